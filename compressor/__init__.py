@@ -1,0 +1,22 @@
+"""Lossless neural compression of text into fixed-width symbols."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from compressor.errors import CompressorError
+
+if TYPE_CHECKING:
+    from compressor.coding.codec import Codec
+    from compressor.splitting.splitter import Splitter
+
+__version__ = "1.0.0"
+__all__ = ["Codec", "CompressorError", "Splitter"]
+
+# Loaded on first use, so that --help and a finished shard do not wait for Numba.
+_HOMES = {"Codec": "compressor.coding.codec", "Splitter": "compressor.splitting.splitter"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'compressor' has no attribute {name!r}")

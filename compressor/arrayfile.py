@@ -1,0 +1,112 @@
+"""Arrays and their description in one safetensors file that carries its own fingerprint."""
+
+import hashlib
+import json
+import logging
+import mmap
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from compressor import storage
+from compressor.errors import CompressorError, first_line, require
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+_KEY = "entropy-window"
+_TYPES = {"U8": "u1", "U16": "<u2", "U32": "<u4", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayFile:
+    about: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]  # read-only; mapped from `path` if there is one
+    fingerprint: str
+    path: Path | None = None
+
+    @classmethod
+    def of(cls, about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> "ArrayFile":
+        about = {"version": VERSION, **about}
+        arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+        for array in arrays.values():
+            array.flags.writeable = False
+        return cls(about, arrays, _fingerprint(about, arrays))
+
+    @classmethod
+    def read(cls, path: Path) -> "ArrayFile":
+        """Map the file, so that processes share its pages, and check its fingerprint."""
+        with path.open("rb") as file:
+            try:
+                content: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except (OSError, ValueError):  # an empty file, or a mount that cannot map
+                content = file.read()
+        try:
+            about, arrays = _parse(content)
+            fingerprint = about.pop("fingerprint")
+            intact = fingerprint == _fingerprint(about, arrays)
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise CompressorError(f"{path} is damaged, or not a file of entropy-window") from None
+        require(intact, f"{path} is damaged: its content does not match its fingerprint")
+        require(
+            about.get("version") == VERSION,
+            f"{path} has format version {about.get('version')}; upgrade entropy-window to read it",
+        )
+        return cls(about, arrays, fingerprint, path.absolute())
+
+    def write(self, path: Path) -> None:
+        about = json.dumps({**self.about, "fingerprint": self.fingerprint}, sort_keys=True)
+        storage.write_bytes(path, safetensors.numpy.save(self.arrays, metadata={_KEY: about}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            return ArrayFile.of, (self.about, self.arrays)
+        return _reopen, (str(self.path), self.fingerprint)
+
+
+def cached(kind: str, key: dict[str, Any], build: Callable[[], ArrayFile]) -> ArrayFile:
+    """The cache folder's file for this key, built if it is missing or damaged."""
+    path = storage.cache_folder() / f"{kind}-{storage.digest(key)[:24]}.safetensors"
+    try:
+        return ArrayFile.read(path)
+    except (OSError, CompressorError):
+        built = build()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        built.write(path)
+        return ArrayFile.read(path)
+    except OSError as problem:
+        log.info("The %s is not cached in %s: %s", kind, path.parent, first_line(problem))
+        return built
+
+
+def _reopen(path: str, fingerprint: str) -> ArrayFile:
+    file = ArrayFile.read(Path(path))
+    require(file.fingerprint == fingerprint, f"{path} has changed since it was loaded")
+    return file
+
+
+def _parse(content: Any) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The safetensors library copies what it loads, so the header is read here."""
+    body = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8 : min(body, 1 << 24)])
+    about = json.loads(header.pop("__metadata__")[_KEY])
+    arrays = {}
+    for name, entry in header.items():
+        start, stop = entry["data_offsets"]
+        raw = np.frombuffer(content, np.uint8, stop - start, body + start)
+        arrays[name] = raw.view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
+    return about, arrays
+
+
+def _fingerprint(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:
+    layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
+    hashed = hashlib.sha256(json.dumps([about, layout], sort_keys=True).encode())
+    for name in sorted(arrays):
+        hashed.update(arrays[name].data)
+    return hashed.hexdigest()

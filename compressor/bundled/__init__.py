@@ -1,0 +1,6 @@
+"""Data shipped in the wheel. A released model folder never changes: a better one gets a new name."""
+
+from pathlib import Path
+
+DEFAULT_MODEL = Path(__file__).parent / "code-v1"
+SAMPLE_TEXT = Path(__file__).parent / "sample.jsonl.gz"

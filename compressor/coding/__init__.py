@@ -1,0 +1,1 @@
+"""Bytes to symbols and back: codebooks, the coder and the stored field."""

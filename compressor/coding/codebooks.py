@@ -1,0 +1,120 @@
+"""Where codebooks come from: a named file, an output folder, a model folder, the cache or a build."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from compressor import arrayfile, storage
+from compressor.arrayfile import ArrayFile
+from compressor.coding import prior as priors
+from compressor.errors import CompressorError, require
+from compressor.models.checkpoint import Checkpoint, locate
+from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
+
+log = logging.getLogger(__name__)
+DEFAULT_BITS = 16
+FILE_NAME = "codebook.safetensors"
+
+
+def in_output(folder: Path, bits: int) -> Path:
+    """It has a folder of its own because only a folder can be published first-come, by rename."""
+    return folder / f"codebook-ow{bits}" / FILE_NAME
+
+
+def in_model(folder: Path, bits: int) -> Path:
+    return folder / f"codebook-ow{bits}.safetensors"
+
+
+def read(path: Path) -> ArrayFile:
+    require(path.is_file(), f"the codebook {path} does not exist")
+    codebook = ArrayFile.read(path)
+    bits = codebook.about.get("bits")
+    require(
+        type(bits) is int
+        and 8 <= bits <= 64
+        and codebook.about.get("kind") == ("table" if bits <= MAX_TABLE_BITS else "exact-model"),
+        f"{path} is not a codebook",
+    )
+    return codebook
+
+
+def present(folder: Path) -> dict[int, Path]:
+    """The codebooks of an output or model folder, by width."""
+    places = ((bits, place(folder, bits)) for bits in range(8, 65) for place in (in_model, in_output))
+    return {bits: path for bits, path in places if path.is_file()}
+
+
+def named(name: storage.StrPath, bits: int | None) -> ArrayFile:
+    """The codebook in a file, or a folder's only one, or its one of this width."""
+    path = Path(name).expanduser()
+    if (path / FILE_NAME).is_file():
+        path /= FILE_NAME
+    elif path.is_dir():
+        found = present(path)
+        require(found, f"{path} holds no codebook")
+        if bits is None and len(found) == 1:
+            (bits,) = found
+        widths = " and ".join(map(str, found))
+        if bits not in found:
+            raise CompressorError(f"{path} has codebooks of {widths} bits; set output_window_size")
+        path = found[bits]
+    codebook = read(path)
+    width = codebook.about["bits"]
+    require(bits in (None, width), f"{path} is for windows of {width} bits, not {bits}")
+    return codebook
+
+
+def source_of(checkpoint: Checkpoint, prior: priors.Prior) -> dict[str, str]:
+    return {"model": checkpoint.fingerprint, "prior": storage.digest(prior)}
+
+
+class Request:
+    """The codebook some settings ask for. Making a request loads no model and builds nothing."""
+
+    def __init__(self, settings: CodeSettings) -> None:
+        self._settings = settings
+        self._named = None
+        self.identity: dict[str, Any]
+        if settings.codebook is not None:
+            self._named = named(settings.codebook, settings.output_window_size)
+            self.bits: int = self._named.about["bits"]
+            self.identity = {"codebook": self._named.fingerprint}
+        else:
+            self.bits = settings.output_window_size or DEFAULT_BITS
+            self._checkpoint = locate(settings.compression_model_path)
+            prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
+            self.identity = source_of(self._checkpoint, prior)
+
+    def met_by(self, codebook: ArrayFile) -> bool:
+        """Builds from one source may differ in float rounding, and any of them will do."""
+        return codebook.about["bits"] == self.bits and self.identity in (
+            {"codebook": codebook.fingerprint},
+            codebook.about["source"],
+        )
+
+    def obtain(self) -> ArrayFile:
+        if self._named is not None:
+            return self._named
+        prior = priors.for_model(self._checkpoint, self._settings.firstbyte_prob_path, True)
+        shipped = in_model(self._checkpoint.folder, self.bits)
+        if shipped.is_file() and self.met_by(codebook := read(shipped)):
+            return codebook
+        key = {**self.identity, "bits": self.bits}
+        return arrayfile.cached("codebook", key, lambda: self._build(prior))
+
+    def _build(self, prior: priors.Prior) -> ArrayFile:
+        from compressor.coding import table
+        from compressor.models import devices, weights
+        from compressor.models.scorers import TreeScorer
+
+        log.info("Building the %d-bit codebook of %s", self.bits, self._checkpoint.folder)
+        device = devices.choose_device(self._settings.device)
+        model = weights.load(self._checkpoint)
+        longest = min(MAX_WINDOW_BYTES, model.config.max_seqlen)
+        if self.bits > MAX_TABLE_BITS:
+            from compressor.coding import wide
+
+            return wide.build(model, prior, self.bits, longest, self.identity)
+        rows = self._settings.max_compression_batch_size * longest
+        scorer = TreeScorer(model, device, "fp32", rows)
+        return table.build(scorer.next_byte, prior, self.bits, longest, self.identity)

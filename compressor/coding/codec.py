@@ -1,0 +1,175 @@
+"""Codec: text to symbols and back."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from os import fspath
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from compressor.arrayfile import ArrayFile
+from compressor.coding import codebooks, field
+from compressor.coding.table import TableCoder
+from compressor.errors import CompressorError, require
+from compressor.kernels.cuts import mark_cuts
+from compressor.kernels.jit import Array
+from compressor.models.checkpoint import CONFIG
+from compressor.settings import MAX_TABLE_BITS, CodeSettings
+from compressor.storage import StrPath
+from compressor.text import Text, as_array, as_batch, as_integers
+from compressor.threads import default_threads
+
+_NO_CUTS = np.zeros(0, np.uint8)
+
+
+class Coder(Protocol):
+    """Its symbols have the width's default pack_bits. `cuts` is 1 at each start, or empty."""
+
+    def encode(self, data: Array, cuts: Array) -> Array: ...
+    def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]: ...
+    def decode_batch(self, batch: Sequence[Array]) -> list[Array]: ...
+    def window_lengths(self, symbols: Array) -> Array: ...
+
+
+class Codec:
+    """Turns text into int64 symbols, losslessly: 0-255 is a raw byte, 256 + code a window."""
+
+    def __init__(self, codebook: ArrayFile, settings: CodeSettings, pack_bits: int | None = None):
+        """Use `Codec.load`."""
+        self._codebook = codebook
+        self._settings = replace(
+            settings, compression_model_path=None, firstbyte_prob_path=None, codebook=None
+        )
+        self.bits: int = codebook.about["bits"]
+        self.pack_bits = field.choose_pack_bits(self.bits, pack_bits)
+        self._coder_bits = field.choose_pack_bits(self.bits)
+        self._coder: Coder
+        if self.bits <= MAX_TABLE_BITS:
+            self._coder = TableCoder(codebook, settings)
+        else:
+            from compressor.coding.wide import WideCoder
+
+            self._coder = WideCoder(codebook, settings)
+
+    @classmethod
+    def load(
+        cls, path: StrPath | None = None, *, pack_bits: int | None = None, **options: Any
+    ) -> "Codec":
+        """The bundled codec, or that of an output folder, a model folder or a codebook file.
+
+        Options are named as the flags of entropy-compress: output_window_size,
+        iterative_compress, force_padding_to_threshold, compression_model_path,
+        firstbyte_prob_path, codebook, device and max_compression_batch_size.
+        """
+        if path is not None:
+            is_model = any((Path(path) / name).is_file() for name in (CONFIG, "params.json"))
+            options["compression_model_path" if is_model else "codebook"] = fspath(path)
+        settings = CodeSettings(**options)
+        return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
+
+    @property
+    def vocab_size(self) -> int:
+        """Every symbol is below this."""
+        return 256 + (1 << self.pack_bits)
+
+    @property
+    def fingerprint(self) -> str:
+        """The hash of the codebook. Symbols decode only with the codebook that made them."""
+        return self._codebook.fingerprint
+
+    def encode(self, text: Text, starts: ArrayLike | None = None) -> Array:
+        """`starts` are the byte offsets at which segments start; without them there are no cuts."""
+        data = as_array(text)
+        return self._from_coder(self._coder.encode(data, _cuts(starts, len(data))))
+
+    def encode_batch(
+        self,
+        texts: Iterable[Text],
+        starts: Sequence[ArrayLike | None] | None = None,
+        num_threads: int | None = None,
+    ) -> list[Array]:
+        """`encode` for each text. Uses every core by default, and one in a worker process."""
+        batch = as_batch(texts)
+        starts = [None] * len(batch) if starts is None else starts
+        require(len(starts) == len(batch), f"got {len(batch)} texts but {len(starts)} starts")
+        work = [(as_array(t), _cuts(s, len(t))) for t, s in zip(batch, starts, strict=True)]
+        coded = self._coder.encode_batch(work, num_threads or default_threads())
+        return [self._from_coder(symbols) for symbols in coded]
+
+    def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
+        """The text. For symbols that may cut a character in two, pass errors="replace"."""
+        return _string(self._coder.decode_batch([self._for_coder(symbols)])[0], errors)
+
+    def decode_bytes(self, symbols: ArrayLike) -> bytes:
+        return self.decode_bytes_batch([symbols])[0]
+
+    def decode_batch(self, batch: Iterable[ArrayLike], errors: str = "strict") -> list[str]:
+        return [_string(data, errors) for data in self.decode_bytes_batch(batch)]
+
+    def decode_bytes_batch(self, batch: Iterable[ArrayLike]) -> list[bytes]:
+        decoded = self._coder.decode_batch([self._for_coder(symbols) for symbols in batch])
+        return [data.tobytes() for data in decoded]
+
+    def offsets(self, symbols: ArrayLike) -> Array:
+        """[symbols, 2]: the bytes [start, end) behind each symbol. A code's symbols share them."""
+        own = self._for_coder(symbols)
+        lengths = self._coder.window_lengths(own)
+        spans = np.stack((lengths.cumsum() - lengths, lengths.cumsum()), axis=1)
+        is_code = own >= 256
+        opens = ~is_code | ((is_code.cumsum() - 1) % (self.bits // self._coder_bits) == 0)
+        return spans.repeat(np.where(is_code[opens], self.bits // self.pack_bits, 1), axis=0)
+
+    def window(self, code: int) -> bytes:
+        """The string behind a code, 0 to 2**bits - 1."""
+        require(0 <= code < 1 << self.bits, f"code {code} is not a number of {self.bits} bits")
+        shifts = range(self.bits - self.pack_bits, -1, -self.pack_bits)
+        return self.decode_bytes([256 + (int(code) >> n) % (1 << self.pack_bits) for n in shifts])
+
+    def to_field(self, symbols: ArrayLike) -> str:
+        """The symbols as an output file stores them, under `field_name`."""
+        return field.write(as_integers(symbols, "symbols"), self.bits, self.pack_bits).decode()
+
+    def from_field(self, stored: str | bytes) -> Array:
+        return field.read(stored, self.bits, self.pack_bits)
+
+    @property
+    def field_name(self) -> str:
+        return field.name(self.bits)
+
+    def _from_coder(self, symbols: Array) -> Array:
+        if self.pack_bits == self._coder_bits:
+            return symbols
+        return field.repack(symbols, self.bits, self._coder_bits, self.pack_bits)
+
+    def _for_coder(self, symbols: ArrayLike) -> Array:
+        array = as_integers(symbols, "symbols")
+        if self.pack_bits == self._coder_bits:
+            return array
+        return field.repack(array, self.bits, self.pack_bits, self._coder_bits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Codec, (self._codebook, self._settings, self.pack_bits)
+
+    def __repr__(self) -> str:
+        return f"<Codec of {self.bits} bits, fingerprint {self.fingerprint[:12]}>"
+
+
+def _cuts(starts: ArrayLike | None, size: int) -> Array:
+    if starts is None:
+        return _NO_CUTS
+    cuts = np.zeros(size, np.uint8)
+    if not mark_cuts(as_integers(starts, "starts"), cuts):
+        raise CompressorError(f"starts must be rising byte offsets within the text's {size} bytes")
+    return cuts
+
+
+def _string(data: Any, errors: str) -> str:
+    try:
+        return str(data, "utf-8", errors)
+    except UnicodeDecodeError as problem:
+        raise CompressorError(
+            f"the decoded bytes are not UTF-8 at byte {problem.start}; use decode_bytes, or pass "
+            "errors='replace'"
+        ) from None

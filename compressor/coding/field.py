@@ -1,0 +1,63 @@
+"""The trainer's field: symbols as base64 of 9-bit values."""
+
+import binascii
+
+import numpy as np
+
+from compressor.errors import CompressorError, require
+from compressor.kernels import packing
+from compressor.kernels.jit import Array
+from compressor.settings import MAX_TABLE_BITS
+
+PREFIX = "m1_ac_ow"
+MAX_PACK_BITS = 32
+
+
+def name(bits: int) -> str:
+    return f"{PREFIX}{bits}"
+
+
+def choose_pack_bits(bits: int, asked: int | None = None) -> int:
+    if asked is None:
+        return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
+    require(
+        0 < asked <= MAX_PACK_BITS and bits % asked == 0,
+        f"pack_bits must divide the window's {bits} bits and be at most {MAX_PACK_BITS}, "
+        f"not {asked}",
+    )
+    return asked
+
+
+def from_base64(text: str | bytes | memoryview) -> Array:
+    try:
+        return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), np.uint8)
+    except ValueError as problem:
+        raise CompressorError(f"the field is not base64: {problem}") from None
+
+
+def write(symbols: Array, bits: int, pack_bits: int) -> bytes:
+    return binascii.b2a_base64(_pack(symbols, bits, pack_bits).data, newline=False)
+
+
+def read(text: str | bytes | memoryview, bits: int, pack_bits: int) -> Array:
+    symbols, bad = packing.unpack(from_base64(text), bits, pack_bits)
+    if bad >= 0:
+        raise CompressorError(
+            f"the field is damaged at value {bad}, or does not hold codes of {bits} bits"
+        )
+    return symbols
+
+
+def repack(symbols: Array, bits: int, old: int, new: int) -> Array:
+    """The same codes, cut into symbols of another size."""
+    return packing.unpack(_pack(symbols, bits, old), bits, new)[0]
+
+
+def _pack(symbols: Array, bits: int, pack_bits: int) -> Array:
+    packed, bad = packing.pack(symbols, bits, pack_bits)
+    if bad >= 0:
+        raise CompressorError(
+            f"symbol {symbols[bad]} at index {bad} is outside 0 to {255 + 2**pack_bits}, or leaves "
+            f"a code short of its {bits // pack_bits} symbols"
+        )
+    return packed

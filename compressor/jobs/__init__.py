@@ -1,0 +1,1 @@
+"""Work on files: shards, checkpoints, manifests, merging and checking."""

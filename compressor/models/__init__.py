@@ -1,0 +1,1 @@
+"""The byte model: its checkpoints, and the ways to run it."""

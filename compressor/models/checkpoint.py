@@ -1,0 +1,154 @@
+"""Recognise a checkpoint by its contents, and read what needs no torch."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from compressor import bundled, storage
+from compressor.errors import CompressorError, first_line, require
+
+CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
+FORMAT, VERSION = "entropy-window-model", 1
+BLT_WINDOW = 512
+_HASH_WHOLE_UP_TO = 1 << 30
+
+# The names transformers uses for the fields of ModelConfig.
+_TRANSFORMERS_NAMES = {
+    "num_attention_heads": "n_heads",
+    "num_hidden_layers": "n_layers",
+    "max_position_embeddings": "max_seqlen",
+    "rms_norm_eps": "norm_eps",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    config: dict[str, Any]  # in Lingua's names; most sizes come from the tensors instead
+    weights: tuple[Path, ...]
+    first_byte_id: int = 0
+    prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the settings and weight files. Files over 1 GiB are sampled."""
+        hashes = []
+        for path in self.weights:
+            if (size := path.stat().st_size) <= _HASH_WHOLE_UP_TO:
+                hashes.append(storage.file_digest(path))
+            else:
+                with path.open("rb") as file:
+                    hashes.append(storage.sampled_digest(file, size, 4096, 1 << 16))
+        return storage.digest([self.config, hashes])
+
+    def check_chunk_size(self, chunk_size: int) -> None:
+        context = self.config["max_seqlen"]
+        require(
+            chunk_size <= context,
+            f"--chunk_size {chunk_size} is longer than the context of the model in {self.folder}; "
+            f"use {context} or less",
+        )
+
+
+def locate(name: storage.StrPath | None) -> Checkpoint:
+    """The checkpoint in a folder or a Hugging Face repository; None means the bundled one."""
+    path = bundled.DEFAULT_MODEL if name is None else Path(name).expanduser()
+    if not path.exists():
+        path = _download(os.fspath(name or path))
+    folder = (path if path.is_dir() else path.parent).absolute()
+    require(
+        path.is_dir() or path.suffix in (".pth", ".pt", ".safetensors"), f"{path} is not a model"
+    )
+    config = _json(folder / CONFIG)
+    try:
+        if config.get("format") == FORMAT:
+            require(config["version"] == VERSION, f"{folder} needs a newer entropy-window")
+            found = Checkpoint(folder, config["model"], (folder / WEIGHTS,))
+        elif config.get("model_type") in ("blt", "blt_patcher"):
+            found = _transformers_blt(folder, config)
+        else:
+            found = _lingua(path, folder, config)
+        for key in ("n_heads", "max_seqlen"):
+            require(isinstance(found.config.get(key), int), f"the config in {folder} lacks {key}")
+    except (KeyError, TypeError, AttributeError) as problem:
+        raise CompressorError(f"the config in {folder} is incomplete: {problem}") from None
+    require(found.weights and all(map(Path.is_file, found.weights)), f"{folder} has no weights")
+    return found
+
+
+def _transformers_blt(folder: Path, config: dict[str, Any]) -> Checkpoint:
+    whole = config["model_type"] == "blt"
+    section = config["patcher_config"] if whole else config
+    rope = section.get("rope_parameters") or section.get("rope_scaling") or {}
+    require(rope.get("rope_type", "default") == "default", f"{folder}: scaled RoPE is unsupported")
+    settings = {ours: section[theirs] for theirs, ours in _TRANSFORMERS_NAMES.items()}
+    settings["rope_theta"] = rope.get("rope_theta") or section.get("rope_theta", 10_000.0)
+    settings["sliding_window"] = section.get("sliding_window", BLT_WINDOW)
+    prefix = "patcher." if whole else ""
+    files = {WEIGHTS}
+    if index := _json(folder / f"{WEIGHTS}.index.json"):
+        files = {file for key, file in index["weight_map"].items() if prefix in key}
+    return Checkpoint(folder, settings, tuple(folder / file for file in sorted(files)), 4, prefix)
+
+
+def _lingua(path: Path, folder: Path, config: dict[str, Any]) -> Checkpoint:
+    """Lingua, its proxy-compression fork, and BLT's own layout, which derives from it."""
+    if (folder / "entropy_model" / "params.json").is_file():  # a whole BLT checkpoint
+        path = folder = folder / "entropy_model"
+    params = _json(folder / "params.json") or _json(folder / "consolidated" / "params.json")
+    if not params and "model_type" in config:
+        raise CompressorError(
+            f"{folder} holds a {config['model_type']} model, which is not a byte-level model that "
+            "entropy-window can load (its own, Lingua's or BLT's entropy model)"
+        )
+    require(params, f"{folder} is not a model: it has no {CONFIG} or params.json that describes one")
+    blt = bool(params.get("entropy_model"))
+    settings = dict(params["entropy_model" if blt else "model"])
+    if blt:
+        settings["sliding_window"] = settings.get("sliding_window") or BLT_WINDOW
+    singles = (path, folder / "consolidated.pth", folder / "consolidated" / "consolidated.pth")
+    weights = tuple(file for file in singles if file.is_file())[:1]
+    if not weights and (folder / ".metadata").is_file():
+        weights = (folder / ".metadata", *sorted(folder.glob("*.distcp")))
+    return Checkpoint(folder, settings, weights, 4 if blt else 0)
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except ValueError as problem:
+        raise CompressorError(f"{path} is not valid JSON: {problem}") from None
+    require(isinstance(value, dict), f"{path} must hold a JSON object")
+    return dict(value)
+
+
+def _download(name: str) -> Path:
+    missing = f"the model {name} does not exist"
+    require(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not Path(name).parent.exists(), missing)
+    from huggingface_hub import snapshot_download
+
+    def fetch(*patterns: str) -> Path:
+        try:
+            return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        except Exception as problem:
+            reason = first_line(problem)
+            raise CompressorError(f"{missing} here, nor on Hugging Face: {reason}") from None
+
+    # Configs first, so that a wrong or very large repository costs no weights we do not need.
+    folder = fetch("*config.json", "*params.json", "*.index.json", PRIOR)
+    config = _json(folder / CONFIG)
+    if config.get("format") == FORMAT:
+        return fetch("*.safetensors")
+    if config.get("model_type") in ("blt", "blt_patcher"):
+        return fetch(*(path.name for path in _transformers_blt(folder, config).weights))
+    if (folder / "entropy_model").is_dir():
+        return fetch("entropy_model/*")
+    if any(folder.glob("**/params.json")):
+        return fetch("*consolidated.pth", ".metadata", "*.distcp")
+    return folder

@@ -1,0 +1,104 @@
+"""Tiles on a CPU: torch for the products, Numba between them, one tile to a thread."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from compressor.kernels import attention
+from compressor.kernels.jit import Array
+from compressor.models.devices import limit_threads
+from compressor.models.tiles import Tiles, read_out
+from compressor.models.transformer import Block, ByteModel
+from compressor.threads import ordered_map
+
+TILE_ROWS = 768
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """Weights as [inputs, outputs], with the norms' gains and the attention scale folded in."""
+
+    qkv: Tensor
+    mix: Tensor
+    gate: Tensor
+    up: Tensor
+    down: Tensor
+
+
+def _fuse(block: Block, dtype: torch.dtype) -> _Layer:
+    heads, ffn = block.attention, block.feed_forward
+
+    def pairs_apart(weight: Tensor) -> Tensor:
+        return weight.unflatten(0, (-1, heads.head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+
+    q, k = pairs_apart(heads.wq.weight) * heads.head_dim**-0.5, pairs_apart(heads.wk.weight)
+    weights = (
+        torch.cat((q, k, heads.wv.weight)) * block.attention_norm.weight,
+        heads.wo.weight,
+        ffn.w1.weight * block.ffn_norm.weight,
+        ffn.w3.weight * block.ffn_norm.weight,
+        ffn.w2.weight,
+    )
+    return _Layer(*(weight.T.contiguous().to(dtype) for weight in weights))
+
+
+class CpuTiles:
+    """Each tile is computed by one thread, so the thread count never changes a score."""
+
+    @torch.no_grad()
+    def __init__(self, model: ByteModel, dtype: torch.dtype, batch_rows: int, threads: int) -> None:
+        self.tile_rows = min(TILE_ROWS, batch_rows)
+        self._config, self._dtype, self._threads = model.config, dtype, threads
+        self._cos, self._sin = model.cos.cpu().numpy(), model.sin.cpu().numpy()
+        self._embeddings = model.tok_embeddings.weight.detach()
+        self._layers = [_fuse(block, dtype) for block in model.layers]  # type: ignore[arg-type]
+        self._output = (model.output.weight * model.norm.weight).T.contiguous().to(dtype)
+        # The first layer's queries, keys and values depend on the byte alone.
+        self._first_qkv = (self._normalised(self._embeddings) @ self._layers[0].qkv).float()
+
+    def run(self, tiles: Tiles, kind: str) -> Array:
+        def answer(start: int) -> Array:
+            stop = start + tiles.size
+            low, high = tiles.rows.searchsorted((start, stop))
+            rows = torch.from_numpy(tiles.rows[low:high] - start)
+            with torch.inference_mode():
+                logits = self._logits(tiles.ids[start:stop], tiles.depths[start:stop])
+                return read_out(logits, rows, torch.from_numpy(tiles.targets[low:high]), kind).numpy()
+
+        starts = range(0, len(tiles.ids), tiles.size)
+        threads = min(self._threads, len(starts))
+        with limit_threads(1):
+            return np.concatenate(list(ordered_map(answer, starts, threads if threads > 1 else 0)))
+
+    def _logits(self, ids: Array, depths: Array) -> Tensor:
+        config, index = self._config, torch.from_numpy(ids).long()
+        torch.get_num_threads()  # makes a new thread adopt the process's setting of one
+        x = self._embeddings.index_select(0, index)
+        mixed = torch.empty(len(ids), config.n_heads * config.head_dim)
+        for number, layer in enumerate(self._layers):
+            if number == 0:
+                qkv = self._first_qkv.index_select(0, index)
+            else:
+                qkv = (self._normalised(x) @ layer.qkv).float()
+            attention.attend(
+                qkv.numpy(), depths, self._cos, self._sin, config.n_heads, config.reach,
+                mixed.numpy(),
+            )  # fmt: skip
+            self._add_product(x, mixed.to(self._dtype), layer.mix)
+            h = self._normalised(x)
+            self._add_product(x, F.silu(h @ layer.gate, inplace=True).mul_(h @ layer.up), layer.down)
+        return self._normalised(x) @ self._output
+
+    def _normalised(self, x: Tensor) -> Tensor:
+        out = torch.empty_like(x)
+        attention.normalise(x.numpy(), self._config.norm_eps, out.numpy())
+        return out.to(self._dtype)
+
+    def _add_product(self, x: Tensor, a: Tensor, b: Tensor) -> None:
+        if a.dtype == x.dtype:
+            x.addmm_(a, b)
+        else:
+            x.add_(a @ b)

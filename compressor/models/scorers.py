@@ -1,0 +1,119 @@
+"""The two ways to score spans with a model: as a tree of prefixes, or as plain batches.
+
+A span is data[begin:end]. Each of its bytes after the first is scored from those before it.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compressor.errors import require
+from compressor.kernels.jit import Array
+from compressor.models import tiles
+from compressor.models.cpu_tiles import CpuTiles
+from compressor.models.device_tiles import DeviceTiles
+from compressor.models.devices import BatchSize, has_bf16, limit_threads
+from compressor.models.transformer import ByteModel
+from compressor.threads import default_threads
+
+NOT_FINITE = "the model gave scores that are not finite; check its weights, or use --precision fp32"
+
+
+class Scorer(Protocol):
+    def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
+        """Set out[i] to byte i's score in bits, for each byte of a span but its first."""
+
+
+class TreeScorer:
+    """Runs the model once for each distinct prefix in a call, and keeps nothing between calls."""
+
+    def __init__(
+        self,
+        model: ByteModel,
+        device: torch.device,
+        precision: str = "auto",
+        batch_rows: int = 256 * 128,
+        threads: int | None = None,
+    ) -> None:
+        bf16 = precision == "bf16" or (precision == "auto" and has_bf16(device))
+        dtype = torch.bfloat16 if bf16 else torch.float32
+        self._lock = threading.Lock()  # one caller plans its tiles while another runs the model
+        self._backend: CpuTiles | DeviceTiles
+        if device.type == "cpu":
+            self._backend = CpuTiles(model, dtype, batch_rows, threads or default_threads())
+        else:
+            self._backend = DeviceTiles(model, dtype, batch_rows, device)
+
+    def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
+        layout, scored, answer_of = self._plan(data, begins, ends)
+        out[scored] = self._run(layout, kind)[answer_of]
+
+    def next_byte(self, strings: Array, lengths: Array) -> Array:
+        """The surprisal of every byte after each strings[i, :lengths[i]]: [strings, 256]."""
+        data = np.pad(strings, ((0, 0), (0, 1))).ravel()
+        data.flags.writeable = False  # as text is, so that no kernel is compiled twice
+        begins = np.arange(len(strings)) * (strings.shape[1] + 1)
+        layout, scored, answer_of = self._plan(data, begins, begins + lengths + 1)
+        last = layout.rows[answer_of[scored.searchsorted(begins + lengths)]]
+        rows, row_of = np.unique(last, return_inverse=True)
+        return self._run(replace(layout, rows=rows, targets=np.zeros_like(rows)), "all")[row_of]
+
+    def _plan(self, data: Array, begins: Array, ends: Array) -> tuple[tiles.Tiles, Array, Array]:
+        least = 1 << (2 * int((ends - begins).max() - 1) - 1).bit_length()
+        return tiles.plan(data, begins, ends, max(self._backend.tile_rows, least))
+
+    def _run(self, layout: tiles.Tiles, kind: str) -> Array:
+        with self._lock:
+            answers = self._backend.run(layout, kind)
+        require(np.isfinite(answers).all(), NOT_FINITE)
+        return answers
+
+
+class BatchScorer:
+    """Scores each distinct span as a row of a batch, with spans of like length together."""
+
+    def __init__(
+        self,
+        scores: Callable[[Tensor, str], Tensor],  # bytes [n, length] to scores [n, length - 1]
+        device: torch.device,
+        batch_size: int,
+        threads: int | None = None,
+    ) -> None:
+        self._scores, self._device, self._batch = scores, device, BatchSize(batch_size)
+        self._threads = threads or default_threads()
+        self._lock = threading.Lock()
+
+    def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
+        text = data.tobytes()
+        places: dict[bytes, list[int]] = {}
+        for begin, end in zip(begins.tolist(), ends.tolist(), strict=True):
+            places.setdefault(text[begin:end], []).append(begin)
+        spans = sorted(places, key=len, reverse=True)
+
+        def score_next(size: int) -> Array:
+            batch = spans[done : done + size]
+            padded = bytearray().join(span.ljust(len(batch[0]), b"\0") for span in batch)
+            ids = torch.frombuffer(padded, dtype=torch.uint8).view(len(batch), -1)
+            return self._scores(ids.to(self._device).long(), kind).cpu().numpy()
+
+        done = 0
+        with self._lock, torch.inference_mode(), limit_threads(self._threads):
+            while done < len(spans):
+                for row in self._batch.run(score_next):
+                    scores = row[: len(spans[done]) - 1]
+                    require(np.isfinite(scores).all(), NOT_FINITE)
+                    for begin in places[spans[done]]:
+                        out[begin + 1 : begin + 1 + len(scores)] = scores
+                    done += 1
+
+
+def float_scores(model: ByteModel, ids: Tensor, kind: str) -> Tensor:
+    """The reference: the model's own forward pass over rows of bytes."""
+    targets = ids[:, 1:].flatten()
+    rows = torch.arange(len(targets), device=ids.device)
+    return tiles.read_out(model(ids[:, :-1]).flatten(0, 1), rows, targets, kind).view(len(ids), -1)

@@ -1,0 +1,1 @@
+"""Input files of every format, read as shares of JSON records."""

@@ -1,0 +1,162 @@
+"""JSONL and JSON arrays. Positions are offsets into the text as UTF-8."""
+
+import codecs
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+from compressor.errors import CompressorError, require
+from compressor.records import files
+from compressor.records.source import END, RawRecord, ReadSettings, Source, even_share
+from compressor.records.streams import BUFFER_BYTES, TextStream
+
+WHITESPACE = b" \t\r\n"
+
+
+class _JsonSource(Source):
+    def __init__(self, file: files.File, text: TextStream, settings: ReadSettings) -> None:
+        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.settings, self._file, self._text = settings, file, text
+        self._length: int | None = None
+
+    def identity(self) -> str:
+        return files.identity(self._file)
+
+    def stamp(self) -> str:
+        return self._file.stat()[1]
+
+    def size(self) -> int:
+        return self._file.stat()[0]
+
+    def share(self, index: int, count: int) -> tuple[int, int]:
+        if count == 1 and not self._text.direct:
+            return 0, END
+        if self._length is None:
+            self._length = self._text.length()
+        return even_share(self._length, index, count)
+
+    def estimate_end(self, position: int) -> int:
+        return max(position, position * self.size() // max(1, self._text.consumed))
+
+
+class JsonLines(_JsonSource):
+    _lines_before = (0, 0)  # a position, and the newlines before it
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        limit = self.settings.max_record_bytes
+        position = max(0, start - 1)
+        with self._text.open(position) as stream:
+            while start and position < stop:  # the line in progress belongs to the share before
+                piece = stream.readline(BUFFER_BYTES)
+                position += len(piece)
+                if not piece or piece.endswith(b"\n"):
+                    break
+            origin, number = position, 0
+            while position < stop and (line := stream.readline(min(limit, END) + 6)):
+                position += len(line)
+                data = line.removeprefix(codecs.BOM_UTF8).strip(WHITESPACE)
+                if len(data) > limit or (len(line) > limit + 5 and not line.endswith(b"\n")):
+                    self.stop_at_oversized(RawRecord(b"", position, number, origin))
+                    spill = tempfile.TemporaryFile()  # noqa: SIM115 (it leaves with the record)
+                    while line and not line.endswith(b"\n"):
+                        spill.write(line)
+                        line = stream.readline(BUFFER_BYTES)
+                        position += len(line)
+                    spill.write(line.rstrip(b"\r\n"))
+                    yield RawRecord(b"", position, number, origin, spill)
+                elif data:
+                    yield RawRecord(data, position, number, origin)
+                number += 1
+        if stop != END and position < stop:
+            raise CompressorError(f"{self.label} became shorter while it was being read")
+
+    def line_number(self, record: RawRecord) -> int:
+        """Lines before the share are counted only when a message needs them."""
+        origin, lines = self._lines_before
+        if origin != record.origin:
+            left, lines = record.origin, 0
+            with self._text.open() as stream:
+                while left and (chunk := stream.read(min(left, BUFFER_BYTES))):
+                    left, lines = left - len(chunk), lines + chunk.count(b"\n")
+            self._lines_before = record.origin, lines
+        return lines + record.line + 1
+
+
+class JsonArray(_JsonSource):
+    """Only a scan from the top finds where elements begin, so every share starts there."""
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        with self._text.open() as stream:
+            scan = _Scanner(stream)
+            scan.skip(codecs.BOM_UTF8 + WHITESPACE)
+            scan.advance(1)
+            closed = scan.skip(WHITESPACE) == b"]"
+            scan.advance(closed)
+            while not closed:
+                ahead = scan.skip(WHITESPACE)
+                begin, where = scan.position, RawRecord(b"", 0, scan.line)
+                require(ahead not in (b",", b"]"), f"{self.where(where)}: an element is missing")
+                if ahead and begin >= stop:
+                    return
+                data, spill = bytearray(), None
+                for piece in scan.element():
+                    data += piece if begin >= start else b""
+                    if spill or len(data) > self.settings.max_record_bytes:
+                        self.stop_at_oversized(where)
+                        spill = spill or tempfile.TemporaryFile()  # noqa: SIM115
+                        spill.write(data)
+                        data.clear()
+                ending = scan.skip(b"")
+                require(ending, f"{self.where(where)}: the array is cut off before its closing ]")
+                closed = ending == b"]"
+                scan.advance(1)
+                if begin >= start:
+                    element = bytes(data.rstrip(WHITESPACE))
+                    yield RawRecord(element, begin + 1, where.line, 0, spill)
+            require(
+                not scan.skip(WHITESPACE),
+                f"{self.label}, line {scan.line + 1}: text follows the array's closing ]",
+            )
+
+
+class _Scanner:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._buffer, self._at = stream, b"", 0
+        self.position = self.line = 0
+
+    def advance(self, count: int) -> None:
+        self.line += self._buffer.count(b"\n", self._at, self._at + count)
+        self._at += count
+        self.position += count
+
+    def skip(self, ignored: bytes) -> bytes:
+        """Pass over these bytes and peek at the next, which is empty at the end."""
+        while True:
+            if self._at == len(self._buffer):
+                self._buffer, self._at = self._stream.read(BUFFER_BYTES), 0
+            ahead = self._buffer[self._at : self._at + 64]
+            rest = ahead.lstrip(ignored)
+            self.advance(len(ahead) - len(rest))
+            if rest or not ahead:
+                return rest[:1]
+
+    def element(self) -> Iterator[bytes]:
+        import numpy as np
+
+        from compressor.kernels.json_scan import element_end
+
+        state, end = np.zeros(3, np.int64), -1
+        while end < 0 and self.skip(b""):
+            end = element_end(self._buffer, self._at, state)
+            piece = self._buffer[self._at : end if end >= 0 else None]
+            self.advance(len(piece))
+            yield piece
+
+
+def json_source(file: files.File, settings: ReadSettings) -> Source:
+    text = TextStream(file, settings.encoding)
+    if files.split_name(file.label)[1] not in (".jsonl", ".ndjson"):
+        with text.open() as stream:
+            if _Scanner(stream).skip(codecs.BOM_UTF8 + WHITESPACE) == b"[":
+                return JsonArray(file, text, settings)
+    return JsonLines(file, text, settings)

@@ -1,0 +1,126 @@
+"""One JSON object. Its values stay as the bytes they were written in, so none can change."""
+
+import json
+import re
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from compressor.errors import BadRecord
+
+MAX_DEPTH = 128
+Fields = dict[str, msgspec.Raw]
+
+_fields = msgspec.json.Decoder(Fields).decode
+_string = msgspec.json.Decoder(str).decode
+_KINDS = {b"n": "null", b"t": "a boolean", b"f": "a boolean", b"[": "an array", b"{": "an object"}
+
+
+@cache
+def _outline() -> Any:
+    from compressor.kernels.json_scan import outline  # Numba is loaded only if records are read
+
+    return outline
+
+
+def parse(line: bytes) -> Fields:
+    depth, members = _outline()(line)
+    if depth > MAX_DEPTH:
+        raise BadRecord(f"the JSON is nested more than {MAX_DEPTH} levels deep")
+    if not line.isascii():
+        try:
+            line.decode()
+        except UnicodeDecodeError as problem:
+            cut = "the record is cut off, with " if problem.end == len(line) else ""
+            raise BadRecord(
+                f"{cut}invalid UTF-8 at byte {problem.start + 1}; if the file has another "
+                "encoding, name it with --encoding"
+            ) from None
+    try:
+        fields = _fields(line)
+    except (msgspec.DecodeError, UnicodeError):
+        fields = _parse_leniently(line.decode())
+    if len(fields) != members:
+        raise BadRecord("two fields have the same name")
+    if b"\n" in line or b"\r" in line:  # in valid JSON, these can only be spacing
+        return {k: msgspec.Raw(re.sub(rb"[\r\n]\s*", b"", v)) for k, v in fields.items()}
+    return fields
+
+
+def _parse_leniently(line: str) -> Fields:
+    """Explain a fault, or accept what Python's own writer emits: NaN, Infinity, lone surrogates."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
+    try:
+        value = decoder.decode(line)
+    except json.JSONDecodeError as problem:
+        if problem.msg.startswith("Unterminated") or problem.pos >= len(line):
+            raise BadRecord("malformed JSON: the record is cut off") from None
+        cause = "more follows the first value" if problem.msg == "Extra data" else problem.msg
+        cause = cause.removesuffix(" at")
+        raise BadRecord(f"malformed JSON at character {problem.pos + 1}: {cause}") from None
+    if not isinstance(value, dict):
+        hint = "; name a file that holds one JSON array *.json" if isinstance(value, list) else ""
+        raise BadRecord(f"the record is not a JSON object{hint}")
+    fields, at = {}, 0
+    while line[at := _after_separator(line, at)] != "}":
+        key, at = decoder.raw_decode(line, at)
+        if re.search("[\ud800-\udfff]", key):
+            raise BadRecord("a field's name has a lone surrogate")
+        start = _after_separator(line, at)
+        at = decoder.raw_decode(line, start)[1]
+        fields[key] = msgspec.Raw(line[start:at].encode())
+    return fields
+
+
+def _after_separator(line: str, at: int) -> int:
+    pattern = r"[ \t\r\n]*\{[ \t\r\n]*" if at == 0 else r"[ \t\r\n]*[:,]?[ \t\r\n]*"
+    match = re.compile(pattern).match(line, at)
+    return match.end() if match else at
+
+
+def find_text_key(names: Collection[str], asked: str | None) -> str:
+    wanted = ("text", "content") if asked is None else (asked,)
+    for name in wanted:
+        if name in names:
+            return name
+    matches = [name for name in names if name.lower() in map(str.lower, wanted)]
+    if len(matches) == 1:
+        return matches[0]
+    found = ", ".join(repr(name[:40]) for name in list(names)[:20]) or "none"
+    raise BadRecord(
+        f"no {' or '.join(map(repr, wanted))} field; the fields found are {found}. Name the text "
+        "field with --text_key"
+    )
+
+
+def string(fields: Fields, key: str) -> bytes:
+    """A string field as UTF-8."""
+    if key not in fields:
+        raise BadRecord(f"no {key!r} field")
+    try:
+        return _string(fields[key]).encode()
+    except (msgspec.DecodeError, UnicodeError):
+        opening = bytes(memoryview(fields[key])[:1])
+    if opening == b'"':
+        raise BadRecord(f"{key!r} has a lone surrogate, which UTF-8 cannot hold")
+    raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")
+
+
+def text_of(fields: Fields, asked: str | None) -> bytes:
+    return string(fields, find_text_key(fields, asked))
+
+
+def quoted(safe: bytes) -> msgspec.Raw:
+    """A JSON string of characters that need no escaping, such as base64."""
+    return msgspec.Raw(b'"%b"' % safe)
+
+
+def value(python: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(python))
+
+
+def render(records: list[Fields]) -> bytes:
+    """The records as JSONL."""
+    return msgspec.json.Encoder().encode_lines(records)

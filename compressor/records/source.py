@@ -1,0 +1,90 @@
+"""What every input format provides: records in order, at positions that any process can seek."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+from compressor.errors import CompressorError
+from compressor.settings import check_at_least, check_choice
+
+END = 1 << 62  # a position past any input
+BAD_RECORD_POLICIES = ("stop", "skip")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings:
+    text_key: str | None = None
+    encoding: str | None = None
+    split: str | None = None
+    dataset_config: str | None = None
+    max_record_bytes: int = 64 << 20
+    on_bad_record: str = "stop"
+
+    def __post_init__(self) -> None:
+        check_at_least(1, max_record_bytes=self.max_record_bytes)
+        check_choice("on_bad_record", self.on_bad_record, BAD_RECORD_POLICIES)
+        try:
+            "a".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise CompressorError(f"--encoding {self.encoding} is not a text encoding") from None
+
+
+class RawRecord(NamedTuple):
+    """A record not yet parsed."""
+
+    data: bytes
+    resume: int  # the position from which `read` gives the records after this one
+    line: int  # line or row, from 0, counted from the position `origin`
+    origin: int = 0
+    oversized: IO[bytes] | None = None  # a record over the limit is on disk, and `data` is empty
+
+
+class Source(ABC):
+    label: str  # for messages
+    stem: str  # the output's name, less ".jsonl"
+    settings: ReadSettings
+    unit = "B"  # of positions
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A quick hash that is equal for copies of the same data."""
+
+    def stamp(self) -> str:
+        """Changes whenever the data may have; a change calls for comparing checksums."""
+        return ""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Stored bytes, or 0 if unknown."""
+
+    @abstractmethod
+    def share(self, index: int, count: int) -> tuple[int, int]:
+        """Positions [start, stop). The shares of one count cover every record once, in order."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        """The records that begin in [start, stop)."""
+
+    def estimate_end(self, position: int) -> int | None:
+        """The last position, guessed while reading a share that stops at END."""
+        return None
+
+    def line_number(self, record: RawRecord) -> int:
+        return record.line + 1
+
+    def where(self, record: RawRecord) -> str:
+        return f"{self.label}, line {self.line_number(record)}"
+
+    def too_long(self) -> str:
+        return f"the record is over --max_record_bytes ({self.settings.max_record_bytes:,})"
+
+    def stop_at_oversized(self, record: RawRecord) -> None:
+        if self.settings.on_bad_record == "stop":
+            raise CompressorError(f"{self.where(record)}: {self.too_long()}")
+
+
+def even_share(total: int, index: int, count: int) -> tuple[int, int]:
+    """Rounded up, so that when there are more shares than items the first has one."""
+    return -(-total * index // count), -(-total * (index + 1) // count)

@@ -1,0 +1,123 @@
+"""Parquet and Arrow files. Positions are row numbers; shares are whole row groups or batches."""
+
+import io
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from compressor.errors import CompressorError, first_line
+from compressor.records import arrow_json, files
+from compressor.records.source import RawRecord, ReadSettings, Source, even_share
+
+BATCH_ROWS = 128
+
+
+class RowSource(Source):
+    unit = " rows"
+
+    @abstractmethod
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        """Batches that cover [start, stop), each with the position of its first row."""
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        with self.named_errors():
+            for first, batch in self.batches(start, stop):
+                for low in range(max(start, first), min(stop, first + len(batch)), BATCH_ROWS):
+                    rows = batch.slice(low - first, min(BATCH_ROWS, stop - low))
+                    for row, data in enumerate(arrow_json.rows(rows, self.settings.text_key), low):
+                        record = RawRecord(data, row + 1, row)
+                        if len(data) > self.settings.max_record_bytes:
+                            self.stop_at_oversized(record)
+                            record = record._replace(data=b"", oversized=io.BytesIO(data))
+                        yield record
+
+    def where(self, record: RawRecord) -> str:
+        return f"{self.label}, row {self.line_number(record)}"
+
+    @contextmanager
+    def named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, ValueError, TypeError) as problem:
+            if str(problem).startswith(self.label):
+                raise
+            raise CompressorError(f"{self.label} cannot be read: {first_line(problem)}") from None
+
+
+class _TableFile(RowSource):
+    def __init__(self, file: files.File, settings: ReadSettings) -> None:
+        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.settings, self._file = settings, file
+
+    def identity(self) -> str:
+        return files.identity(self._file)
+
+    def stamp(self) -> str:
+        return self._file.stat()[1]
+
+    def size(self) -> int:
+        return self._file.stat()[0]
+
+    @abstractmethod
+    def _group_sizes(self) -> list[int]: ...
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        with self.named_errors():
+            return [0, *accumulate(self._group_sizes())]
+
+    def share(self, index: int, count: int) -> tuple[int, int]:
+        start, stop = even_share(self._bounds[-1], index, count)
+        return tuple(self._bounds[bisect_left(self._bounds, row)] for row in (start, stop))  # type: ignore[return-value]
+
+
+class ParquetFile(_TableFile):
+    def _group_sizes(self) -> list[int]:
+        with self._file.open() as stream:
+            metadata = pq.read_metadata(stream)
+        return [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        with self._file.open() as stream:
+            reader = pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+            for group, row in enumerate(self._bounds[:-1]):
+                if row < stop and self._bounds[group + 1] > start:
+                    for batch in reader.iter_batches(BATCH_ROWS, [group], use_threads=False):
+                        yield row, batch
+                        row += len(batch)
+
+
+class ArrowFile(_TableFile):
+    """Either IPC format. A local file is mapped, so batches outside the share cost no reading."""
+
+    def _all_batches(self) -> Iterator[Any]:
+        local = isinstance(self._file, files.LocalFile)
+        with pa.memory_map(self.label) if local else self._file.open() as stream:
+            indexed = stream.read(6) == b"ARROW1"
+            stream.seek(0)
+            if indexed:
+                reader = pa.ipc.open_file(stream)
+                yield from map(reader.get_batch, range(reader.num_record_batches))
+                return
+            yield from pa.ipc.open_stream(stream)
+            stream.seek(self.size() - 4)
+            if stream.read(4) != bytes(4):
+                raise CompressorError(f"{self.label} is truncated: its end marker is missing")
+
+    def _group_sizes(self) -> list[int]:
+        return [len(batch) for batch in self._all_batches()]
+
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        for row, batch in zip(self._bounds, self._all_batches(), strict=False):
+            if row >= stop:
+                return
+            yield row, batch

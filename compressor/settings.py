@@ -1,0 +1,99 @@
+"""What decides the cuts and the codes. Fields are named as the flags; checks run on creation."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from compressor.errors import require
+
+MAX_WINDOW_BYTES = 64
+MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while coding
+
+SCORES = ("surprisal", "entropy")
+SCORERS = ("model", "table")
+SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
+PRECISIONS = ("auto", "fp32", "bf16", "exact")
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    require(value in choices, f"--{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_at_least(least: int, **values: int | None) -> None:
+    for name, value in values.items():
+        require(value is None or value >= least, f"--{name} must be at least {least}, not {value}")
+
+
+def check_device(device: str) -> None:
+    require(
+        re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device),
+        f"--device must be auto, cpu, mps, cuda or cuda:N, not {device!r}",
+    )
+
+
+def check_quantile(name: str, value: float) -> None:
+    hint = f"; did you mean {value / 100:g}?" if 1 < value <= 100 else ""
+    require(0 <= value <= 1, f"--{name} must be between 0 and 1, not {value:g}{hint}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitSettings:
+    entropy_model_path: str | None = None
+    firstbyte_prob_path: str | None = None
+    segmentation: str = "entropy"
+    scorer: str = "model"
+    score: str = "surprisal"
+    base_global_quantile: float = 0.90
+    base_monotonic_quantile: float = 0.90
+    global_threshold: float | None = None
+    monotonic_threshold: float | None = None
+    chunk_size: int = 128
+    apply_line_split: bool = True
+    segment_size: int = 16
+    precision: str = "auto"
+    device: str = "auto"
+    max_entropy_batch_size: int = 256
+    num_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("segmentation", self.segmentation, SEGMENTATIONS)
+        check_choice("scorer", self.scorer, SCORERS)
+        check_choice("score", self.score, SCORES)
+        check_choice("precision", self.precision, PRECISIONS)
+        check_device(self.device)
+        check_quantile("base_global_quantile", self.base_global_quantile)
+        check_quantile("base_monotonic_quantile", self.base_monotonic_quantile)
+        for name in ("global_threshold", "monotonic_threshold"):
+            require(not math.isnan(getattr(self, name) or 0), f"--{name} must be a number")
+        check_at_least(
+            1,
+            chunk_size=self.chunk_size,
+            segment_size=self.segment_size,
+            max_entropy_batch_size=self.max_entropy_batch_size,
+            num_threads=self.num_threads,
+        )
+        require(
+            (self.scorer, self.precision) != ("table", "exact"),
+            "--precision exact needs --scorer model: the table is built with float arithmetic",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeSettings:
+    compression_model_path: str | None = None
+    firstbyte_prob_path: str | None = None
+    codebook: str | None = None
+    output_window_size: int | None = None  # the codebook's, if one is named; else 16
+    iterative_compress: bool = True
+    force_padding_to_threshold: bool = True
+    device: str = "auto"
+    max_compression_batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        bits = self.output_window_size
+        require(
+            bits is None or 8 <= bits <= 64,
+            f"--output_window_size must be from 8 to 64 bits, not {bits}",
+        )
+        check_device(self.device)
+        check_at_least(1, max_compression_batch_size=self.max_compression_batch_size)

@@ -1,0 +1,158 @@
+"""Splitter: text to scores to segment starts."""
+
+import os
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from compressor.coding import prior as priors
+from compressor.errors import require
+from compressor.kernels import cuts
+from compressor.kernels.jit import Array
+from compressor.models.checkpoint import locate
+from compressor.settings import SplitSettings
+from compressor.splitting import score_table
+from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
+from compressor.storage import StrPath
+from compressor.text import Text, as_array, as_batch
+
+if TYPE_CHECKING:
+    from compressor.models.scorers import Scorer
+
+
+class Splitter:
+    """Cuts text where a byte model is surprised. Each document is scored and cut by itself."""
+
+    def __init__(self, settings: SplitSettings) -> None:
+        """Use `Splitter.load`."""
+        self.settings = settings
+        self._rules = cut_rules(settings)
+        self._lock = threading.Lock()
+        self._loaded: tuple[int, Scorer, int] | None = None  # process id, scorer, parameters
+        self._fingerprint = None
+        if settings.segmentation == "entropy":
+            self._checkpoint = locate(settings.entropy_model_path)
+            self._checkpoint.check_chunk_size(settings.chunk_size)
+            self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path, True)
+            self._first_byte = first_byte_scores(self._prior, settings.score)
+            self._fingerprint = self._checkpoint.fingerprint
+
+    @classmethod
+    def load(cls, path: StrPath | None = None, **options: Any) -> "Splitter":
+        """The bundled model's splitter, or that of a model folder or Hugging Face repository.
+
+        Options are named as the flags of entropy-split, such as base_global_quantile,
+        chunk_size, score, scorer, segmentation, precision and device.
+        """
+        if path is not None:
+            options["entropy_model_path"] = os.fspath(path)
+        splitter = cls(SplitSettings(**options))
+        if splitter.settings.segmentation == "entropy":
+            splitter._scorer()
+        return splitter
+
+    @property
+    def num_parameters(self) -> int:
+        """The model's size, counting only the byte ids of its vocabulary; 0 if none is used."""
+        return self._scorer()[1] if self.settings.segmentation == "entropy" else 0
+
+    def scores(self, text: Text) -> Array:
+        """One float32 score in bits for each UTF-8 byte."""
+        return self.scores_batch([text])[0]
+
+    def scores_batch(self, texts: Iterable[Text]) -> list[Array]:
+        kind = self.settings.segmentation
+        require(kind == "entropy", f"segmentation={kind!r} uses no model, so it has no scores")
+        return score_documents(as_batch(texts), self._scorer()[0], self._first_byte, self.settings)
+
+    def split(self, text: Text) -> Array:
+        """The byte offsets at which segments start: 0 first, or none for empty text."""
+        return self.split_batch([text])[0]
+
+    def split_batch(self, texts: Iterable[Text]) -> list[Array]:
+        """Faster than `split` in a loop: what the texts have in common is scored once."""
+        if self.settings.segmentation == "entropy":
+            return [cuts.segment_starts(s, self._rules) for s in self.scores_batch(texts)]
+        return [self._plain_starts(as_array(text)) for text in as_batch(texts)]
+
+    def cut(self, scores: ArrayLike, quantile: float | None = None) -> Array:
+        """The starts for scores already at hand, by the settings or at another quantile."""
+        return cuts.segment_starts(_checked(scores), self._rules_at(quantile))
+
+    def thresholds(self, scores: ArrayLike, quantile: float | None = None) -> tuple[float, float]:
+        """The score, and the rise in score, above which `cut` cuts this document."""
+        return cuts.thresholds(_checked(scores), self._rules_at(quantile))
+
+    def _rules_at(self, quantile: float | None) -> Array:
+        if quantile is None:
+            return self._rules
+        both = SplitSettings(base_global_quantile=quantile, base_monotonic_quantile=quantile)
+        return cut_rules(both)
+
+    def _plain_starts(self, data: Array) -> Array:
+        if self.settings.segmentation == "lines" and len(data):
+            return np.append(0, np.flatnonzero(data[:-1] == ord("\n")) + 1)
+        fixed = self.settings.segmentation == "fixed"
+        return np.arange(0, len(data), self.settings.segment_size if fixed else len(data) + 1)
+
+    def _scorer(self) -> tuple["Scorer", int]:
+        """Each process loads its own: threads, locks and CUDA state do not survive a fork."""
+        if self._loaded is not None and self._loaded[0] != os.getpid():
+            self._lock, self._loaded = threading.Lock(), None
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = os.getpid(), *self._load()
+            return self._loaded[1:]
+
+    def _load(self) -> tuple["Scorer", int]:
+        settings = self.settings
+        if settings.scorer == "table":
+            table = score_table.load(self._checkpoint, self._prior, settings)
+            return table, table.num_parameters
+        from compressor.models import devices, scorers, weights
+
+        device = devices.choose_device(settings.device, float64=settings.precision == "exact")
+        model = weights.load(self._checkpoint)
+        size, threads = settings.max_entropy_batch_size, settings.num_threads
+        scorer: Scorer
+        if settings.precision == "exact":
+            from compressor.models.exact import ExactModel
+            from compressor.models.quantise import quantise
+
+            exact = ExactModel(model.config, quantise(model, settings.chunk_size), device)
+            scorer = scorers.BatchScorer(exact.scores, device, size, threads)
+        elif settings.precision == "fp32":
+            plain = partial(scorers.float_scores, model.to(device))
+            scorer = scorers.BatchScorer(plain, device, size, threads)
+        else:
+            rows = size * settings.chunk_size
+            scorer = scorers.TreeScorer(model, device, settings.precision, rows, threads)
+        return scorer, model.config.num_parameters
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Settings and hashes only: small, and the same in every run, as `datasets` caches need."""
+        if self._fingerprint is None:
+            return Splitter, (self.settings,)
+        return _restore, (self.settings, self._fingerprint, self._first_byte.tobytes())
+
+    def __repr__(self) -> str:
+        return f"<Splitter by {self.settings.segmentation}, model {str(self._fingerprint)[:12]}>"
+
+
+def _restore(settings: SplitSettings, fingerprint: str, first_byte: bytes) -> Splitter:
+    splitter = Splitter(settings)
+    require(
+        (splitter._fingerprint, splitter._first_byte.tobytes()) == (fingerprint, first_byte),
+        "the model or prior has changed since this Splitter was pickled",
+    )
+    return splitter
+
+
+def _checked(scores: ArrayLike) -> Array:
+    array = np.ascontiguousarray(scores, np.float32)
+    require(array.ndim == 1 and np.isfinite(array).all(), "scores must be flat and finite")
+    return array

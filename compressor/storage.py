@@ -1,0 +1,100 @@
+"""Atomic writes and content hashes.
+
+Output folders may be network mounts, so only create, sequential write, mkdir, rename and delete
+are used: no locks, links, append or truncate.
+"""
+
+import errno
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+StrPath = str | os.PathLike[str]
+
+
+def unique_name(kind: str) -> str:
+    """A name no other process picks, and that the trainer's pattern never matches."""
+    return f".{secrets.token_hex(8)}.{kind}"
+
+
+def sync(file: IO[bytes]) -> None:
+    file.flush()
+    try:
+        os.fsync(file.fileno())
+    except OSError as problem:
+        if problem.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` only when whole."""
+    partial = path.with_name(unique_name("tmp"))
+    try:
+        with partial.open("xb") as file:
+            yield file
+            sync(file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+@contextmanager
+def first_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` unless another process gets there first.
+
+    Renaming onto a folder that has content fails, which elects one winner without a lock.
+    """
+    partial = path.with_name(unique_name("tmp"))
+    partial.mkdir()
+    try:
+        yield partial
+        try:
+            partial.rename(path)
+        except OSError as problem:
+            if problem.errno not in (errno.ENOTEMPTY, errno.EEXIST) and not path.is_dir():
+                raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def cache_folder() -> Path:
+    """Where built codebooks and score tables are kept. It may be missing or read-only."""
+    if chosen := os.environ.get("ENTROPY_WINDOW_CACHE"):
+        return Path(chosen)
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(root) / "entropy-window"
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sampled_digest(file: IO[bytes], size: int, samples: int = 8, sample_bytes: int = 4096) -> str:
+    """A hash of the size and of evenly spread samples, the first and last bytes among them."""
+    hashed = hashlib.sha256(str(size).encode())
+    for i in range(samples):
+        file.seek(max(0, size - sample_bytes) * i // (samples - 1))
+        hashed.update(file.read(sample_bytes))
+    return hashed.hexdigest()

@@ -1,0 +1,1 @@
+"""Training a model, with its prior and codebook."""

@@ -1,0 +1,50 @@
+"""Use a model in mid-training as the product will: score text, and find its window starts."""
+
+import numpy as np
+import torch
+
+from compressor.coding import prior as priors
+from compressor.coding import table
+from compressor.coding.codec import Codec
+from compressor.kernels.cuts import segment_starts
+from compressor.kernels.jit import Array
+from compressor.models.scorers import TreeScorer
+from compressor.models.transformer import ByteModel
+from compressor.settings import MAX_WINDOW_BYTES, CodeSettings, SplitSettings
+from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
+
+TUNED_QUANTILE = 0.95
+TUNED_BITS = 16  # wider codebooks cost much more to build, and start windows in much the same places
+SMOOTHING = 0.1
+
+
+def byte_prior(pieces: list[bytes], starts: list[Array] | None = None) -> priors.Prior:
+    data = [np.frombuffer(piece, np.uint8) for piece in pieces]
+    if starts is not None:
+        data = [piece[at] for piece, at in zip(data, starts, strict=True)]
+    counts = np.bincount(np.concatenate(data), minlength=256)
+    return priors.normalised(counts.tolist(), SMOOTHING)
+
+
+class Probe:
+    def __init__(self, model: ByteModel, device: torch.device, prior: priors.Prior) -> None:
+        self._scorer, self._prior = TreeScorer(model, device), prior
+        self._context = model.config.max_seqlen
+        self._settings = SplitSettings(
+            base_global_quantile=TUNED_QUANTILE,
+            base_monotonic_quantile=TUNED_QUANTILE,
+            chunk_size=min(128, self._context),
+        )
+
+    def scores(self, pieces: list[bytes]) -> list[Array]:
+        first = first_byte_scores(self._prior, "surprisal")
+        return score_documents(pieces, self._scorer, first, self._settings)
+
+    def window_starts(self, pieces: list[bytes], bits: int) -> list[Array]:
+        longest = min(MAX_WINDOW_BYTES, self._context)
+        codebook = table.build(
+            self._scorer.next_byte, self._prior, min(bits, TUNED_BITS), longest, {}
+        )
+        codec, rules = Codec(codebook, CodeSettings()), cut_rules(self._settings)
+        starts = [segment_starts(scores, rules) for scores in self.scores(pieces)]
+        return [codec.offsets(symbols)[:, 0] for symbols in codec.encode_batch(pieces, starts)]

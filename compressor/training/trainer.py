@@ -1,0 +1,234 @@
+"""`entropy-window train`: from text to a folder with a model, its prior and its codebook.
+
+Work goes in rounds of --checkpoint_steps. A round draws a pool of text, finds where the current
+model starts windows in it, and trains on crops of that pool. All it depends on is in the
+checkpoint before it, so resuming is exact.
+"""
+
+import io
+import logging
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from compressor import storage, telemetry
+from compressor.coding import codebooks
+from compressor.errors import CompressorError, first_line, require
+from compressor.jobs import inputs
+from compressor.jobs.manifest import Job
+from compressor.jobs.recorder import Recorder
+from compressor.models import checkpoint, weights
+from compressor.models.devices import has_bf16
+from compressor.models.transformer import ByteModel
+from compressor.progress import Progress
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings
+from compressor.training import corpus
+from compressor.training.crops import IGNORED, Crops
+from compressor.training.optimiser import Optimiser, rate_factor
+from compressor.training.probe import Probe, byte_prior
+from compressor.training.ranks import Ranks
+from compressor.training.settings import PRESETS, TrainSettings
+
+log = logging.getLogger(__name__)
+STATE, SUMMARY = "training-state.pt", "training.json"
+TUNE_FROM = 0.2  # the share of steps before the model is good enough to place windows
+MOST_POOL_BYTES = 32 << 20
+
+
+class _Loss(nn.Module):
+    """A whole batch in one call, as DistributedDataParallel needs. In bits per byte."""
+
+    def __init__(self, model: ByteModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: list[Tensor]) -> Tensor:
+        logits = torch.cat([self.model(crops[:, :-1].clamp(min=0)).flatten(0, 1) for crops in batch])
+        targets = torch.cat([crops[:, 1:].flatten() for crops in batch])
+        total = F.cross_entropy(logits.float(), targets, ignore_index=IGNORED, reduction="sum")
+        return total / (targets != IGNORED).sum().clamp(min=1) / math.log(2)
+
+
+class _Run:
+    def __init__(self, settings: TrainSettings, reading: ReadSettings) -> None:
+        self.settings, self.folder = settings, Path(settings.output_dir)
+        self.ranks = Ranks.from_environment(settings.device)
+        self.streams = [corpus.Stream(n, inputs.find(n, reading)) for n in settings.input_file]
+        start = None if settings.init_from is None else _starting_point(settings.init_from)
+        require(
+            start is None or start.folder.resolve() != self.folder.resolve(),
+            "--output_dir would overwrite the model of --init_from",
+        )
+        free = ("input_file", "output_dir", "device", "overwrite")
+        decisive = {k: v for k, v in asdict(settings).items() if k not in free}
+        decisive |= {"init_from": start and start.fingerprint, "text_key": reading.text_key}
+        identities = [[source.identity() for source in stream.sources] for stream in self.streams]
+        self.job = Job("train", storage.digest(identities), self.ranks.count, decisive)
+        self.model = _new_model(settings) if start is None else weights.load(start)
+        self.model.requires_grad_(True).to(self.ranks.device)
+        self.optimiser = Optimiser(self.model)
+        self.step = 0
+        self.prior: tuple[float, ...] = ()
+        self.history: list[dict[str, Any]] = []
+
+    def load(self) -> None:
+        path, again = self.folder / STATE, "pass --overwrite to start again"
+        if self.settings.overwrite:
+            return
+        if not path.exists():
+            used = any((self.folder / name).exists() for name in (checkpoint.CONFIG, "params.json"))
+            require(not used, f"{self.folder} already holds a model; {again}")
+            return
+        try:
+            state = torch.load(path, "cpu", weights_only=True)
+        except Exception as problem:
+            raise CompressorError(f"{path} is damaged ({first_line(problem)}); {again}") from None
+        changes = self.job.changes_since(Job(*state["job"]))
+        require(not changes, f"{self.folder} holds another run: {changes}; {again}")
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.step, self.prior, self.history = state["step"], state["prior"], state["history"]
+        for stream, cursor in zip(self.streams, state["cursors"], strict=True):
+            stream.cursor = cursor
+        log.info("Resuming at step %d", self.step)
+
+    def save(self) -> None:
+        job = self.job
+        state = {
+            "job": (job.stage, job.input, job.num_processes, job.settings),
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "step": self.step,
+            "prior": self.prior,
+            "history": self.history,
+            "cursors": [stream.cursor for stream in self.streams],
+        }
+        buffer = io.BytesIO()  # torch.save would hide a full disk behind its own exception
+        torch.save(state, buffer)
+        storage.write_bytes(self.folder / STATE, buffer.getvalue())
+
+    def next_pool(self, rng: np.random.Generator) -> Crops:
+        settings = self.settings
+        size = min(settings.batch_bytes * settings.checkpoint_steps // 2, MOST_POOL_BYTES)
+        with telemetry.span("data_load", size):
+            pieces = corpus.sample(self.streams, settings.shares, size, rng)
+        self.prior = self.prior or byte_prior(pieces)
+        starts = None
+        if settings.init_from is not None or self.step >= TUNE_FROM * settings.steps:
+            with telemetry.span("scoring", size, str(self.ranks.device)):
+                starts = self.probe().window_starts(pieces, settings.output_window_size)
+            self.prior = byte_prior(pieces, starts)
+        self.prior = self.ranks.first(self.prior)
+        return Crops(pieces, starts)
+
+    def probe(self) -> Probe:
+        return Probe(self.model, self.ranks.device, self.prior)
+
+    def train(self, recorder: Recorder) -> None:
+        settings, ranks, device = self.settings, self.ranks, self.ranks.device
+        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and has_bf16(device))
+        loss_of: nn.Module = _Loss(self.model)
+        if ranks.count > 1:
+            loss_of = nn.parallel.DistributedDataParallel(loss_of, broadcast_buffers=False)
+        with telemetry.span("data_load"):
+            held_out = {stream.name: stream.held_out() for stream in self.streams}
+        with Progress("Training", settings.steps, " steps", self.step) as progress:
+            while self.step < settings.steps:
+                rng = np.random.default_rng([settings.seed, self.step, ranks.rank])
+                crops, losses = self.next_pool(rng), []
+                for _ in range(min(settings.checkpoint_steps, settings.steps - self.step)):
+                    with telemetry.span("training", settings.batch_bytes, str(device)):
+                        batch = crops.batch(settings.batch_bytes, self.model.config.max_seqlen, rng)
+                        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+                            loss = loss_of([part.to(device) for part in batch])
+                        losses.append(loss.item())
+                    require(math.isfinite(losses[-1]), "the loss diverged; lower --learning_rate")
+                    ranks.wait()  # here, so that a slow rank shows as waiting and not as training
+                    with telemetry.span("training", device=str(device)):
+                        self.model.zero_grad()
+                        loss.backward()
+                        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+                        factor = rate_factor(self.step, settings.steps)
+                        self.optimiser.step(settings.learning_rate * factor)
+                    self.step += 1
+                    progress.update(self.step)
+                    recorder.progress(fraction=self.step / settings.steps)
+                if ranks.rank == 0:
+                    self.validate(held_out, float(np.mean(losses)))
+                    recorder.event("validation", **self.history[-1])
+                    with telemetry.span("checkpoint_save"):
+                        self.save()
+
+    def validate(self, held_out: dict[str, list[bytes]], training_loss: float) -> None:
+        with telemetry.span("validation", device=str(self.ranks.device)):
+            probe = self.probe()
+            bits = {
+                name: float(np.concatenate(probe.scores(pieces)).mean(dtype=np.float64))
+                for name, pieces in held_out.items()
+                if pieces
+            }
+        self.history.append({"step": self.step, "training": training_loss, "held_out": bits})
+        said = ", ".join(f"{name} {value:.3f}" for name, value in bits.items())
+        log.info("Step %d, held-out bits per byte: %s", self.step, said or "too little text")
+
+    def publish(self) -> None:
+        for stale in codebooks.present(self.folder).values():
+            stale.unlink()
+        storage.write_json(self.folder / checkpoint.PRIOR, self.prior)
+        weights.save(self.model, self.folder)
+        request = codebooks.Request(
+            CodeSettings(
+                compression_model_path=str(self.folder),
+                output_window_size=self.settings.output_window_size,
+                device=str(self.ranks.device),
+            )
+        )
+        request.obtain().write(codebooks.in_model(self.folder, request.bits))
+        storage.write_json(
+            self.folder / SUMMARY, {"settings": self.job.settings, "history": self.history}
+        )
+
+
+def train(settings: TrainSettings, reading: ReadSettings) -> None:
+    with telemetry.span("model_load") as loading:
+        run = _Run(settings, reading)
+    with telemetry.span("checkpoint_load") as resuming:
+        run.load()
+    ranks = run.ranks
+    if ranks.rank:
+        logging.getLogger("compressor").setLevel(logging.WARNING)
+    log.info("Training %s parameters on %s", f"{run.model.config.num_parameters:,}", ranks.device)
+    run.folder.mkdir(parents=True, exist_ok=True)
+    about = {"stage": "train", "output": "training", "job": run.job.id, "shards": ranks.count}
+    with Recorder(run.folder, shard=ranks.rank, **about) as recorder:
+        telemetry.emit(loading)
+        telemetry.emit(resuming)
+        with ranks.joined():
+            run.train(recorder)
+            # The last prior is counted with the finished model.
+            run.next_pool(np.random.default_rng([settings.seed, run.step, ranks.rank]))
+        if ranks.rank == 0:
+            with telemetry.span("writing"):
+                run.publish()
+
+
+def _starting_point(name: str) -> checkpoint.Checkpoint:
+    return checkpoint.locate(None if name == "bundled" else name)
+
+
+def _new_model(settings: TrainSettings) -> ByteModel:
+    model, generator = ByteModel(PRESETS[settings.preset]), torch.Generator()
+    generator.manual_seed(settings.seed)
+    for name, parameter in model.named_parameters():
+        if parameter.ndim == 2:
+            writes_residual = name.endswith(("wo.weight", "w2.weight", "output.weight"))
+            spread = parameter.shape[1] ** -0.5 * (0.25 if writes_residual else 1.0)
+            nn.init.normal_(parameter, std=0.5 if "embed" in name else spread, generator=generator)
+    return model

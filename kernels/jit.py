@@ -1,0 +1,28 @@
+"""How every kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _compile(function: F, **options: Any) -> F:
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the install nor the home folder is writable
+        return cast(F, numba.njit(**options)(function))
+
+
+def kernel(function: F) -> F:
+    """Compile without the GIL or bounds checks; callers validate their arrays first."""
+    return _compile(function)
+
+
+def float_kernel(function: F) -> F:
+    """As `kernel`, with sums free to be reordered. For model arithmetic, never for coding."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
