@@ -13,6 +13,15 @@ SCORES = ("surprisal", "entropy")
 SCORERS = ("model", "table")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 PRECISIONS = ("auto", "fp32", "bf16", "exact")
+# The fields of SplitSettings that, with the model and prior, decide where entropy cuts fall.
+CUT_SETTINGS = (
+    "scorer", "score", "base_global_quantile", "base_monotonic_quantile", "global_threshold",
+    "monotonic_threshold", "chunk_size", "apply_line_split", "precision",
+)  # fmt: skip
+
+
+def default_pack_bits(bits: int) -> int:
+    return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

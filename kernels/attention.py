@@ -53,7 +53,7 @@ def attend(
     mixed = np.empty(padded, np.float32)
     u = np.uint64  # unsigned indices need no check for negative ones
     for row in range(len(depths)):
-        depth = np.int64(depths[row])
+        depth = int(depths[row])
         for head in range(heads + kv_heads):
             for i in range(half):
                 low, high = u(head * size + i), u(head * size + half + i)

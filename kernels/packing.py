@@ -50,7 +50,7 @@ def _value(packed: Array, index: int) -> np.uint64:
 
 @kernel
 def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
-    """The symbols, and the index of the first 9-bit value that `pack` cannot have written, or -1."""
+    """The symbols, and the index of the first 9-bit value that `pack` never writes, or -1."""
     width, pieces = (bits + 7) // 8, bits // pack_bits
     values = len(packed) * 8 // 9
     out = np.empty(values * ((pieces + width - 1) // width), np.int64)

@@ -110,14 +110,14 @@ def decode(offsets: Array, strings: Array, symbols: Array) -> tuple[Array, int]:
 
     Symbol s is strings[offsets[s] : offsets[s + 1]]; `strings` ends with 16 spare bytes.
     """
-    total, known = 0, np.uint64(len(offsets) - 1)
+    total, known = np.int64(0), np.uint64(len(offsets) - 1)
     for i in range(len(symbols)):
         symbol = np.uint64(symbols[i])
         if symbol >= known:
             return np.empty(0, np.uint8), i
         total += np.int64(offsets[symbol + np.uint64(1)]) - np.int64(offsets[symbol])
     out = np.empty(total + COPY_BYTES, np.uint8)
-    at = 0
+    at = np.int64(0)
     for i in range(len(symbols)):
         symbol = np.uint64(symbols[i])
         start = np.int64(offsets[symbol])

@@ -1,4 +1,4 @@
-"""Where codebooks come from: a named file, an output folder, a model folder, the cache or a build."""
+"""Where codebooks come from: a named file, an output or model folder, the cache or a build."""
 
 import logging
 from pathlib import Path
@@ -40,7 +40,9 @@ def read(path: Path) -> ArrayFile:
 
 def present(folder: Path) -> dict[int, Path]:
     """The codebooks of an output or model folder, by width."""
-    places = ((bits, place(folder, bits)) for bits in range(8, 65) for place in (in_model, in_output))
+    places = (
+        (bits, place(folder, bits)) for bits in range(8, 65) for place in (in_model, in_output)
+    )
     return {bits: path for bits, path in places if path.is_file()}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, field
 from compressor.coding.table import TableCoder
@@ -16,6 +17,7 @@ from compressor.errors import CompressorError, require
 from compressor.kernels.cuts import mark_cuts
 from compressor.kernels.jit import Array
 from compressor.models.checkpoint import CONFIG
+from compressor.models.config import ModelConfig
 from compressor.settings import MAX_TABLE_BITS, CodeSettings
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
@@ -27,6 +29,8 @@ _NO_CUTS = np.zeros(0, np.uint8)
 class Coder(Protocol):
     """Its symbols have the width's default pack_bits. `cuts` is 1 at each start, or empty."""
 
+    @property
+    def device(self) -> str: ...
     def encode(self, data: Array, cuts: Array) -> Array: ...
     def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]: ...
     def decode_batch(self, batch: Sequence[Array]) -> list[Array]: ...
@@ -75,6 +79,16 @@ class Codec:
         return 256 + (1 << self.pack_bits)
 
     @property
+    def num_parameters(self) -> int:
+        """The size of the model that runs while coding: 0 for windows of up to 20 bits."""
+        shape = self._codebook.about.get("model")
+        return ModelConfig(**shape).num_parameters if shape else 0
+
+    @property
+    def device(self) -> str:
+        return self._coder.device
+
+    @property
     def fingerprint(self) -> str:
         """The hash of the codebook. Symbols decode only with the codebook that made them."""
         return self._codebook.fingerprint
@@ -95,7 +109,8 @@ class Codec:
         starts = [None] * len(batch) if starts is None else starts
         require(len(starts) == len(batch), f"got {len(batch)} texts but {len(starts)} starts")
         work = [(as_array(t), _cuts(s, len(t))) for t, s in zip(batch, starts, strict=True)]
-        coded = self._coder.encode_batch(work, num_threads or default_threads())
+        with telemetry.span("coding", sum(map(len, batch)), self.device):
+            coded = self._coder.encode_batch(work, num_threads or default_threads())
         return [self._from_coder(symbols) for symbols in coded]
 
     def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
@@ -103,13 +118,15 @@ class Codec:
         return _string(self._coder.decode_batch([self._for_coder(symbols)])[0], errors)
 
     def decode_bytes(self, symbols: ArrayLike) -> bytes:
-        return self.decode_bytes_batch([symbols])[0]
+        return self._coder.decode_batch([self._for_coder(symbols)])[0].tobytes()
 
     def decode_batch(self, batch: Iterable[ArrayLike], errors: str = "strict") -> list[str]:
         return [_string(data, errors) for data in self.decode_bytes_batch(batch)]
 
     def decode_bytes_batch(self, batch: Iterable[ArrayLike]) -> list[bytes]:
-        decoded = self._coder.decode_batch([self._for_coder(symbols) for symbols in batch])
+        with telemetry.span("coding", device=self.device) as span:
+            decoded = self._coder.decode_batch([self._for_coder(symbols) for symbols in batch])
+            span.bytes = sum(map(len, decoded))
         return [data.tobytes() for data in decoded]
 
     def offsets(self, symbols: ArrayLike) -> Array:
@@ -117,9 +134,8 @@ class Codec:
         own = self._for_coder(symbols)
         lengths = self._coder.window_lengths(own)
         spans = np.stack((lengths.cumsum() - lengths, lengths.cumsum()), axis=1)
-        is_code = own >= 256
-        opens = ~is_code | ((is_code.cumsum() - 1) % (self.bits // self._coder_bits) == 0)
-        return spans.repeat(np.where(is_code[opens], self.bits // self.pack_bits, 1), axis=0)
+        is_code = own[field.window_openers(own, self.bits // self._coder_bits)] >= 256
+        return spans.repeat(np.where(is_code, self.bits // self.pack_bits, 1), axis=0)
 
     def window(self, code: int) -> bytes:
         """The string behind a code, 0 to 2**bits - 1."""

@@ -7,7 +7,7 @@ import numpy as np
 from compressor.errors import CompressorError, require
 from compressor.kernels import packing
 from compressor.kernels.jit import Array
-from compressor.settings import MAX_TABLE_BITS
+from compressor.settings import default_pack_bits
 
 PREFIX = "m1_ac_ow"
 MAX_PACK_BITS = 32
@@ -19,7 +19,7 @@ def name(bits: int) -> str:
 
 def choose_pack_bits(bits: int, asked: int | None = None) -> int:
     if asked is None:
-        return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
+        return default_pack_bits(bits)
     require(
         0 < asked <= MAX_PACK_BITS and bits % asked == 0,
         f"pack_bits must divide the window's {bits} bits and be at most {MAX_PACK_BITS}, "
@@ -51,6 +51,13 @@ def read(text: str | bytes | memoryview, bits: int, pack_bits: int) -> Array:
 def repack(symbols: Array, bits: int, old: int, new: int) -> Array:
     """The same codes, cut into symbols of another size."""
     return packing.unpack(_pack(symbols, bits, old), bits, new)[0]
+
+
+def window_openers(symbols: Array, pieces: int) -> Array:
+    """Which symbols are a raw byte, or the first of a code's `pieces`."""
+    is_code = symbols >= 256
+    openers: Array = ~is_code | ((is_code.cumsum() - 1) % pieces == 0)
+    return openers
 
 
 def _pack(symbols: Array, bits: int, pack_bits: int) -> Array:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from compressor import bundled, storage
@@ -37,7 +38,7 @@ def read(path: storage.StrPath) -> Prior:
     return normalised(values)
 
 
-def normalised(counts: list[float], smoothing: float = 0.0) -> Prior:
+def normalised(counts: Sequence[float], smoothing: float = 0.0) -> Prior:
     total = math.fsum(counts) + 256 * smoothing
     return tuple((count + smoothing) / total for count in counts)
 

@@ -42,6 +42,8 @@ def build(
 class TableCoder:
     """Symbols here are 0-255 for a raw byte and 256 + code for a window."""
 
+    device = "cpu"
+
     def __init__(self, codebook: ArrayFile, settings: CodeSettings) -> None:
         _check(codebook)
         self._slots, self._symbols = codebook.arrays["slots"], codebook.arrays["slot_symbols"]

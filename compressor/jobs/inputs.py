@@ -3,13 +3,15 @@
 import glob
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from compressor.errors import require
 from compressor.jobs import layout
+from compressor.jobs.manifest import Manifest
 from compressor.records import files
 from compressor.records.json_sources import json_source
-from compressor.records.source import ReadSettings, Source
+from compressor.records.source import END, ReadSettings, Source
 
 log = logging.getLogger(__name__)
 _SIDECARS = (layout.MANIFEST, layout.REJECTS)
@@ -45,12 +47,15 @@ def open_source(label: str, settings: ReadSettings) -> Source:
         if label.startswith("hf:"):
             return StreamedDataset(label, settings)
         return SavedDataset(Path(label), settings)
-    elif os.path.exists(label):
-        require(os.path.isfile(label), f"{label} is not a regular file; shards need one to seek in")
-        file = files.LocalFile(label, (Path(label),))
     else:
-        parts = layout.Output(Path(label)).complete_parts()
-        file = files.LocalFile(label, tuple(part.path for part, _ in parts))
+        seekable = os.path.isfile(label) or not os.path.exists(label)
+        require(seekable, f"{label} is not a regular file; shards need one to seek in")
+        file = files.LocalFile(label, (Path(label),))
+    if pieces := own_pieces(label):
+        file = files.LocalFile(label, tuple(piece.path for piece, _ in pieces))
+        # Our own files are UTF-8, passed the size limit before they grew, and name their text.
+        text_key = settings.text_key or pieces[0][1].job.settings.get("text_key")
+        settings = replace(settings, text_key=text_key, encoding=None, max_record_bytes=END)
     with file.open() as stream:
         magic = stream.read(6)
     suffix = files.split_name(label)[1]
@@ -60,6 +65,13 @@ def open_source(label: str, settings: ReadSettings) -> Source:
 
         return (ParquetFile if parquet else ArrowFile)(file, settings)
     return json_source(file, settings)
+
+
+def own_pieces(label: str, thorough: bool = False) -> list[tuple[layout.Stored, Manifest]]:
+    """If this is an output of ours: its file or its parts, checked against their manifests."""
+    if files.is_url(label) or not label.endswith(".jsonl"):
+        return []
+    return layout.Output(Path(label)).pieces(thorough)
 
 
 def _is_saved_dataset(name: str) -> bool:

@@ -9,11 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
+
 from compressor import storage, telemetry
 from compressor.errors import first_line
 
 log = logging.getLogger(__name__)
 FOLDER, SUFFIX = "telemetry", ".spans"
+TRAINING = "training"  # stands for the name of the output in a run of `train`
 LONGEST_SILENCE = 60.0  # a live process writes at least this often
 _PROCESS_START = time.time()  # near enough: the commands import this first
 
@@ -22,8 +25,8 @@ class Recorder:
     """Spans of one name are added up between writes, which get rarer as a run goes on, so a run of
     days leaves a small file. A line's `seconds` is the time with at least one such span open."""
 
-    def __init__(self, output_dir: Path, **about: Any) -> None:
-        self._path = output_dir / FOLDER / f"{storage.unique_name('run')[1:]}{SUFFIX}"
+    def __init__(self) -> None:
+        self._path: Path | None = None
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._file: IO[str] | None = None
         self._broken = False
@@ -32,7 +35,6 @@ class Recorder:
         self._last_end: dict[str, float] = {}
         self._progress: dict[str, Any] = {}
         self._thread = threading.Thread(target=self._write_now_and_then, daemon=True)
-        self.event("start", host=telemetry.host(), pid=os.getpid(), **about)
 
     def __enter__(self) -> "Recorder":
         global _PROCESS_START
@@ -40,12 +42,19 @@ class Recorder:
         if _PROCESS_START:
             telemetry.emit(telemetry.Span("start_up", _PROCESS_START, time.time() - _PROCESS_START))
             _PROCESS_START = 0.0
+        return self
+
+    def open(self, output_dir: Path, **about: Any) -> None:
+        """Begin to write. Spans wait in memory until then, so a refused command leaves no file."""
+        self._path = output_dir / FOLDER / storage.unique_name(SUFFIX[1:])[1:]
+        self.event("start", host=telemetry.host(), pid=os.getpid(), **about)
         self._write()
         self._thread.start()
-        return self
 
     def __exit__(self, kind: object, problem: BaseException | None, trace: object) -> None:
         self._remove()
+        if self._thread.ident is None:
+            return
         self._closing.set()
         self._thread.join()
         self._write()
@@ -85,13 +94,15 @@ class Recorder:
         with self._lock:
             lines = [*self._lines, *self._sums.values()]
             self._lines, self._sums = [], {}
-        if self._broken:
+        if self._broken or self._path is None:
             return
         try:
             if self._file is None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = self._path.open("x")
-            self._file.write("".join(json.dumps(line) + "\n" for line in lines))
+            self._file.write(
+                "".join(json.dumps(msgspec.to_builtins(line)) + "\n" for line in lines)
+            )
             self._file.flush()
             if last:
                 self._file.close()

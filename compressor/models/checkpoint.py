@@ -105,7 +105,9 @@ def _lingua(path: Path, folder: Path, config: dict[str, Any]) -> Checkpoint:
             f"{folder} holds a {config['model_type']} model, which is not a byte-level model that "
             "entropy-window can load (its own, Lingua's or BLT's entropy model)"
         )
-    require(params, f"{folder} is not a model: it has no {CONFIG} or params.json that describes one")
+    require(
+        params, f"{folder} is not a model: it has no {CONFIG} or params.json that describes one"
+    )
     blt = bool(params.get("entropy_model"))
     settings = dict(params["entropy_model" if blt else "model"])
     if blt:

@@ -66,7 +66,9 @@ class CpuTiles:
             rows = torch.from_numpy(tiles.rows[low:high] - start)
             with torch.inference_mode():
                 logits = self._logits(tiles.ids[start:stop], tiles.depths[start:stop])
-                return read_out(logits, rows, torch.from_numpy(tiles.targets[low:high]), kind).numpy()
+                return read_out(
+                    logits, rows, torch.from_numpy(tiles.targets[low:high]), kind
+                ).numpy()
 
         starts = range(0, len(tiles.ids), tiles.size)
         threads = min(self._threads, len(starts))
@@ -89,7 +91,9 @@ class CpuTiles:
             )  # fmt: skip
             self._add_product(x, mixed.to(self._dtype), layer.mix)
             h = self._normalised(x)
-            self._add_product(x, F.silu(h @ layer.gate, inplace=True).mul_(h @ layer.up), layer.down)
+            self._add_product(
+                x, F.silu(h @ layer.gate, inplace=True).mul_(h @ layer.up), layer.down
+            )
         return self._normalised(x) @ self._output
 
     def _normalised(self, x: Tensor) -> Tensor:

@@ -33,7 +33,10 @@ class DeviceTiles:
         self._graphs: dict[tuple[int, ...], Callable[[Tensor], Tensor]] = {}
 
     def run(self, tiles: Tiles, kind: str) -> Array:
-        with torch.inference_mode(), torch.cuda.device(self._device) if self._cuda else nullcontext():
+        with (
+            torch.inference_mode(),
+            torch.cuda.device(self._device) if self._cuda else nullcontext(),
+        ):
             return self._batch_rows.run(lambda n: self._run(tiles, kind, n), self._graphs.clear)
 
     def _run(self, tiles: Tiles, kind: str, batch_rows: int) -> Array:
@@ -50,7 +53,9 @@ class DeviceTiles:
         answers = []
         for number in range(batches.shape[1]):
             own = slice(bounds[number], bounds[number + 1])
-            answers.append(read_out(self._replay(batches[:, number]), rows[own], targets[own], kind))
+            answers.append(
+                read_out(self._replay(batches[:, number]), rows[own], targets[own], kind)
+            )
         return torch.cat(answers).cpu().numpy()
 
     def _upload(self, array: Array) -> Tensor:

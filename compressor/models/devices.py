@@ -29,7 +29,10 @@ def choose_device(name: str, float64: bool = False) -> torch.device:
         )
     if name == "auto":
         mps = torch.backends.mps.is_available() and not float64 and not in_worker_process()
-        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+        name = "mps" if mps else "cpu"
+        if torch.cuda.is_available():
+            local = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or ""
+            name = f"cuda:{int(local) % torch.cuda.device_count()}" if local.isdigit() else "cuda"
     device = torch.device(name)
     if device.type == "cuda":
         count = torch.cuda.device_count()

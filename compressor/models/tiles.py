@@ -1,4 +1,4 @@
-"""The distinct prefixes of many spans, laid out as the model's input, and the way back to scores."""
+"""The distinct prefixes of many spans, as the model's input, and the way back to scores."""
 
 import math
 from dataclasses import dataclass

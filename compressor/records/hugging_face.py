@@ -49,7 +49,7 @@ class SavedDataset(RowSource):
 class StreamedDataset(RowSource):
     """Shares are whole data files. A position is a file's number and, below it, a row."""
 
-    unit = ""
+    unit, seeks = " files", False
 
     def __init__(self, label: str, settings: ReadSettings) -> None:
         self.label, self.settings, name = label, settings, label.removeprefix("hf:")
@@ -82,6 +82,9 @@ class StreamedDataset(RowSource):
             for batch in self._data.shard(count, number).with_format("arrow").iter(BATCH_ROWS):
                 yield position, batch
                 position += len(batch)
+
+    def distance(self, start: int, stop: int) -> int:
+        return stop - start >> _ROW_BITS
 
     def line_number(self, record: RawRecord) -> int:
         return record.line % (1 << _ROW_BITS) + 1

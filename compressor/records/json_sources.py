@@ -18,6 +18,7 @@ class _JsonSource(Source):
         self.label, self.stem = file.label, files.split_name(file.label)[0]
         self.settings, self._file, self._text = settings, file, text
         self._length: int | None = None
+        self.seeks = text.direct and isinstance(self, JsonLines)
 
     def identity(self) -> str:
         return files.identity(self._file)

@@ -29,9 +29,12 @@ def extract(source: Source, raw: RawRecord, take: Callable[[record.Fields], T]) 
         return None
 
 
+def text(source: Source, raw: RawRecord) -> bytes | None:
+    return extract(source, raw, lambda fields: record.text_of(fields, source.settings.text_key))
+
+
 def texts(source: Source, start: int, stop: int) -> Iterator[tuple[bytes, int]]:
     """Each record's text, and the position that follows it."""
     for raw in source.read(start, stop):
-        text = extract(source, raw, lambda fields: record.text_of(fields, source.settings.text_key))
-        if text is not None:
-            yield text, raw.resume
+        if (found := text(source, raw)) is not None:
+            yield found, raw.resume

@@ -45,7 +45,8 @@ class Source(ABC):
     label: str  # for messages
     stem: str  # the output's name, less ".jsonl"
     settings: ReadSettings
-    unit = "B"  # of positions
+    unit = "B"  # of `distance`
+    seeks = True  # whether a share can be read without reading what lies before it
 
     @abstractmethod
     def identity(self) -> str:
@@ -66,6 +67,9 @@ class Source(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
         """The records that begin in [start, stop)."""
+
+    def distance(self, start: int, stop: int) -> int:
+        return stop - start
 
     def estimate_end(self, position: int) -> int | None:
         """The last position, guessed while reading a share that stops at END."""

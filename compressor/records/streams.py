@@ -13,9 +13,9 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.records.files import File, split_name
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 BUFFER_BYTES = 1 << 18
 _BOMS = (
@@ -25,12 +25,19 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_UNSUPPORTED = {b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PK\x03\x04": "zip", b"\x04\x22\x4d\x18": "lz4"}
+_UNSUPPORTED = {
+    b"BZh": "bzip2",
+    b"\xfd7zXZ": "xz",
+    b"PK\x03\x04": "zip",
+    b"\x04\x22\x4d\x18": "lz4",
+}
 
 
 def _keep_invalid(problem: Any) -> tuple[str, int]:
     """Undecodable bytes become invalid UTF-8, so the record that holds them is the one refused."""
-    return "".join(chr(0xDC00 + b) for b in problem.object[problem.start : problem.end]), problem.end
+    return "".join(
+        chr(0xDC00 + b) for b in problem.object[problem.start : problem.end]
+    ), problem.end
 
 
 codecs.register_error("entropy-window", _keep_invalid)
@@ -69,7 +76,9 @@ class TextStream:
         with self._file.open() as stored:
             if self.direct:
                 stored.seek(position)
-                yield io.BufferedReader(_Chunks(iter(lambda: stored.read(BUFFER_BYTES), b"")), BUFFER_BYTES)
+                yield io.BufferedReader(
+                    _Chunks(iter(lambda: stored.read(BUFFER_BYTES), b"")), BUFFER_BYTES
+                )
                 return
             stream = io.BufferedReader(_Chunks(self._decoded(stored)), BUFFER_BYTES)
             while position and (skipped := len(stream.read(min(position, BUFFER_BYTES)))):
@@ -110,7 +119,9 @@ class TextStream:
 def _compression(magic: bytes, label: str) -> str | None:
     if magic.startswith(b"\x1f\x8b"):
         return "gzip"
-    if magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18":  # or a skippable frame
+    if (
+        magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18"
+    ):  # or a skippable frame
         return "zstd"
     for prefix, name in _UNSUPPORTED.items():
         require(not magic.startswith(prefix), f"{label} is {name}; only gzip and zstd are read")

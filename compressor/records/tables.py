@@ -17,6 +17,7 @@ from compressor.records import arrow_json, files
 from compressor.records.source import RawRecord, ReadSettings, Source, even_share
 
 BATCH_ROWS = 128
+_END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
 class RowSource(Source):
@@ -109,8 +110,8 @@ class ArrowFile(_TableFile):
                 yield from map(reader.get_batch, range(reader.num_record_batches))
                 return
             yield from pa.ipc.open_stream(stream)
-            stream.seek(self.size() - 4)
-            if stream.read(4) != bytes(4):
+            stream.seek(self.size() - len(_END_OF_STREAM))
+            if stream.read(len(_END_OF_STREAM)) != _END_OF_STREAM:
                 raise CompressorError(f"{self.label} is truncated: its end marker is missing")
 
     def _group_sizes(self) -> list[int]:

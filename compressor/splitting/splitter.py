@@ -1,14 +1,14 @@
 """Splitter: text to scores to segment starts."""
 
 import os
-import threading
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from compressor import telemetry
 from compressor.coding import prior as priors
 from compressor.errors import require
 from compressor.kernels import cuts
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
     from compressor.models.scorers import Scorer
 
 
+class _Engine(NamedTuple):
+    scorer: "Scorer"
+    num_parameters: int
+    device: str
+
+
 class Splitter:
     """Cuts text where a byte model is surprised. Each document is scored and cut by itself."""
 
@@ -31,8 +37,7 @@ class Splitter:
         """Use `Splitter.load`."""
         self.settings = settings
         self._rules = cut_rules(settings)
-        self._lock = threading.Lock()
-        self._loaded: tuple[int, Scorer, int] | None = None  # process id, scorer, parameters
+        self._loaded: dict[int, _Engine] = {}  # by process id
         self._fingerprint = None
         if settings.segmentation == "entropy":
             self._checkpoint = locate(settings.entropy_model_path)
@@ -52,13 +57,17 @@ class Splitter:
             options["entropy_model_path"] = os.fspath(path)
         splitter = cls(SplitSettings(**options))
         if splitter.settings.segmentation == "entropy":
-            splitter._scorer()
+            splitter._engine()
         return splitter
 
     @property
     def num_parameters(self) -> int:
         """The model's size, counting only the byte ids of its vocabulary; 0 if none is used."""
-        return self._scorer()[1] if self.settings.segmentation == "entropy" else 0
+        return self._engine().num_parameters if self.settings.segmentation == "entropy" else 0
+
+    @property
+    def device(self) -> str:
+        return self._engine().device if self.settings.segmentation == "entropy" else "cpu"
 
     def scores(self, text: Text) -> Array:
         """One float32 score in bits for each UTF-8 byte."""
@@ -67,7 +76,9 @@ class Splitter:
     def scores_batch(self, texts: Iterable[Text]) -> list[Array]:
         kind = self.settings.segmentation
         require(kind == "entropy", f"segmentation={kind!r} uses no model, so it has no scores")
-        return score_documents(as_batch(texts), self._scorer()[0], self._first_byte, self.settings)
+        batch, engine = as_batch(texts), self._engine()
+        with telemetry.span("scoring", sum(map(len, batch)), engine.device):
+            return score_documents(batch, engine.scorer, self._first_byte, self.settings)
 
     def split(self, text: Text) -> Array:
         """The byte offsets at which segments start: 0 first, or none for empty text."""
@@ -99,20 +110,19 @@ class Splitter:
         fixed = self.settings.segmentation == "fixed"
         return np.arange(0, len(data), self.settings.segment_size if fixed else len(data) + 1)
 
-    def _scorer(self) -> tuple["Scorer", int]:
+    def _engine(self) -> _Engine:
         """Each process loads its own: threads, locks and CUDA state do not survive a fork."""
-        if self._loaded is not None and self._loaded[0] != os.getpid():
-            self._lock, self._loaded = threading.Lock(), None
-        with self._lock:
-            if self._loaded is None:
-                self._loaded = os.getpid(), *self._load()
-            return self._loaded[1:]
+        pid = os.getpid()
+        if pid not in self._loaded:
+            with telemetry.span("model_load"):
+                self._loaded.setdefault(pid, self._load())
+        return self._loaded[pid]
 
-    def _load(self) -> tuple["Scorer", int]:
+    def _load(self) -> _Engine:
         settings = self.settings
         if settings.scorer == "table":
             table = score_table.load(self._checkpoint, self._prior, settings)
-            return table, table.num_parameters
+            return _Engine(table, table.num_parameters, "cpu")
         from compressor.models import devices, scorers, weights
 
         device = devices.choose_device(settings.device, float64=settings.precision == "exact")
@@ -131,7 +141,7 @@ class Splitter:
         else:
             rows = size * settings.chunk_size
             scorer = scorers.TreeScorer(model, device, settings.precision, rows, threads)
-        return scorer, model.config.num_parameters
+        return _Engine(scorer, model.config.num_parameters, str(device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Settings and hashes only: small, and the same in every run, as `datasets` caches need."""

@@ -14,7 +14,9 @@ from compressor.settings import MAX_WINDOW_BYTES, CodeSettings, SplitSettings
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
 
 TUNED_QUANTILE = 0.95
-TUNED_BITS = 16  # wider codebooks cost much more to build, and start windows in much the same places
+TUNED_BITS = (
+    16  # wider codebooks cost much more to build, and start windows in much the same places
+)
 SMOOTHING = 0.1
 
 

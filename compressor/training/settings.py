@@ -55,7 +55,7 @@ class TrainSettings:
         require(0 < self.learning_rate < 10, "--learning_rate must be between 0 and 10")
         require(
             len(self.weight) in (0, len(self.input_file)),
-            f"give --weight once for each of the {len(self.input_file)} --input_file, or not at all",
+            "give --weight once for each --input_file, or not at all",
         )
         require(all(0 < w < float("inf") for w in self.weight), "--weight must be above 0")
 

@@ -22,7 +22,7 @@ from compressor.coding import codebooks
 from compressor.errors import CompressorError, first_line, require
 from compressor.jobs import inputs
 from compressor.jobs.manifest import Job
-from compressor.jobs.recorder import Recorder
+from compressor.jobs.recorder import TRAINING, Recorder
 from compressor.models import checkpoint, weights
 from compressor.models.devices import has_bf16
 from compressor.models.transformer import ByteModel
@@ -50,7 +50,9 @@ class _Loss(nn.Module):
         self.model = model
 
     def forward(self, batch: list[Tensor]) -> Tensor:
-        logits = torch.cat([self.model(crops[:, :-1].clamp(min=0)).flatten(0, 1) for crops in batch])
+        logits = torch.cat(
+            [self.model(crops[:, :-1].clamp(min=0)).flatten(0, 1) for crops in batch]
+        )
         targets = torch.cat([crops[:, 1:].flatten() for crops in batch])
         total = F.cross_entropy(logits.float(), targets, ignore_index=IGNORED, reduction="sum")
         return total / (targets != IGNORED).sum().clamp(min=1) / math.log(2)
@@ -197,19 +199,19 @@ class _Run:
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:
-    with telemetry.span("model_load") as loading:
-        run = _Run(settings, reading)
-    with telemetry.span("checkpoint_load") as resuming:
-        run.load()
-    ranks = run.ranks
-    if ranks.rank:
-        logging.getLogger("compressor").setLevel(logging.WARNING)
-    log.info("Training %s parameters on %s", f"{run.model.config.num_parameters:,}", ranks.device)
-    run.folder.mkdir(parents=True, exist_ok=True)
-    about = {"stage": "train", "output": "training", "job": run.job.id, "shards": ranks.count}
-    with Recorder(run.folder, shard=ranks.rank, **about) as recorder:
-        telemetry.emit(loading)
-        telemetry.emit(resuming)
+    with Recorder() as recorder:
+        with telemetry.span("model_load"):
+            run = _Run(settings, reading)
+        with telemetry.span("checkpoint_load"):
+            run.load()
+        ranks, size = run.ranks, f"{run.model.config.num_parameters:,}"
+        if ranks.rank:
+            logging.getLogger("compressor").setLevel(logging.WARNING)
+        log.info("Training %s parameters on %s", size, ranks.device)
+        run.folder.mkdir(parents=True, exist_ok=True)
+        recorder.open(
+            run.folder, output=TRAINING, job=run.job.id, shard=ranks.rank, shards=ranks.count
+        )
         with ranks.joined():
             run.train(recorder)
             # The last prior is counted with the finished model.

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+DEMO := demo-output
+
+.PHONY: install demo test lint notebook bench bench-gpu
+
+install: .venv/.has-core
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-core: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable .
+	touch $@
+
+.venv/.has-%: .venv/.has-core
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[$*]'
+	touch $@
+
+demo: .venv/.has-core
+	rm -rf $(DEMO)
+	for shard in 0 1; do $(BIN)/entropy-split --input_file compressor/bundled/sample.jsonl.gz \
+	  --output_dir $(DEMO)/splits --apply_line_split --base_global_quantile 0.95 \
+	  --base_monotonic_quantile 0.95 --process_id $$shard --num_processes 2 || exit; done
+	for shard in 0 1; do $(BIN)/entropy-compress --input_file $(DEMO)/splits/sample.jsonl \
+	  --output_dir $(DEMO)/out --iterative_compress --force_padding_to_threshold \
+	  --process_id $$shard --num_processes 2 || exit; done
+	$(BIN)/entropy-window merge --output_dir $(DEMO)/out
+	$(BIN)/entropy-window verify --input_file $(DEMO)/out/sample.jsonl
+	$(BIN)/entropy-window inspect --input_file $(DEMO)/out/sample.jsonl
+
+test: .venv/.has-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p compressor
+
+notebook: .venv/.has-notebook
+	$(BIN)/jupyter lab notebooks/compression_ratios.ipynb
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks.run $(ONLY)
+
+# Installs nothing: it uses .venv if there is one, and else the Python that is active.
+bench-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu

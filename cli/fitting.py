@@ -1,0 +1,84 @@
+"""The commands that fit something to a corpus: a model, a prior or thresholds."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compressor.cli.flags import F, fill, flags
+from compressor.cli.outputs import FILE, input_file
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings, SplitSettings
+from compressor.training.settings import TrainSettings
+
+
+def _sample_bytes(default: int) -> Callable[[F], F]:
+    said = "About how much of the input to use; 0 is all of it."
+    return click.option(
+        "--sample_bytes", type=click.IntRange(0), default=default, show_default=True, help=said
+    )
+
+
+@click.command()
+@flags(TrainSettings, ReadSettings)
+def train(**values: Any) -> None:
+    """Train a model, with its prior and codebook. Repeat --input_file to mix sources."""
+    settings, reading = fill(TrainSettings, values), fill(ReadSettings, values)
+    from compressor.training import trainer
+
+    trainer.train(settings, reading)
+    if os.environ.get("RANK", "0") == "0":
+        folder = shlex.quote(settings.output_dir)
+        click.echo(f"Next: pass --entropy_model_path {folder} --compression_model_path {folder}")
+
+
+@click.command()
+@input_file
+@click.option("--output_file", type=FILE, default="unigram.json", show_default=True,
+              help="Where to write the 256 probabilities.")  # fmt: skip
+@click.option("--smoothing", default=0.1, show_default=True, help="Added to every count.")
+@click.option("--at", type=click.Choice(["bytes", "window_starts"]), default="bytes",
+              show_default=True, help="Count every byte, or those that open windows.")  # fmt: skip
+@_sample_bytes(0)
+@flags(SplitSettings, CodeSettings, ReadSettings)
+def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
+    """Count a corpus's bytes, for --firstbyte_prob_path."""
+    windows = (fill(SplitSettings, values), fill(CodeSettings, values)) if at != "bytes" else None
+    from compressor.jobs.count_prior import count_prior
+
+    reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
+    counted = count_prior(input_file, output_file, reading, smoothing, size, windows)
+    click.echo(f"Wrote {output_file} from {counted:,} bytes")
+
+
+@click.command()
+@input_file
+@click.option("--bytes_per_symbol", type=float, help="Aim at this ratio, not at the quantiles.")
+@_sample_bytes(4_000_000)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@flags(
+    SplitSettings, CodeSettings, ReadSettings,
+    skip=("global_threshold", "monotonic_threshold", "segmentation", "segment_size"),
+)  # fmt: skip
+def calibrate(
+    input_file: str, bytes_per_symbol: float | None, as_json: bool, **values: Any
+) -> None:
+    """Find the fixed thresholds for the given quantiles, or for a wanted ratio."""
+    settings = fill(ReadSettings, values), fill(SplitSettings, values), fill(CodeSettings, values)
+    from compressor.jobs import calibrate as job
+
+    found = job.calibrate(input_file, *settings, values["sample_bytes"] or None, bytes_per_symbol)
+    if as_json:
+        click.echo(json.dumps(asdict(found)))
+        return
+    click.echo(
+        f"{found.bytes_per_symbol:.3f} bytes per symbol on {found.sample_bytes:,} bytes, at "
+        f"quantiles {found.base_global_quantile:.4g} and {found.base_monotonic_quantile:.4g}:\n"
+        f"--global_threshold {found.global_threshold} "
+        f"--monotonic_threshold {found.monotonic_threshold}"
+    )

@@ -1,0 +1,136 @@
+"""Every flag, declared once. Types and defaults come from the settings dataclass it fills."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, fields
+from typing import Any, TypeVar, get_args, get_origin
+
+import click
+
+from compressor import settings
+from compressor.cluster.settings import EXECUTORS, STAGES
+from compressor.records.source import BAD_RECORD_POLICIES
+from compressor.training.settings import PRESETS
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+CHOICES = {
+    "score": settings.SCORES,
+    "scorer": settings.SCORERS,
+    "segmentation": settings.SEGMENTATIONS,
+    "precision": settings.PRECISIONS,
+    "on_bad_record": BAD_RECORD_POLICIES,
+    "stage": STAGES,
+    "executor": EXECUTORS,
+    "preset": tuple(PRESETS),
+}
+HELP = {
+    "input_file": "A JSONL, JSON, Parquet or Arrow file; a folder, glob or URL; or hf:NAME.",
+    "output_dir": "The folder to write in.",
+    "process_id": "This process's shard, from 0; or auto, from torchrun's or Slurm's variables.",
+    "num_processes": "How many shards each input file is divided into.",
+    "data_batch_size": "The most records in a block.",
+    "num_workers": "Threads that work on blocks while the main one reads and writes.",
+    "overwrite": "Replace what is already there.",
+    "text_key": "The field that holds the text.  [default: text, else content]",
+    "encoding": "The input's encoding, if it is not UTF-8 and has no BOM.",
+    "split": "The split of a Hugging Face dataset.  [default: the only one, or train]",
+    "dataset_config": "The configuration of a Hugging Face dataset.",
+    "max_record_bytes": "A longer record is a bad one.",
+    "on_bad_record": "Stop, or skip it and copy it to a rejects file.",
+    "entropy_model_path": "The model that scores: a folder or a repo id.  [default: bundled]",
+    "compression_model_path": "The model behind the codes.  [default: bundled]",
+    "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
+    "segmentation": "Cut by scores, after each line, every --segment_size bytes, or never.",
+    "scorer": "Run the model, or look its scores up in a table: far faster, and approximate.",
+    "score": "The bits of the actual byte, or the entropy of the prediction.",
+    "base_global_quantile": "Cut where a score is above this quantile of its document's; 1 is off.",
+    "base_monotonic_quantile": "The same for the rise from one score to the next.",
+    "global_threshold": "A fixed score in bits, in place of --base_global_quantile.",
+    "monotonic_threshold": "A fixed rise in bits, in place of --base_monotonic_quantile.",
+    "chunk_size": "The most bytes the model sees together.",
+    "apply_line_split": "Also end a chunk after each newline.",
+    "segment_size": "Bytes in a segment, for --segmentation fixed.",
+    "precision": "auto uses bf16 where the hardware has it. For scoring, fp32 is the plain "
+    "reference, and exact gives the same cuts on every machine.",
+    "device": "auto, cpu, cuda, cuda:N or mps.",
+    "max_entropy_batch_size": "The most full chunks' worth of bytes in a batch.",
+    "num_threads": "CPU threads for scoring.  [default: OMP_NUM_THREADS, else every core]",
+    "codebook": "Use this codebook: a file, or the folder of an output or model.",
+    "output_window_size": "Bits in a code, from 8 to 64.  [default: the codebook's, else 16]",
+    "iterative_compress": "Code the rest of a segment in more windows, rather than leave it raw.",
+    "force_padding_to_threshold": "Code even the windows that are no longer than their code.",
+    "max_compression_batch_size": "The most windows' worth of bytes in a batch of the model.",
+    "stage": "What each shard does.",
+    "executor": "Where the shards run.",
+    "retries": "How often to run a shard again that did not finish.",
+    "dry_run": "Check, print the plan and stop.",
+    "skip_disk_check": "Start even if the free space looks too small.",
+    "jobs": "The most shards at a time.  [default: one for each core or GPU place]",
+    "jobs_per_gpu": "Shards that share a GPU.",
+    "node_id": "This node's number, where a scheduler starts the command on each node.",
+    "num_nodes": "How many nodes divide the shards.",
+    "node_offset": "Added to --node_id.",
+    "ray_address": "The running Ray cluster to join.",
+    "run": "Slurm: submit the scripts, rather than only show them.",
+    "partition": "Slurm: the partition.",
+    "account": "Slurm: the account.",
+    "qos": "Slurm: the quality of service.",
+    "time": "Slurm: each job's time limit.",
+    "gpus": "Slurm: GPUs for each shard.",
+    "cpus_per_task": "Slurm: cores for each shard.",
+    "mem": "Slurm: memory for each job.",
+    "job_name": "Slurm: the jobs' name.",
+    "mail_user": "Slurm: whom to mail.",
+    "mail_type": "Slurm: when to mail, such as END,FAIL.",
+    "max_array_size": "Slurm: the most tasks in one array.  [default: the cluster's limit]",
+    "weight": "Each --input_file's share of the mix, in the same order.  [default: equal]",
+    "preset": "The model's shape: small is the bundled one, paper has 41M parameters.",
+    "init_from": "Start from this model, or from 'bundled', and keep its shape.",
+    "steps": "Optimiser steps.",
+    "batch_bytes": "Bytes in a step, on each rank.",
+    "learning_rate": "The peak rate.",
+    "checkpoint_steps": "Steps between checkpoints, validations and fresh samples of text.",
+    "seed": "For the first weights and the order of the text.",
+}
+
+
+def flags(*classes: Any, skip: Collection[str] = (), **defaults: Any) -> Callable[[F], F]:
+    """Give a command the fields of these dataclasses as flags, with some other defaults."""
+    declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skip}
+
+    def decorate(command: F) -> F:
+        for name, field in reversed(declared.items()):
+            command = _flag(name, field.type, defaults.get(name, field.default))(command)
+        return command
+
+    return decorate
+
+
+def _flag(name: str, annotation: Any, default: Any) -> Callable[[F], F]:
+    kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
+    options: dict[str, Any] = {"help": HELP[name], "multiple": get_origin(annotation) is tuple}
+    if kind is bool:
+        both = name in ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
+        names = f"--{name}/--no_{name}" if both else f"--{name}"
+        return click.option(names, is_flag=True, default=default, show_default=both, **options)
+    options["type"] = click.Choice(CHOICES[name]) if name in CHOICES else kind
+    if default is MISSING:
+        return click.option(f"--{name}", required=True, **options)
+    return click.option(f"--{name}", default=default, show_default=True, **options)
+
+
+def fill(cls: type[T], values: Mapping[str, Any]) -> T:
+    return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})  # type: ignore[arg-type]
+
+
+def as_arguments(command: click.Command, values: Mapping[str, Any]) -> list[str]:
+    """The flags that would give another command these values, for those it has."""
+    arguments = []
+    for option in command.params:
+        value = values.get(option.name or "")
+        if isinstance(value, bool):
+            arguments += option.opts if value else option.secondary_opts
+        elif value is not None:
+            arguments.append(f"{option.opts[0]}={value}")
+    return arguments

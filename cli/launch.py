@@ -1,0 +1,68 @@
+"""The command that runs a whole corpus."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compressor.cli import shards
+from compressor.cli.flags import as_arguments, fill, flags
+from compressor.cli.outputs import FILE
+from compressor.cluster.settings import LaunchSettings, SlurmSettings
+from compressor.errors import CompressorError, require
+from compressor.jobs.settings import ShardSettings
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings, SplitSettings
+
+_PATHS = ("entropy_model_path", "compression_model_path", "firstbyte_prob_path", "codebook")
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        given = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as problem:
+        raise CompressorError(f"{path} is not valid TOML: {problem}") from None
+    values = {key.replace("-", "_"): value for key, value in given.items()}
+    known = {option.name for option in context.command.params} - {"config"}
+    for key, value in values.items():
+        require(key in known, f"{path}: {key!r} is not a flag of launch")
+        require(not isinstance(value, list | dict), f"{path}: {key!r} takes a single value")
+    # As text, so that they are checked exactly as flags are: 2.5 is not rounded to an integer.
+    context.default_map = {k: v if isinstance(v, bool) else str(v) for k, v in values.items()}
+
+
+@click.command()
+@click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_read_config,
+              help="A TOML file of these flags; the command line wins over it.")  # fmt: skip
+@flags(
+    ShardSettings, LaunchSettings, SplitSettings, CodeSettings, ReadSettings, SlurmSettings,
+    skip=("process_id",),
+)  # fmt: skip
+@shards.drop_text
+def launch(**values: Any) -> None:
+    """Run every shard of every file, then merge and verify."""
+    for name in _PATHS:  # shards may start in another folder
+        if values[name] is not None and os.path.exists(values[name]):
+            values[name] = os.path.abspath(values[name])
+    settings, on_slurm = fill(LaunchSettings, values), fill(SlurmSettings, values)
+    shard, reading = fill(ShardSettings, values), fill(ReadSettings, values)
+    stage = shards.encoding(settings.stage, values)
+    shared = values | {"input_file": None, "output_dir": None}
+    arguments = [settings.stage, *as_arguments(getattr(shards, settings.stage), shared)]
+    from compressor.cluster import launch as job
+
+    job.launch(stage, shard, reading, settings, on_slurm, arguments, click.echo)
+
+
+@click.command("slurm_job", hidden=True)
+@click.argument("work", type=FILE)
+@click.option("--task", type=int)
+def slurm_job(work: Path, task: int | None) -> None:
+    """What the scripts of --executor slurm call."""
+    from compressor.cluster import launch as job
+
+    job.slurm_job(work, task, click.echo)

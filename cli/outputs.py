@@ -1,0 +1,121 @@
+"""The commands that work on an output folder."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compressor import storage
+from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.shards import DECODING_SKIPS
+from compressor.errors import require
+from compressor.settings import CodeSettings
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+input_file = click.option("--input_file", required=True, help=HELP["input_file"])
+text_key = click.option("--text_key", help=HELP["text_key"])
+
+
+@click.command()
+@click.option("--output_dir", required=True, type=FOLDER, help="The folder that the shards wrote.")
+@click.option(
+    "--num_chunks", type=click.IntRange(1), help="Also rewrite it all as this many files."
+)
+@click.option("--keep_parts", is_flag=True, help="Keep the parts once they are merged.")
+@click.option("--overwrite", is_flag=True, help="Replace earlier chunks.")
+def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite: bool) -> None:
+    """Join the parts of every output in a folder."""
+    from compressor.jobs.merge import merge_folder
+
+    merged = merge_folder(output_dir, keep_parts)
+    for output, made in merged:
+        click.echo(f"Merged: {output.path}: {made.counts}")
+        if not made.counts.records and not num_chunks:
+            click.echo(
+                f"Warning: {output.path} is empty, and would make the trainer hang", err=True
+            )
+    if num_chunks:
+        from compressor.jobs.rechunk import rechunk
+
+        output_dir = rechunk(merged, num_chunks, overwrite)
+        click.echo(f"Wrote {num_chunks} chunk(s) in {output_dir}")
+    if any(made.codebook for _, made in merged):
+        count = len(list(output_dir.glob("*chunk.*.jsonl")))
+        click.echo(
+            f"The trainer reads *chunk.*.jsonl, and {count} file(s) here match. Its world size "
+            "must be a multiple of that count, or it drops files silently; --num_chunks sets it."
+        )
+    click.echo(f"Next: entropy-window verify --input_file {shlex.quote(str(output_dir))}")
+
+
+@click.command()
+@input_file
+@flags(CodeSettings, skip=DECODING_SKIPS)
+@text_key
+def verify(input_file: str, text_key: str | None, **values: Any) -> None:
+    """Decode everything, and check it against the text, the checksums and the list of parts."""
+    from compressor.jobs.verify import verify_all
+
+    for label, counts in verify_all(input_file, fill(CodeSettings, values), text_key):
+        click.echo(f"Verified: {label}: {counts}")
+
+
+@click.command()
+@click.option("--input_file", help="An output, or plain text.  [default: the bundled sample]")
+@click.option("--entropy_model_path", help=HELP["entropy_model_path"])
+@click.option("--sample_bytes", type=click.IntRange(1), default=2_000_000, show_default=True,
+              help="About how much of the input to look at.")  # fmt: skip
+@click.option("--documents", type=click.IntRange(0), default=1, show_default=True,
+              help="How many documents to show by window.")  # fmt: skip
+@click.option("--show_bytes", type=click.IntRange(1), default=800, show_default=True,
+              help="How much of each to show.")  # fmt: skip
+@click.option("--color/--no_color", default=None, help="[default: on a terminal]")
+@text_key
+def inspect(**values: Any) -> None:
+    """Show a sample's ratios, and its text marked by window."""
+    from compressor.analysis import Study, views
+
+    study = Study.load(
+        values["input_file"],
+        sample_bytes=values["sample_bytes"],
+        model=values["entropy_model_path"],
+        text_key=values["text_key"],
+    )
+    colour = sys.stdout.isatty() if values["color"] is None else values["color"]
+    for name, line in study.summary().items():
+        click.echo(f"{name + ':':18}{line}")
+    for name, (item,) in zip(("Best:", "Worst:"), study.extremes(1), strict=True):
+        click.echo(f"{name:18}{item.ratio:.2f} bytes per symbol, {views.printable(item.name)}")
+    for item in study.items[: values["documents"]]:
+        click.echo(f"\n{views.printable(item.name)}: {item.ratio:.2f} bytes per symbol")
+        click.echo(views.windows_text(study, item, values["show_bytes"], colour), color=colour)
+
+
+@click.command()
+@click.argument("output_dir", type=FOLDER)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--html", type=FILE, help="Write one page with plots and a timeline.")
+@click.option("--trace", type=FILE, help="Write a trace that Perfetto opens.")
+@click.option("--archive", type=FILE, help="Zip the summary, settings and logs.")
+@click.option("--expect", type=FILE, help="Compare with the values in this JSON or TOML file.")
+def report(output_dir: Path, as_json: bool, expect: Path | None, **targets: Path | None) -> None:
+    """Show how a running or finished job stands, and where its time went."""
+    from compressor.reporting import advice, exports, page, runs, text
+    from compressor.reporting.summary import summarise
+
+    summary, current = summarise(output_dir, runs.read(output_dir))
+    summary.advice = advice.advise(summary)
+    lines, worse = exports.compare(summary, expect) if expect else ([], [])
+    click.echo(exports.as_json(summary) if as_json else text.render(summary))
+    if path := targets["html"]:
+        storage.write_bytes(path, page.render(summary, current).encode(errors="replace"))
+    if path := targets["trace"]:
+        storage.write_bytes(path, exports.trace(current))
+    if path := targets["archive"]:
+        exports.archive(summary, current, path)
+    for line in lines:
+        click.echo(line, err=as_json)
+    require(not worse, f"worse than expected: {', '.join(worse)}")

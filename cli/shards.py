@@ -1,0 +1,125 @@
+"""The commands that write one shard."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compressor.cli.flags import F, fill, flags
+from compressor.errors import require
+from compressor.jobs.settings import ShardSettings, place_from_environment
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings, SplitSettings
+
+DECODING_SKIPS = (
+    "compression_model_path", "firstbyte_prob_path", "iterative_compress",
+    "force_padding_to_threshold",
+)  # fmt: skip
+drop_text = click.option(
+    "--drop_text",
+    is_flag=True,
+    help="Store a checksum in place of the text, which the trainer needs.",
+)
+
+
+def _ignored(name: str) -> Callable[[F], F]:
+    return click.option(name, help="Accepted for launch scripts; this stage does not load it.")
+
+
+def encoding(stage: str, values: dict[str, Any]) -> Any:
+    split = None if stage == "compress" else fill(SplitSettings, values)
+    code = None if stage == "split" else fill(CodeSettings, values)
+    from compressor.jobs.stages import Encoding
+
+    made = Encoding(split, code, code is not None and values["drop_text"])
+    if made.drop_text:
+        warning = (
+            "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
+        )
+        click.echo(warning, err=True)
+    return made
+
+
+def _shard_settings(values: dict[str, Any]) -> ShardSettings:
+    asked, count = values["process_id"], values["num_processes"]
+    if asked == "auto":
+        index, found = place_from_environment()
+    else:
+        require(
+            asked.removeprefix("-").isdecimal(),
+            f"--process_id must be a number or auto, not {asked!r}",
+        )
+        index, found = int(asked), 1
+    place = {"process_id": index, "num_processes": found if count is None else count}
+    return fill(ShardSettings, values | place)
+
+
+def _run_shard(name: str, values: dict[str, Any]) -> None:
+    settings, reading = _shard_settings(values), fill(ReadSettings, values)
+    from compressor.jobs import runner, stages
+
+    if name == "decompress":
+        stage = stages.Decoding(fill(CodeSettings, values), settings.num_processes == 1)
+    else:
+        stage = encoding(name, values)
+    results = runner.run(stage, settings, reading)
+    place = f"shard {settings.process_id} of {settings.num_processes}"
+    for result in results:
+        verb = "Already done" if result.skipped else "Wrote"
+        click.echo(f"{verb}: {result.output.path}, {place}: {result.counts}")
+        if result.counts.rejected:
+            click.echo(f"The rejected records are in {result.rejects}")
+    made = settings.output_dir if results[1:] else str(results[0].output.path)
+    click.echo(_next_command(name, made, settings, values))
+
+
+def _next_command(name: str, made: str, settings: ShardSettings, values: dict[str, Any]) -> str:
+    many = settings.num_processes > 1
+    if name == "split":
+        folder = f"{Path(settings.output_dir).absolute()}-compressed"
+        words = ["entropy-compress", "--input_file", made, "--output_dir", folder]
+        words += ["--iterative_compress", "--force_padding_to_threshold"]
+        for flag in ("compression_model_path", "firstbyte_prob_path"):
+            words += [f"--{flag}", values[flag]] if values[flag] else []
+    elif many:
+        words = ["entropy-window", "merge", "--output_dir", settings.output_dir]
+    else:
+        words = ["entropy-window", "verify", "--input_file", made]
+    return f"Next{', once every shard is done' * many}: {shlex.join(words)}"
+
+
+@click.command(hidden=True)
+@flags(ShardSettings, SplitSettings, ReadSettings, num_processes=None, apply_line_split=False)
+@_ignored("--compression_model_path")
+def split(**values: Any) -> None:
+    """Score one shard of the input, and record where its segments start."""
+    _run_shard("split", values)
+
+
+@click.command(hidden=True)
+@flags(
+    ShardSettings, CodeSettings, ReadSettings, num_processes=None, iterative_compress=False,
+    force_padding_to_threshold=False,
+)  # fmt: skip
+@drop_text
+@_ignored("--entropy_model_path")
+def compress(**values: Any) -> None:
+    """Code one shard of the output of entropy-split."""
+    _run_shard("compress", values)
+
+
+@click.command()
+@flags(ShardSettings, SplitSettings, CodeSettings, ReadSettings, num_processes=None)
+@drop_text
+def run(**values: Any) -> None:
+    """Split and compress in one pass."""
+    _run_shard("run", values)
+
+
+@click.command()
+@flags(ShardSettings, CodeSettings, ReadSettings, skip=DECODING_SKIPS, num_processes=None)
+def decompress(**values: Any) -> None:
+    """Turn the codes back into the original records."""
+    _run_shard("decompress", values)

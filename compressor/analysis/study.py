@@ -1,0 +1,179 @@
+"""A sample of a corpus with its symbols, and the figures that describe them."""
+
+import json
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from compressor import bundled
+from compressor.coding.codec import Codec
+from compressor.errors import require
+from compressor.jobs import fields, inputs, sampling
+from compressor.jobs.documents import Document, Documents, codec_for
+from compressor.kernels.jit import Array
+from compressor.models.checkpoint import locate
+from compressor.records.source import ReadSettings
+from compressor.settings import CUT_SETTINGS, SplitSettings
+from compressor.splitting.splitter import Splitter
+from compressor.storage import StrPath
+
+log = logging.getLogger(__name__)
+_NAME_FIELDS = ("path", "id", "url", "title")
+_LONGEST_VALUE = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One document of a study."""
+
+    name: str
+    text: bytes
+    symbols: Array
+    fields: dict[str, Any]  # the record's short values
+
+    @property
+    def ratio(self) -> float:
+        """Bytes per symbol."""
+        return len(self.text) / len(self.symbols)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    items: list[Item]  # empty documents are left out: they have no ratio
+    codec: Codec
+    split: SplitSettings
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath | None = None,
+        *,
+        sample_bytes: int | None = 2_000_000,
+        model: StrPath | None = None,
+        text_key: str | None = None,
+    ) -> "Study":
+        """A sample of an output (its stored symbols), of plain text, or of the bundled text.
+
+        `model` scores the text, and should be the one that split the output.
+        """
+        name = os.fspath(bundled.SAMPLE_TEXT if path is None else path)
+        sources = inputs.find(name, ReadSettings(text_key=text_key))
+        made = next((m.job.settings for s in sources for _, m in inputs.own_pieces(s.label)), {})
+        model = None if model is None else os.fspath(model)
+        split = SplitSettings(
+            entropy_model_path=model, **{k: made[k] for k in CUT_SETTINGS if k in made}
+        )
+        if made.get("entropy_model") not in (None, locate(model).fingerprint):
+            log.warning("Another model split %s: scores and cuts will differ from its own", name)
+        plain_with_model = model and "output_window_size" not in made
+        codec = codec_for(sources, Codec.load(model) if plain_with_model else None, None)
+        records = list(sampling.sample(sources, sample_bytes))
+        documents = Documents(codec, Splitter(split)).read(records)
+        items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]
+        require(items, f"{name} has no text")
+        return cls(items, codec, split)
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        return Splitter(self.split)
+
+    @cached_property
+    def scores(self) -> list[Array]:
+        """Each item's scores, computed once."""
+        return self.splitter.scores_batch(item.text for item in self.items)
+
+    @cached_property
+    def text_bytes(self) -> int:
+        return sum(len(item.text) for item in self.items)
+
+    @cached_property
+    def symbols(self) -> Array:
+        return np.concatenate([item.symbols for item in self.items])
+
+    def summary(self) -> dict[str, str]:
+        ratio, codes = self.text_bytes / len(self.symbols), self.symbols[self.symbols >= 256]
+        low, middle, high = np.quantile([item.ratio for item in self.items], (0.1, 0.5, 0.9))
+        used, room = len(np.unique(codes)), self.codec.vocab_size - 256
+        return {
+            "Sample": f"{len(self.items):,} documents, {self.text_bytes:,} bytes",
+            "Bytes per symbol": f"{ratio:.2f} (higher is denser)",
+            "By document": f"median {middle:.2f}; 10th to 90th percentile {low:.2f} to {high:.2f}",
+            "Bits per byte": f"{self.codec.pack_bits / ratio:.2f} at {self.codec.pack_bits} bits a "
+            "symbol (lower is denser)",
+            "Raw symbols": f"{1 - len(codes) / len(self.symbols):.2%}",
+            "Codes used": f"{used:,} of {room:,} ({used / room:.0%})",
+        }
+
+    def ratios_by(self, field: str) -> dict[str, list[float]]:
+        """Each document's bytes per symbol, grouped by a field's value; largest group first."""
+        groups = defaultdict(list)
+        for item in self.items:
+            groups[str(item.fields.get(field, "(none)"))].append(item.ratio)
+        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+    def extremes(self, count: int = 5) -> tuple[list[Item], list[Item]]:
+        """The best and the worst documents."""
+        ranked = sorted(self.items, key=lambda item: -item.ratio)
+        return ranked[:count], ranked[::-1][:count]
+
+    def windows(self, item: Item) -> Array:
+        """[windows, 2]: where each starts and ends."""
+        return np.unique(self.codec.offsets(item.symbols), axis=0)
+
+    def window_lengths(self) -> Array:
+        return np.concatenate([np.diff(self.windows(item))[:, 0] for item in self.items])
+
+    def ratio_by_quantile(self, quantiles: Iterable[float]) -> dict[float, float]:
+        return {quantile: self._ratio(self.codec, quantile) for quantile in quantiles}
+
+    def ratio_by_width(self, widths: Iterable[int]) -> dict[int, float]:
+        """With codebooks of the study's model, each built once and then cached."""
+        model = self.split.entropy_model_path
+        return {
+            bits: self._ratio(
+                Codec.load(compression_model_path=model, output_window_size=bits), None
+            )
+            for bits in widths
+        }
+
+    def insertion_changes(self, trials: int = 200, span: int = 1000, seed: int = 0) -> Array:
+        """How many symbols are new when a letter is inserted into `span` bytes, for each trial."""
+        rng, texts = np.random.default_rng(seed), []
+        for number in rng.integers(len(self.items), size=trials):
+            whole = self.items[number].text
+            start = rng.integers(max(1, len(whole) - span))
+            text = whole[start : start + span]
+            at = rng.integers(len(text) + 1)
+            texts += [text, text[:at] + bytes([rng.integers(ord("a"), ord("z") + 1)]) + text[at:]]
+        coded = [
+            s.tolist() for s in self.codec.encode_batch(texts, self.splitter.split_batch(texts))
+        ]
+        return np.array([_new_symbols(*coded[i : i + 2]) for i in range(0, len(coded), 2)])
+
+    def _ratio(self, codec: Codec, quantile: float | None) -> float:
+        starts = [self.splitter.cut(scores, quantile) for scores in self.scores]
+        coded = codec.encode_batch([item.text for item in self.items], starts)
+        return self.text_bytes / sum(map(len, coded))
+
+
+def _item(document: Document, number: int) -> Item:
+    text = document.raw().tobytes()
+    hidden = (*fields.TRAINER_KEYS, fields.SEGMENTS, fields.DROPPED, document.codec.field_name)
+    short = {
+        k: v for k, v in document.fields.items() if k not in hidden and len(v) < _LONGEST_VALUE
+    }
+    values = {key: json.loads(bytes(value)) for key, value in short.items()}
+    name = next((str(values[key]) for key in _NAME_FIELDS if key in values), f"document {number}")
+    return Item(name, text, document.symbols, values)
+
+
+def _new_symbols(before: Sequence[int], after: Sequence[int]) -> int:
+    matches = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
+    return len(after) - sum(match.size for match in matches)

@@ -1,0 +1,85 @@
+"""Text marked by window, and small tables, for a notebook or a terminal. Text is always escaped."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+
+from compressor.analysis.study import Item, Study
+
+COLOURS = ("#cfe8fa", "#fde7b8", "#cdeedd", "#f3d6e8")
+_ANSI_COLOURS = (153, 223, 157, 218)
+
+
+class Html(str):
+    """A string that notebooks show as HTML."""
+
+    def _repr_html_(self) -> str:
+        return str(self)
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that they show and cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def pieces(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[int, str]]:
+    """Each window's offset and characters. A character goes with the window of its first byte."""
+
+    def boundary(at: int) -> int:
+        while at < len(item.text) and item.text[at] & 0xC0 == 0x80:
+            at += 1
+        return at
+
+    for low, high in study.windows(item).tolist():
+        if start <= low < start + length and boundary(low) < boundary(high):
+            yield low, printable(item.text[boundary(low) : boundary(high)].decode(errors="replace"))
+
+
+def windows_html(study: Study, item: Item, start: int = 0, length: int = 1500) -> Html:
+    spans = (
+        f'<span style="background:{COLOURS[i % len(COLOURS)]}">{escape(text)}</span>'
+        for i, (_, text) in enumerate(pieces(study, item, start, length))
+    )
+    return Html(
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(printable(item.name))}</b>: '
+        f"{item.ratio:.2f} bytes per symbol"
+        f'<pre style="white-space:pre-wrap;color:#111">{"".join(spans)}</pre></div>'
+    )
+
+
+def windows_text(study: Study, item: Item, length: int, colour: bool) -> str:
+    """In colours, or with a bar before each window."""
+    texts = [text for _, text in pieces(study, item, 0, length)]
+    if not colour:
+        return "".join(f"|{text}" for text in texts)
+    return "".join(
+        "\n".join(f"\x1b[30;48;5;{_ANSI_COLOURS[i % 4]}m{line}\x1b[0m" for line in text.split("\n"))
+        for i, text in enumerate(texts)
+    )
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> Html:
+    def line(tag: str, cells: Sequence[object]) -> str:
+        style = 'style="text-align:left"'
+        return (
+            "<tr>"
+            + "".join(f"<{tag} {style}>{escape(printable(str(c)))}</{tag}>" for c in cells)
+            + "</tr>"
+        )
+
+    body = "".join([line("th", header), *(line("td", row) for row in rows)])
+    return Html(f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>')
+
+
+def extremes_table(study: Study, count: int = 5) -> Html:
+    rows = (
+        (
+            kind,
+            f"{item.ratio:.2f}",
+            f"{len(item.text):,}",
+            item.name,
+            item.text[:60].decode(errors="ignore"),
+        )
+        for kind, items in zip(("best", "worst"), study.extremes(count), strict=True)
+        for item in items
+    )
+    return table(rows, ("", "bytes per symbol", "bytes", "document", "begins with"))

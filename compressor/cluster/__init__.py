@@ -1,0 +1,1 @@
+"""Many shards at once: on this machine, on Slurm or on Ray."""

@@ -1,0 +1,163 @@
+"""`entropy-window launch`: check, plan, run every shard, merge and verify."""
+
+import logging
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from compressor import storage
+from compressor.cluster import local, on_ray, plan, slurm, task
+from compressor.cluster.plan import LOGS, Plan, Task, Work
+from compressor.cluster.settings import LaunchSettings, SlurmSettings
+from compressor.coding import codebooks
+from compressor.errors import CompressorError, require
+from compressor.jobs import claims, folder_codebook, manifest, merge
+from compressor.jobs.layout import Output
+from compressor.jobs.manifest import Counts
+from compressor.jobs.settings import ShardSettings
+from compressor.jobs.stages import Encoding
+from compressor.models.checkpoint import locate
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings
+
+log = logging.getLogger(__name__)
+Say = Callable[[str], object]
+MOST_TAILS = 10
+
+
+def launch(
+    stage: Encoding,
+    shard: ShardSettings,
+    reading: ReadSettings,
+    settings: LaunchSettings,
+    on_slurm: SlurmSettings,
+    arguments: list[str],
+    say: Say,
+) -> None:
+    planned = plan.make(stage, shard, reading, settings, arguments)
+    work, here = planned.work, settings.executor == "local"
+    device = (stage.split or stage.code or CodeSettings()).device
+    gpus = _check_model_and_count_gpus(stage, device, here) if work.tasks else 0
+    if stage.request is not None and not shard.overwrite:
+        folder_codebook.existing(stage.request, Path(work.output_dir))
+    places = local.slots(settings, gpus, len(work.tasks))
+    say(f"Plan: {stage.name} on {settings.executor}; {planned}")
+    if here:
+        say(f"{len(places)} job(s) at a time, on {f'{gpus} GPU(s)' if gpus else 'the CPU'}")
+    require(
+        settings.skip_disk_check or planned.needed_bytes <= planned.free_bytes,
+        f"{work.output_dir} has too little free space; if its mount misreports, pass "
+        "--skip_disk_check",
+    )
+    if settings.dry_run:
+        return
+    if not (settings.executor == "slurm" and shard.overwrite and not on_slurm.run):
+        _prepare(stage, planned, shard.overwrite, here)
+    if settings.executor == "slurm":
+        scripts = slurm.write_scripts(work, on_slurm, settings.jobs)
+        for script in scripts:
+            say(f"\n# {script}\n{script.read_text(errors='replace')}")
+        hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
+        say(slurm.submit(scripts[-1]) if on_slurm.run else hint)
+        return
+    wants_gpu = stage.runs_model and device != "cpu"
+    results = local.execute(work, places) if here else on_ray.execute(work, settings, wants_gpu)
+    _raise_for(work, _follow(work, results))
+    if settings.num_nodes > 1 and not all(
+        claims.finished(output, job, index)
+        for output, job in planned.jobs
+        for index in range(1 if output.manifest_path.exists() else job.num_processes)
+    ):
+        say("This node's shards are done. The last node to finish merges and verifies.")
+        return
+    finish(work, say)
+
+
+def slurm_job(path: Path, number: int | None, say: Say) -> None:
+    """What the scripts call: one task of the array, or the merge."""
+    work = manifest.read(path, Work)
+    if number is not None:
+        one = work.tasks[number]
+        _raise_for(work, [] if task.run(work, one) else [one])
+    else:
+        _raise_for(work, [one for one in work.tasks if not task.is_done(work, one)])
+        finish(work, say)
+
+
+def finish(work: Work, say: Say) -> None:
+    from compressor.jobs.verify import verify
+
+    total, logs = Counts(), Path(work.output_dir) / LOGS
+    logs.mkdir(exist_ok=True)
+    for name in work.outputs:
+        output = Output(Path(work.output_dir) / name)
+        made = merge.merge(output)
+        mark, seen = (
+            logs / f"{name}.verified",
+            f"{made.content.sha256} {output.path.stat().st_mtime_ns}",
+        )
+        if not mark.exists() or mark.read_text() != seen:
+            verify(str(output.path), CodeSettings())
+            storage.write_bytes(mark, seen.encode())
+        total += made.counts
+    say(f"Merged and verified {len(work.outputs)} file(s): {total}")
+    say(f"Next: entropy-window report {shlex.quote(work.output_dir)}")
+
+
+def _check_model_and_count_gpus(stage: Encoding, device: str, here: bool) -> int:
+    if not stage.runs_model:
+        return 0
+    import torch
+
+    from compressor.models import devices, weights
+
+    if stage.split is not None and stage.split.segmentation == "entropy":
+        weights.load(locate(stage.split.entropy_model_path))
+    require(
+        not device.startswith("cuda:"),
+        "launch chooses each job's GPU; use --device cuda, and CUDA_VISIBLE_DEVICES to limit them",
+    )
+    if not here:
+        return 0
+    gpus = 0 if device in ("cpu", "mps") else torch.cuda.device_count()
+    if not gpus:
+        devices.choose_device(device)
+    return gpus
+
+
+def _prepare(stage: Encoding, planned: Plan, overwrite: bool, here: bool) -> None:
+    """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
+    if stage.code is not None:
+        request = codebooks.Request(stage.code if here else replace(stage.code, device="cpu"))
+        folder_codebook.settle(request, Path(planned.work.output_dir), overwrite)
+    if stage.split is not None and stage.split.scorer == "table" and planned.work.tasks:
+        from compressor.splitting.splitter import Splitter
+
+        Splitter.load(**vars(stage.split if here else replace(stage.split, device="cpu")))
+    for output, job in planned.jobs:
+        if overwrite or not output.manifest_path.exists():
+            claims.register(output, job, overwrite)
+    if overwrite:  # or an old part would pass for the result of a shard that never ran
+        for one in planned.work.tasks:
+            Output(Path(planned.work.output_dir) / one.output).part(one.job, one.index).remove()
+
+
+def _follow(work: Work, results: Iterator[tuple[Task, bool]]) -> list[Task]:
+    unfinished = []
+    with closing(results):  # type: ignore[type-var]
+        for count, (one, done) in enumerate(results, 1):
+            log.info("[%d/%d] %s %s", count, len(work.tasks), one, "done" if done else "failed")
+            unfinished += [] if done else [one]
+    return unfinished
+
+
+def _raise_for(work: Work, unfinished: list[Task]) -> None:
+    for one in unfinished[:MOST_TAILS]:
+        log.warning("%s", task.log_tail(work, one))
+    if unfinished:
+        raise CompressorError(
+            f"{len(unfinished)} shard(s) failed: {', '.join(map(str, unfinished))}. The same "
+            "command again runs only what is missing"
+        )

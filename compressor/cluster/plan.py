@@ -1,0 +1,108 @@
+"""Every file times every shard, and which of those are still to do."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from compressor.cluster.settings import LaunchSettings
+from compressor.errors import require
+from compressor.jobs import claims, inputs
+from compressor.jobs.layout import Output
+from compressor.jobs.manifest import Job
+from compressor.jobs.settings import ShardSettings
+from compressor.jobs.stages import Encoding
+from compressor.records.files import is_url
+from compressor.records.source import ReadSettings, Source
+
+LOGS = "logs"
+# Output bytes for each byte of JSONL input, rounded up from code; compressed inputs grow more.
+_GROWTH = {"split": 1.2, "compress": 1.6, "run": 1.6}
+_GROWTH_WITHOUT_TEXT, _COMPRESSED_INPUT = 0.7, 4
+
+
+class Task(msgspec.Struct, frozen=True):
+    input_file: str
+    output: str
+    job: Job
+    index: int
+
+    def __str__(self) -> str:
+        return f"{self.output} shard {self.index}"
+
+
+class Work(msgspec.Struct, frozen=True):
+    """All that a process on another machine needs."""
+
+    output_dir: str
+    arguments: list[str]  # the command and flags that all tasks share
+    retries: int
+    tasks: list[Task]
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    work: Work
+    jobs: list[tuple[Output, Job]]
+    shards: int
+    input_bytes: int
+    needed_bytes: int
+    free_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.jobs):,} file(s) of {self.input_bytes / 1e6:,.1f} MB in all, as "
+            f"{self.shards:,} shard(s); {len(self.work.tasks):,} to run here\n"
+            f"Output in {self.work.output_dir}: about {self.needed_bytes / 1e6:,.1f} MB more is "
+            f"needed, and {self.free_bytes / 1e6:,.0f} MB is free"
+        )
+
+
+def make(
+    stage: Encoding,
+    shard: ShardSettings,
+    reading: ReadSettings,
+    launch: LaunchSettings,
+    arguments: list[str],
+) -> Plan:
+    """Reads only; writes nothing."""
+    sources = inputs.find(shard.input_file, reading)
+    folder = Path(shard.output_dir).expanduser().absolute()
+    claims.outputs_for(sources, shard.output_dir)
+    outputs = claims.outputs_for(sources, str(folder))
+    count, tasks, jobs, sizes = shard.num_processes, [], [], []
+    for number, (source, output) in enumerate(zip(sources, outputs, strict=True)):
+        job = claims.job_for(stage, source, count)
+        jobs.append((output, job))
+        done = set() if shard.overwrite else _done(source, output, job)
+        own = [
+            Task(_anywhere(source.label), output.path.name, job, index)
+            for index in range(count)
+            if (number * count + index) % launch.num_nodes == launch.node and index not in done
+        ]
+        tasks += own
+        growth = _GROWTH_WITHOUT_TEXT if stage.drop_text else _GROWTH[stage.name]
+        size = source.size() * growth * (1 if source.seeks else _COMPRESSED_INPUT)
+        sizes.append(size * len(own) / count)
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    require(os.access(existing, os.W_OK), f"{existing} is not writable")
+    work = Work(str(folder), arguments, launch.retries, tasks, [o.path.name for o in outputs])
+    needed = int(sum(sizes) + max(sizes))  # while it is merged, one file is there twice
+    total = sum(source.size() for source in sources)
+    return Plan(work, jobs, len(jobs) * count, total, needed, shutil.disk_usage(existing).free)
+
+
+def _done(source: Source, output: Output, job: Job) -> set[int]:
+    """A shard whose input has a new stamp runs again, and compares checksums for itself."""
+    claims.refuse_other_jobs(output, job)
+    stamp, merged = source.stamp(), output.manifest_path.exists()
+    found = (claims.finished(output, job, i) for i in range(1 if merged else job.num_processes))
+    shares = (share for made, _ in filter(None, found) for share in made.shares)
+    return {share.index for share in shares if share.stamp == stamp}
+
+
+def _anywhere(label: str) -> str:
+    return label if is_url(label) or label.startswith("hf:") else os.path.abspath(label)

@@ -1,0 +1,245 @@
+"""CompressedDataset: files to packed training samples."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
+
+from compressor import storage
+from compressor.coding.codec import Codec
+from compressor.data import mixing
+from compressor.data.mixing import Schedule
+from compressor.data.order import START, Cursor, Order
+from compressor.errors import require
+from compressor.jobs import inputs
+from compressor.jobs.documents import Document, Documents, codec_for
+from compressor.kernels.jit import Array
+from compressor.records.source import ReadSettings, Source
+from compressor.settings import check_at_least
+from compressor.splitting.splitter import Splitter
+from compressor.text import as_integers
+
+IGNORED_LABEL = -100
+STATE_VERSION = 1
+_GROUP = 32  # documents parsed, and if need be scored, together
+Sample = dict[str, Tensor]
+
+
+@dataclass
+class _Position:
+    epoch: int
+    first_step: int
+    yielded: int = 0
+    buffer: int = 0
+    cursor: Cursor = START  # where that buffer begins
+    document: int = 0  # its place in the shuffled buffer
+    yielded_before: int = 0  # when that document was mixed, which fixes its place in the schedule
+    used: int = 0  # how many of its ids are already out
+
+
+class CompressedDataset(IterableDataset[Sample]):
+    """Samples for proxy-compression training, from outputs of ours or from plain text.
+
+    A sample has `input_ids`, `labels` (unshifted; -100 on padding), `position_ids` (0 where a
+    document or the sample begins) and `document_ids` (from 0; -1 on padding). Each is [seq_len], or
+    one whole sample from bos to eos if `seq_len` is None. Every document is read once an epoch, by
+    one worker of one rank.
+
+    With `equal_length`, every worker of every rank yields the same number of samples, so that DDP
+    cannot hang: the expected number for True, or about that many for each rank for an integer. A
+    worker with more leaves the rest of this epoch unread, and one with fewer repeats documents.
+
+    `codec` and `splitter` encode plain text. Other options are the reading flags: text_key,
+    encoding, split, dataset_config, max_record_bytes and on_bad_record.
+    """
+
+    def __init__(
+        self,
+        paths: storage.StrPath | Sequence[storage.StrPath],
+        seq_len: int | None = 2048,
+        *,
+        compression_rate: float = 0.9,
+        mode: str = "sentinel",
+        schedule: Schedule | None = None,
+        pack_bits: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        equal_length: bool | int = False,
+        shuffle: bool = True,
+        shuffle_bytes: int = 32 << 20,
+        seed: int = 0,
+        codec: Codec | None = None,
+        splitter: Splitter | None = None,
+        **reading: Any,
+    ) -> None:
+        joined = dist.is_available() and dist.is_initialized()
+        self.rank = rank if rank is not None else dist.get_rank() if joined else 0
+        self.world_size = (
+            world_size if world_size is not None else dist.get_world_size() if joined else 1
+        )
+        require(0 <= self.rank < self.world_size, f"rank {self.rank} is not below world_size")
+        require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
+        check_at_least(0, seed=seed, equal_length=equal_length, shuffle_bytes=shuffle_bytes)
+        names = [paths] if isinstance(paths, str | os.PathLike) else paths
+        self._labels = [label for name in names for label in inputs.expand(os.fspath(name))]
+        require(self._labels, "paths is empty")
+        self._reading = ReadSettings(**reading)
+        self._schedule = schedule or Schedule(((0, compression_rate, mode),))
+        self.seq_len, self._equal_length = seq_len, equal_length
+        self._shuffle, self._seed = shuffle, seed
+        self._buffer_bytes = shuffle_bytes if shuffle else 1 << 20
+        sources = self._sources()
+        self.codec = codec_for(sources, codec, pack_bits)
+        self._documents = Documents(self.codec, splitter)
+        self._totals = self._documents.totals(sources) if equal_length else None
+        require(self._totals is None or self._totals.records, "equal_length needs some documents")
+        self._key = storage.digest([
+            [source.identity() for source in sources], asdict(self._schedule), seq_len, shuffle,
+            self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
+        ])  # fmt: skip
+        self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
+        self._position: _Position | None = None
+        self._resuming = False
+
+    @property
+    def vocab_size(self) -> int:
+        """Every id is below this."""
+        return mixing.FIRST_SYMBOL + self.codec.vocab_size
+
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        """Choose the order and mix. With a schedule, `step` is where training stands now."""
+        require(
+            step is not None or not epoch or len(self._schedule.points) == 1,
+            "with a schedule, call set_epoch(epoch, step), or it would start again at step 0",
+        )
+        self._epoch[0], self._epoch[1] = epoch, step or 0
+
+    def decode(self, ids: ArrayLike) -> list[str]:
+        """The text of each run of symbols between special ids; cut characters are replaced."""
+        array = as_integers(ids, "ids")
+        runs = np.split(array, np.flatnonzero(array < mixing.FIRST_SYMBOL))
+        symbols = (run[run >= mixing.FIRST_SYMBOL] - mixing.FIRST_SYMBOL for run in runs)
+        return self.codec.decode_batch([run for run in symbols if len(run)], errors="replace")
+
+    def state_dict(self) -> dict[str, Any]:
+        position = self._position or _Position(*self._epoch.tolist())
+        return {
+            "version": STATE_VERSION,
+            "key": self._key,
+            "reader": self._reader(),
+            **vars(position),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The next iteration goes on from this state, in the state's epoch."""
+        state = dict(state)
+        require(
+            (state.pop("version"), state.pop("key"), tuple(state.pop("reader")))
+            == (STATE_VERSION, self._key, self._reader()),
+            "this state was saved with other data, settings, rank, world_size or num_workers",
+        )
+        self._position, self._resuming = _Position(**state), True
+
+    def __iter__(self) -> Iterator[Sample]:
+        if self._position is None or not self._resuming:
+            self._position = _Position(*self._epoch.tolist())
+        self._position, self._resuming = replace(self._position), False
+        return self._samples(self._position)
+
+    def _sources(self) -> list[Source]:
+        return [inputs.open_source(label, self._reading) for label in self._labels]
+
+    def _reader(self) -> tuple[int, int]:
+        info = get_worker_info()
+        worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
+        return self.rank + worker * self.world_size, workers * self.world_size
+
+    def _quota(self, at: _Position) -> float:
+        if self._totals is None:
+            return float("inf")
+        readers = self._reader()[1]
+        if self._equal_length is not True:
+            return max(1, self._equal_length * self.world_size // readers)
+        totals, (rate, mode) = self._totals, self._schedule.at(at.first_step)
+        alone, paired = mixing.chances(rate, mode)
+        samples = totals.records * (1 + paired * mode.startswith("parallel"))
+        ids = 2 * samples + 2 * totals.records * (1 + paired)
+        ids += totals.symbols * (alone + paired) + totals.text_bytes * (1 - alone)
+        return max(1, int((ids / self.seq_len if self.seq_len else samples) / readers))
+
+    def _samples(self, at: _Position) -> Iterator[Sample]:
+        """`at` is kept true at every yield, when only its document is partly used."""
+        quota, held, room = self._quota(at), [], self.seq_len
+        if at.yielded >= quota:
+            return
+        for sample in self._unused(at):
+            while len(sample):
+                piece, sample = sample[:room], sample[room or len(sample) :]
+                held.append(piece)
+                at.used += len(piece)
+                room = room and room - len(piece)
+                if not room:
+                    at.yielded += 1
+                    yield _tensors(held, self.seq_len)
+                    if at.yielded >= quota:
+                        return
+                    held, room = [], self.seq_len
+        if held:
+            at.yielded += 1
+            yield _tensors(held, self.seq_len)
+
+    def _unused(self, at: _Position) -> Iterator[Array]:
+        workers = self._reader()[1] // self.world_size
+        for document, draws in self._shuffled(at):
+            if not at.used:
+                at.yielded_before = at.yielded
+            step = at.first_step + at.yielded_before * workers / self._schedule.samples_per_step
+            forms = document.raw, lambda: document.symbols  # noqa: B023 (called at once)
+            skip = at.used
+            for sample in mixing.samples(*forms, *self._schedule.at(step), draws):
+                yield sample[skip:]
+                skip = max(0, skip - len(sample))
+            at.used = 0
+
+    def _shuffled(self, at: _Position) -> Iterator[tuple[Document, Array]]:
+        sources, (reader, readers) = self._sources(), self._reader()
+        order = Order(sources, reader, readers, [self._seed, at.epoch] if self._shuffle else None)
+        for buffer, cursor in order.buffers(
+            at.cursor, self._buffer_bytes, self._totals is not None
+        ):
+            rng = np.random.default_rng([self._seed, at.epoch, reader, at.buffer])
+            draws = rng.random((len(buffer), 2))
+            if self._shuffle:
+                buffer = [buffer[i] for i in rng.permutation(len(buffer))]
+            for first in range(at.document // _GROUP * _GROUP, len(buffer), _GROUP):
+                group = self._documents.read(buffer[first : first + _GROUP])
+                for document in group[at.document - first :]:
+                    if document is not None:
+                        yield document, draws[at.document]
+                    at.document += 1
+            at.buffer, at.cursor, at.document = at.buffer + 1, cursor, 0
+
+
+def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:
+    lengths = [len(piece) for piece in pieces]
+    used = sum(lengths)
+    ids, labels, positions, documents = (
+        np.full(seq_len or used, fill, np.int64) for fill in (mixing.PAD, IGNORED_LABEL, 0, -1)
+    )
+    ids[:used] = labels[:used] = np.concatenate(pieces)
+    documents[:used] = np.arange(len(pieces)).repeat(lengths)
+    positions[:used] = np.concatenate([np.arange(length) for length in lengths])
+    arrays = {
+        "input_ids": ids,
+        "labels": labels,
+        "position_ids": positions,
+        "document_ids": documents,
+    }
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -1,0 +1,83 @@
+"""The proxy-training mix of raw and compressed forms, with the trainer's ids."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from compressor.errors import require
+from compressor.kernels.jit import Array
+
+PAD, BOS, EOS = 0, 1, 2
+RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
+FIRST_SYMBOL = 64
+_ORDERS = ("raw_compressed", "compressed_raw", "random")
+MODES = (
+    "sentinel",
+    *(f"{way}_{order}" for way in ("translation", "parallel") for order in _ORDERS),
+)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Rate and mode by training step, from (step, compression_rate, mode) points.
+
+    The rate moves linearly between points, and a mode holds from its point to the next.
+    `samples_per_step` is how many samples one rank uses in a step.
+    """
+
+    points: Sequence[tuple[int, float, str]]
+    samples_per_step: int = 1
+
+    def __post_init__(self) -> None:
+        steps = [step for step, _, _ in self.points]
+        rising = all(a < b for a, b in pairwise(steps))
+        require(steps[:1] == [0] and rising, "a schedule's steps must start at 0 and rise")
+        require(self.samples_per_step > 0, "samples_per_step must be at least 1")
+        for _, rate, mode in self.points:
+            require(0 <= rate <= 1, f"compression_rate must be between 0 and 1, not {rate}")
+            require(mode in MODES, f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+
+    @classmethod
+    def paper(cls, samples_per_step: int, warmup_steps: int = 10_000) -> "Schedule":
+        """0.4 rising to 0.9 with translation_random, and then sentinel."""
+        return cls(
+            ((0, 0.4, "translation_random"), (warmup_steps, 0.9, "sentinel")), samples_per_step
+        )
+
+    def at(self, step: float) -> tuple[float, str]:
+        index = bisect_right(self.points, step, key=lambda point: point[0]) - 1
+        start, rate, mode = self.points[index]
+        if index + 1 < len(self.points):
+            end, later, _ = self.points[index + 1]
+            rate += (later - rate) * (step - start) / (end - start)
+        return rate, mode
+
+
+def chances(rate: float, mode: str) -> tuple[float, float]:
+    """The probabilities that a document is compressed alone, and that it is a pair."""
+    if mode == "sentinel":
+        return rate, 0.0
+    return (2 - 1 / rate, 1 / rate - 1) if rate > 0.5 else (0.0, rate / (1 - rate))
+
+
+def samples(
+    raw: Callable[[], Array], compressed: Callable[[], Array], rate: float, mode: str, draws: Array
+) -> list[Array]:
+    """One document's samples, each bos to eos. `draws` are two numbers uniform in [0, 1)."""
+    alone, paired = chances(rate, mode)
+    forms = [(RAW_OPEN, raw), (COMPRESSED_OPEN, compressed)]
+    if draws[0] < alone or draws[0] >= alone + paired:
+        return [_sample([forms[int(draws[0] < alone)]])]
+    if mode.endswith("compressed_raw") or (mode.endswith("random") and draws[1] < 0.5):
+        forms.reverse()
+    return [_sample(forms)] if mode.startswith("translation") else [_sample([f]) for f in forms]
+
+
+def _sample(forms: list[tuple[int, Callable[[], Array]]]) -> Array:
+    parts: list[Sequence[int] | Array] = [[BOS]]
+    for opener, symbols in forms:
+        parts += [opener], np.add(symbols(), FIRST_SYMBOL, dtype=np.int64), [opener + 1]
+    return np.concatenate([*parts, [EOS]])

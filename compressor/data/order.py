@@ -1,0 +1,66 @@
+"""Which records a worker reads in an epoch, and in what order."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import numpy as np
+
+from compressor.records.source import RawRecord, Source
+
+UNIT_BYTES, MOST_UNITS, UNITS_PER_READER = 1 << 20, 1 << 20, 16
+Cursor = tuple[int, int, int]  # a unit's place in the reader's list, a position, a record's number
+START: Cursor = (0, -1, 0)
+Buffer = list[tuple[Source, RawRecord]]
+_RECORD_OVERHEAD = 256
+
+
+class Order:
+    """Inputs are cut into units, which are dealt out to the readers (ranks times workers).
+
+    A unit is a share of an input that can seek, or every nth record of one that cannot.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], reader: int, readers: int, seed: list[int] | None
+    ):
+        self._sources, self._reader, self._readers, self._seed = sources, reader, readers, seed
+        sizes = [max(1, source.size()) for source in sources]
+        total = sum(sizes)
+        unit = min(max(UNIT_BYTES, total / MOST_UNITS), total / (UNITS_PER_READER * readers))
+        self._counts = [
+            -int(-size // unit) if source.seeks else -(-size * readers // total)
+            for source, size in zip(sources, sizes, strict=True)
+        ]
+        self._firsts = np.cumsum([0, *self._counts])
+
+    def buffers(self, cursor: Cursor, size: int, endless: bool) -> Iterator[tuple[Buffer, Cursor]]:
+        """The reader's records, about `size` bytes at a time, each lot with the cursor after it.
+
+        If endless, it goes on past its own units into everybody's, one unit at most to a buffer.
+        """
+        total = int(self._firsts[-1])
+        units = np.arange(total)
+        if self._seed is not None:
+            np.random.default_rng(self._seed).shuffle(units)
+        own = units[self._reader :: self._readers]
+        others = np.roll(units, -total * self._reader // self._readers)
+        first, position, number = cursor
+        buffer: Buffer = []
+        held = 0
+        for place in count(first) if endless else range(first, len(own)):
+            unit = int(own[place] if place < len(own) else others[(place - len(own)) % total])
+            which = int(self._firsts.searchsorted(unit, "right")) - 1
+            source, parts = self._sources[which], self._counts[which]
+            index = unit - int(self._firsts[which])
+            start, stop = source.share(index, parts) if source.seeks else source.share(0, 1)
+            for raw in source.read(max(start, position), stop) if start < stop else ():
+                number += 1
+                if source.seeks or number % parts == index:
+                    buffer.append((source, raw))
+                    if (held := held + len(raw.data) + _RECORD_OVERHEAD) >= size:
+                        yield buffer, (place, raw.resume, number)
+                        buffer, held = [], 0
+            position, number = START[1:]
+            if buffer and place >= len(own) - 1:
+                yield buffer, (place + 1, position, number)
+                buffer, held = [], 0

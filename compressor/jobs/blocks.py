@@ -1,0 +1,84 @@
+"""Records in blocks: read, transformed, and turned into output lines and rejects."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from compressor import telemetry
+from compressor.errors import CompressorError
+from compressor.jobs.manifest import Counts
+from compressor.records import reading, record
+from compressor.records.source import RawRecord, Source
+from compressor.records.streams import BUFFER_BYTES
+
+if TYPE_CHECKING:
+    from compressor.jobs.transforms import Outcome, Transform
+
+
+@dataclass(frozen=True)
+class Done:
+    raw: list[RawRecord]
+    lines: bytes
+    bad: list[tuple[RawRecord, CompressorError]]
+    counts: Counts
+
+
+def read(
+    source: Source, start: int, stop: int, most_records: int, most_bytes: int
+) -> Iterator[list[RawRecord]]:
+    """Where a block ends depends only on where it starts, so a resumed run has the same blocks."""
+    records = source.read(start, stop)
+    while True:
+        block = []
+        with telemetry.span("data_load") as span:
+            for raw in records:
+                block.append(raw)
+                span.bytes += len(raw.data)
+                if len(block) == most_records or span.bytes >= most_bytes or raw.oversized:
+                    break
+        if not block:
+            return
+        yield block
+
+
+def process(source: Source, transform: "Transform", block: list[RawRecord]) -> Done:
+    outcomes: list[Outcome] = []
+    with telemetry.span("parsing", sum(len(raw.data) for raw in block)):
+        for raw in block:
+            try:
+                outcomes.append(reading.parse(source, raw))
+            except CompressorError as problem:
+                outcomes.append(problem)
+                if source.settings.on_bad_record == "stop":
+                    break
+    results, counts = transform([fields for fields in outcomes if isinstance(fields, dict)])
+    result = iter(results)
+    outcomes = [next(result) if isinstance(outcome, dict) else outcome for outcome in outcomes]
+    pairs = zip(block, outcomes, strict=False)
+    bad = [(raw, outcome) for raw, outcome in pairs if isinstance(outcome, CompressorError)]
+    if bad and source.settings.on_bad_record == "stop":
+        raise CompressorError(f"{source.where(bad[0][0])}: {bad[0][1]}")
+    lines = record.render([fields for fields in outcomes if isinstance(fields, dict)])
+    return Done(block, lines, bad, counts + Counts(rejected=len(bad)))
+
+
+def checksum(raw: RawRecord, previous: int) -> int:
+    return zlib.crc32(b"\n", zlib.crc32(raw.data, previous))
+
+
+def reject_line(source: Source, raw: RawRecord, problem: CompressorError) -> Iterator[bytes]:
+    """One JSON line. `record.encode("utf-8", "surrogateescape")` gives the original bytes."""
+    about = {"file": source.label, "line": source.line_number(raw), "cause": str(problem)}
+    yield json.dumps({**about, "record": ""})[:-2].encode()
+    yield _escaped(raw.data)
+    if raw.oversized is not None:
+        with raw.oversized as stored:
+            stored.seek(0)
+            yield from map(_escaped, iter(lambda: stored.read(BUFFER_BYTES), b""))
+    yield b'"}\n'
+
+
+def _escaped(data: bytes) -> bytes:
+    return json.dumps(data.decode("utf-8", "surrogateescape"))[1:-1].encode()

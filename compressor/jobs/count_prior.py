@@ -1,0 +1,59 @@
+"""`entropy-window prior`: count a corpus's bytes, or the bytes at which its windows start."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from compressor import storage
+from compressor.coding import prior as priors
+from compressor.coding.codec import Codec
+from compressor.errors import require
+from compressor.jobs import inputs, sampling
+from compressor.kernels.jit import Array
+from compressor.progress import Progress
+from compressor.records.source import ReadSettings
+from compressor.settings import CodeSettings, SplitSettings
+from compressor.splitting.splitter import Splitter
+
+
+def count_prior(
+    input_file: str,
+    output_file: Path,
+    reading: ReadSettings,
+    smoothing: float,
+    sample_bytes: int | None,
+    windows: tuple[SplitSettings, CodeSettings] | None,
+) -> int:
+    """Writes 256 probabilities, and returns how many bytes were counted."""
+    require(0 <= smoothing < math.inf, f"--smoothing must be 0 or more, not {smoothing}")
+    sources = inputs.find(input_file, reading)
+    read = {os.path.realpath(source.label) for source in sources}
+    require(os.path.realpath(output_file) not in read, f"{output_file} would overwrite the input")
+    counted = _all_bytes if windows is None else _window_openers(*windows)
+    counts, seen = np.zeros(256, np.int64), 0
+    with Progress("Counting", sample_bytes) as progress:
+        for texts in sampling.text_batches(sources, sample_bytes):
+            counts += np.bincount(counted(texts), minlength=256)
+            seen += sum(map(len, texts))
+            progress.update(seen)
+    require(counts.any(), f"{input_file} has no text to count")
+    output_file.parent.mkdir(parents=True, exist_ok=True)
+    storage.write_json(output_file, priors.normalised(counts.tolist(), smoothing))
+    return int(counts.sum())
+
+
+def _all_bytes(texts: list[bytes]) -> Array:
+    return np.frombuffer(b"".join(texts), np.uint8)
+
+
+def _window_openers(split: SplitSettings, code: CodeSettings) -> Callable[[list[bytes]], Array]:
+    splitter, codec = Splitter.load(**vars(split)), Codec.load(**vars(code))
+
+    def openers(texts: list[bytes]) -> Array:
+        coded = codec.encode_batch(texts, splitter.split_batch(texts))
+        return _all_bytes(texts)[np.unique(codec.offsets(np.concatenate(coded))[:, 0])]
+
+    return openers

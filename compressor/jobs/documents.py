@@ -1,0 +1,125 @@
+"""Records as their two forms: raw bytes, and symbols that are read or made on the fly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from compressor.coding import codebooks
+from compressor.coding.codec import Codec
+from compressor.coding.field import choose_pack_bits
+from compressor.errors import CompressorError, require
+from compressor.jobs import fields, inputs, sampling
+from compressor.jobs.manifest import Counts
+from compressor.kernels.jit import Array
+from compressor.records import reading, record
+from compressor.records.source import RawRecord, Source
+from compressor.splitting.splitter import Splitter
+from compressor.text import as_array
+
+
+@dataclass
+class Document:
+    fields: record.Fields
+    text: bytes | None  # None if it was dropped
+    symbols: Array
+    codec: Codec
+    where: tuple[Source, RawRecord]
+
+    def raw(self) -> Array:
+        if self.text is None:
+            self.text = self.codec.decode_bytes(self.symbols)
+            try:
+                fields.check_text(self.text, self.fields, None)
+            except CompressorError as problem:
+                raise CompressorError(f"{self.where[0].where(self.where[1])}: {problem}") from None
+        return as_array(self.text)
+
+
+def codec_for(sources: Sequence[Source], given: Codec | None, pack_bits: int | None) -> Codec:
+    """The codec behind the outputs among the sources, or the given or bundled one."""
+    made = [(s.label, m) for s in sources for _, m in inputs.own_pieces(s.label)[:1] if m.codebook]
+    codec = given
+    if codec is None:
+        label, bits = (made[0][0], made[0][1].bits) if made else (sources[0].label, None)
+        folder = Path(label).parent
+        beside = folder if made or codebooks.present(folder) else None
+        codec = Codec.load(
+            codebook=beside and str(beside), output_window_size=bits, pack_bits=pack_bits
+        )
+    require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
+    for label, manifest in made:
+        require(
+            manifest.codebook == codec.fingerprint,
+            f"{label} was made with another codebook than {codec}, so its symbols mean other text",
+        )
+    return codec
+
+
+class Documents:
+    def __init__(self, codec: Codec, splitter: Splitter | None) -> None:
+        self.codec, self._given = codec, splitter
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        return self._given or Splitter.load(device="cpu")
+
+    def read(self, records: Sequence[tuple[Source, RawRecord]]) -> list[Document | None]:
+        """None stands for a bad record that was skipped."""
+        documents = [self._stored(*where) for where in records]
+        plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
+        uncut = [d for d in plain if fields.SEGMENTS not in d.fields]
+        if uncut:
+            for document, starts in zip(
+                uncut, self.splitter.split_batch([d.text or b"" for d in uncut]), strict=True
+            ):
+                document.symbols = starts
+        if plain:
+            coded = self.codec.encode_batch(
+                [d.text or b"" for d in plain], [d.symbols for d in plain]
+            )
+            for document, symbols in zip(plain, coded, strict=True):
+                document.symbols = symbols
+        return documents
+
+    def _stored(self, source: Source, raw: RawRecord) -> Document | None:
+        """Until `read` has encoded it, a plain document's `symbols` are its segment starts."""
+
+        def take(parsed: record.Fields) -> Document:
+            coded = self.codec.field_name in parsed
+            dropped = coded and fields.DROPPED in parsed
+            text = None if dropped else record.text_of(parsed, source.settings.text_key)
+            if coded:
+                values = fields.read_symbols(parsed, self.codec.bits, self.codec.pack_bits)
+            elif fields.SEGMENTS in parsed:
+                values = fields.read_segments(parsed, len(text or b""))
+            else:
+                values = np.zeros(0, np.int64)
+            return Document(parsed, text, values, self.codec, (source, raw))
+
+        return reading.extract(source, raw, take)
+
+    def totals(self, sources: Sequence[Source]) -> Counts:
+        """From manifests; plain text takes a pass, and its symbols are estimated without cuts.
+
+        Only integer work goes into this, so every rank gets the same answer.
+        """
+        total = Counts()
+        for source in sources:
+            made = [manifest for _, manifest in inputs.own_pieces(source.label)]
+            if made and made[0].codebook:
+                counts = sum((manifest.counts for manifest in made), Counts())
+                symbols = counts.symbols * choose_pack_bits(self.codec.bits) // self.codec.pack_bits
+                total += Counts(counts.records, 0, counts.text_bytes, 0, symbols)
+                continue
+            sizes = [0, 0]
+            for text, _ in reading.texts(source, *source.share(0, 1)):
+                sizes = [sizes[0] + 1, sizes[1] + len(text)]
+            some = [text for batch in sampling.text_batches([source], 1 << 18) for text in batch]
+            coded = sum(map(len, self.codec.encode_batch(some)))
+            total += Counts(
+                sizes[0], 0, sizes[1], 0, sizes[1] * coded // max(1, sum(map(len, some)))
+            )
+        return total

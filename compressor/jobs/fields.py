@@ -1,0 +1,121 @@
+"""The fields we add to a record, and reading them back."""
+
+import binascii
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from compressor.coding import field
+from compressor.errors import BadRecord, CompressorError
+from compressor.kernels import packing
+from compressor.kernels.jit import Array
+from compressor.records import record
+from compressor.records.record import Fields
+
+if TYPE_CHECKING:
+    from compressor.coding.codec import Codec
+
+SEGMENTS, DROPPED = "entropy_segments", "entropy_dropped_text"
+TRAINER_KEYS = ("text", "content")
+
+
+class Dropped(msgspec.Struct):
+    """Stands where the text stood."""
+
+    key: str
+    bytes: int
+    crc32: int
+
+
+def write_segments(starts: Array, size: int) -> msgspec.Raw:
+    return record.quoted(
+        binascii.b2a_base64(packing.pack_lengths(starts, size).data, newline=False)
+    )
+
+
+def read_segments(fields: Fields, size: int) -> Array:
+    if SEGMENTS not in fields:
+        raise BadRecord(
+            f"no {SEGMENTS!r} field; run entropy-split first, or do both with `entropy-window run`"
+        )
+    starts, fits = packing.unpack_lengths(field.from_base64(record.string(fields, SEGMENTS)), size)
+    if not fits:
+        raise BadRecord(f"{SEGMENTS!r} does not fit the text; one of them changed after the split")
+    return starts
+
+
+def read_symbols(fields: Fields, bits: int, pack_bits: int | None = None) -> Array:
+    stored = record.string(fields, field.name(bits))
+    return field.read(stored, bits, field.choose_pack_bits(bits, pack_bits))
+
+
+def offer_text(fields: Fields, key: str) -> None:
+    """Put the text where the trainer looks: it reads `text` if there is one, else `content`."""
+    seen = next((name for name in TRAINER_KEYS if name in fields), None)
+    if seen is None or (seen == "content" != key):
+        fields["text"] = fields[key]
+    elif seen != key and fields[seen] != fields[key]:
+        raise BadRecord(
+            f"the trainer would take the field 'text' for the text, not {key!r}; rename that "
+            "field, or pass --drop_text"
+        )
+
+
+def drop_text(fields: Fields, key: str, text: bytes) -> Fields:
+    note = record.value(Dropped(key, len(text), zlib.crc32(text)))
+    return _replaced(fields, key, DROPPED, note)
+
+
+def restore_text(fields: Fields, text: bytes) -> Fields:
+    if (note := dropped(fields)) is None:
+        return fields
+    return _replaced(fields, DROPPED, note.key, record.value(text.decode()))
+
+
+def dropped(fields: Fields) -> Dropped | None:
+    try:
+        return msgspec.json.decode(fields[DROPPED], type=Dropped) if DROPPED in fields else None
+    except (msgspec.DecodeError, UnicodeError):
+        raise BadRecord(f"{DROPPED!r} is damaged") from None
+
+
+def text_size(fields: Fields, text_key: str | None) -> int:
+    note = dropped(fields)
+    return len(record.text_of(fields, text_key)) if note is None else note.bytes
+
+
+def decode(
+    codec: "Codec", records: Sequence[Fields], text_key: str | None
+) -> list[bytes | CompressorError]:
+    """Each record's text from its codes, checked against its stored text or checksum."""
+    try:
+        texts = codec.decode_bytes_batch([read_symbols(fields, codec.bits) for fields in records])
+        return [
+            check_text(text, fields, text_key) for text, fields in zip(texts, records, strict=True)
+        ]
+    except CompressorError as problem:
+        if len(records) == 1:
+            return [problem]
+    half = len(records) // 2
+    return decode(codec, records[:half], text_key) + decode(codec, records[half:], text_key)
+
+
+def check_text(text: bytes, fields: Fields, text_key: str | None) -> bytes:
+    if (note := dropped(fields)) is None:
+        same, what = text == record.text_of(fields, text_key), "text"
+    else:
+        same, what = (len(text), zlib.crc32(text)) == (note.bytes, note.crc32), "checksum"
+    if not same:
+        raise BadRecord(
+            f"the codes do not decode to the record's {what}: the record is damaged, or the "
+            "codebook is not the one that made it"
+        )
+    return text
+
+
+def _replaced(fields: Fields, old: str, new: str, value: msgspec.Raw) -> Fields:
+    if new in fields:
+        raise BadRecord(f"the record has both {old!r} and {new!r}")
+    return dict((new, value) if key == old else (key, own) for key, own in fields.items())

@@ -1,0 +1,121 @@
+"""A shard's work so far: closed pieces of output, and a checkpoint that lists them."""
+
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from compressor import storage, telemetry
+from compressor.errors import CompressorError, require
+from compressor.jobs import manifest
+from compressor.jobs.layout import Stored
+from compressor.jobs.manifest import Content, Job, Manifest, Share
+from compressor.jobs.writing import Sink, concatenate, publishing
+
+log = logging.getLogger(__name__)
+CHECKPOINT_SECONDS = 8.0
+_FILE = "checkpoint.json"
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    codebook: str | None
+    block_bytes: int
+    position: int  # where reading goes on
+    share: Share  # with the checksum and counts of the records before `position`
+    # Names are unique, so a second process on the same shard never touches these files.
+    data: dict[str, Content] = {}
+    rejects: dict[str, Content] = {}
+
+
+def load(work: Path) -> Checkpoint | None:
+    if not (work / _FILE).exists():
+        return None
+    with telemetry.span("checkpoint_load"):
+        try:
+            saved = manifest.read(work / _FILE, Checkpoint)
+            for name, content in (saved.data | saved.rejects).items():
+                fault = content.fault(work / name)
+                require(fault is None, str(fault))
+        except (CompressorError, FileNotFoundError) as problem:
+            log.warning("Starting this shard again, because %s", problem)
+            return None
+    return saved
+
+
+class Journal:
+    def __init__(self, work: Path, state: Checkpoint) -> None:
+        work.mkdir(parents=True, exist_ok=True)
+        self.state, self._work = state, work
+        self._open: dict[str, Sink] = {}
+        self._at_block_end = True
+        self._saved_at = time.monotonic()
+
+    def add(self, lines: bytes, rejects: Iterable[bytes], position: int, share: Share) -> None:
+        self._at_block_end = False
+        with telemetry.span("writing", len(lines)):
+            self._sink("data").write(lines)
+            for chunk in rejects:
+                self._sink("rejects").write(chunk)
+        self.state = replace(self.state, position=position, share=share)
+        self._at_block_end = True
+        if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+            self._save()
+
+    def rescue(self) -> None:
+        """After a failure: keep the finished blocks, unless one is half written."""
+        try:
+            if self._at_block_end:
+                self._save()
+        except OSError:
+            log.info("The latest blocks could not be kept, and will be redone")
+        for sink in self._open.values():
+            sink.abandon()
+
+    def publish(self, target: Stored, job: Job, input_name: str) -> None:
+        short = not self.state.data  # never saved, so the open pieces can simply be renamed
+        if not short:
+            self._save()
+        with telemetry.span("writing"), publishing(self._work, target) as staged:
+            self._at_block_end = False
+            contents: dict[str, Content | None] = {"rejects": None}
+            for kind, path in (("data", staged.path), ("rejects", staged.rejects_path)):
+                pieces = getattr(self.state, kind)
+                if short and kind in self._open:
+                    contents[kind] = self._open[kind].finish()
+                    self._open.pop(kind).path.rename(path)
+                elif pieces or kind == "data":
+                    listed = ((self._work / name, content) for name, content in pieces.items())
+                    contents[kind] = concatenate(listed, path)
+            share, data = self.state.share, contents["data"]
+            assert data is not None
+            made = Manifest(
+                job,
+                input_name,
+                self.state.codebook,
+                [share],
+                share.counts,
+                data,
+                contents["rejects"],
+            )
+            manifest.write(staged.manifest_path, made)
+
+    def _sink(self, kind: str) -> Sink:
+        if kind not in self._open:
+            self._open[kind] = Sink(self._work / storage.unique_name(kind)[1:])
+        return self._open[kind]
+
+    def _save(self) -> None:
+        if not self._open:
+            return
+        self._at_block_end = False
+        with telemetry.span("checkpoint_save"):
+            longer = {
+                kind: {**getattr(self.state, kind), sink.path.name: sink.finish()}
+                for kind, sink in self._open.items()
+            }
+            self.state, self._open = replace(self.state, **longer), {}
+            manifest.write(self._work / _FILE, self.state)
+        self._at_block_end, self._saved_at = True, time.monotonic()

@@ -1,0 +1,74 @@
+import io
+import os
+import sys
+
+import nbclient
+import nbformat
+import pytest
+
+from compressor import telemetry
+from compressor.analysis import Study, plots, views
+from tests.helpers import NO_MODEL, ROOT, records, write_jsonl
+
+HOSTILE = "</pre><script>alert(1)</script> $\\bad{$ \x1b[2J é你"
+
+
+def test_figures_come_from_the_stored_symbols_and_one_scoring(ew, corpus, out):
+    log = ew("run", "--input_file", corpus, "--output_dir", out, "--base_global_quantile", 0.7,
+             "--base_monotonic_quantile", 0.7, "--drop_text")  # fmt: skip
+    study, spans = Study.load(out), []
+    ratio = study.text_bytes / len(study.symbols)
+    assert f"{ratio:.2f} bytes per symbol" in log and f"{ratio:.2f}" in ew(
+        "inspect", "--input_file", out
+    )
+    remove = telemetry.add_callback(spans.append)
+    by_quantile, by_width = study.ratio_by_quantile([0.7, 0.9, 1]), study.ratio_by_width([8, 16])
+    remove()
+    assert [span.name for span in spans].count("scoring") == 1
+    assert by_width[8] < by_width[16] == by_quantile[0.7] < by_quantile[0.9] < by_quantile[1]
+    assert by_quantile[0.7] == pytest.approx(ratio, rel=0.01)
+    assert study.window_lengths().sum() == study.text_bytes
+    assert study.insertion_changes(20).min() >= 1
+
+
+def test_a_large_output_is_sampled_from_end_to_end(ew, tmp_path, out):
+    ew(
+        "run",
+        "--input_file",
+        write_jsonl(tmp_path / "a.jsonl", records(5000)),
+        "--output_dir",
+        out,
+        *NO_MODEL,
+    )
+    ids = [item.fields["id"] for item in Study.load(out, sample_bytes=60_000).items]
+    assert 50 < len(ids) < 400 and min(ids) < 200 and max(ids) > 4800
+
+
+def test_document_text_stays_text(ew, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"path": HOSTILE, "text": HOSTILE}])
+    study = Study.load(path)
+    for html in (views.windows_html(study, study.items[0]), views.extremes_table(study)):
+        assert "<script" not in html and "&lt;" in html
+    assert views.windows_text(study, study.items[0], 999, False).replace(
+        "|", ""
+    ) == views.printable(HOSTILE)
+    assert "\x1b" not in ew("inspect", "--input_file", path)
+    coloured = ew("inspect", "--input_file", path, "--color")
+    assert "\x1b[30;48" in coloured and "\x1b[2J" not in coloured
+    for figure in (plots.ratios(study, "path"), plots.scores(study, study.items[0])):
+        figure.savefig(io.BytesIO())
+
+
+@pytest.mark.parametrize("on_output", [False, True])
+def test_the_notebook_runs(on_output, ew, corpus, out, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
+    book = nbformat.read(ROOT / "notebooks" / "compression_ratios.ipynb", 4)
+    cells = [cell for cell in book.cells if cell.cell_type == "code"]
+    if on_output:
+        ew("run", "--input_file", corpus, "--output_dir", out)
+        cells[0].source = cells[0].source.replace("PATH = None", f"PATH = {str(out)!r}")
+    nbclient.NotebookClient(book, timeout=600).execute()
+    shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
+    assert sum("image/png" in data for data in shown) == 6
+    tables = "".join(data.get("text/html", "") for data in shown)
+    assert ("39 documents" in tables) == on_output

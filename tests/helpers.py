@@ -1,0 +1,77 @@
+import gzip
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from compressor import bundled
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(__file__).parent / "data"
+PROGRAM = [sys.executable, "-m", "compressor.cli"]
+NO_MODEL = ["--segmentation", "lines"]
+ALARM_WORDS = r"Error|Traceback|failed|error"
+SAMPLE = [
+    json.loads(line) for line in gzip.decompress(bundled.SAMPLE_TEXT.read_bytes()).splitlines()
+]
+TEXTS = [record["text"] for record in SAMPLE]
+
+
+def records(count=40, size=400):
+    """Real text of many lengths, an empty document among them."""
+    return [{"id": i, "text": TEXTS[i % len(TEXTS)][: i * 37 % size]} for i in range(count)]
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def without_codes(rows):
+    return [{k: v for k, v in row.items() if not k.startswith("m1_ac_")} for row in rows]
+
+
+def flip(path, at, bit=1):
+    data = bytearray(path.read_bytes())
+    data[at] ^= bit
+    path.unlink()  # a new file, since the old one may be mapped
+    path.write_bytes(data)
+
+
+def start(*arguments, program=PROGRAM, **options):
+    command = [*program, *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def finish(process):
+    try:
+        log = process.communicate(timeout=600)[0]
+    finally:
+        process.kill()
+    return process.returncode, log
+
+
+def succeed(process):
+    code, log = finish(process)
+    assert code == 0, log
+    return log
+
+
+def python(code, *arguments, **options):
+    return succeed(start(*arguments, program=[sys.executable, "-c", code], **options))
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found

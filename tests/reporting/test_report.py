@@ -1,0 +1,97 @@
+import json
+import time
+import zipfile
+
+import pytest
+
+from compressor import telemetry
+from compressor.jobs import journal
+from compressor.reporting import runs
+from compressor.reporting.summary import summarise
+from tests.helpers import NO_MODEL, read_jsonl, records, write_jsonl
+
+NAME = "<img src=x onerror=alert(1)>.jsonl"
+
+
+@pytest.fixture
+def shard(ew, tmp_path, out):
+    corpus = write_jsonl(tmp_path / NAME, records(400))
+
+    def run(index):
+        flags = ["--process_id", index, "--num_processes", 4, "--data_batch_size", 10]
+        return ew.call("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL, *flags)[0]
+
+    run.corpus = corpus
+    return run
+
+
+def report(ew, out, *flags):
+    ew.call("report", out, "--json", *flags)
+    return json.loads(ew.stdout)
+
+
+def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out, monkeypatch):
+    assert [shard(index) for index in (0, 1, 3)] == [0, 0, 0]
+    write = journal.Sink.write
+    monkeypatch.setattr(journal.Sink, "write", lambda *a: (time.sleep(0.6), write(*a)))
+    shard(2)
+    found = report(ew, out)
+    assert f"{NAME} shard 2" in found["stragglers"] and found["imbalance"] > 2
+    assert next(iter(found["seconds_by_activity"])) == "writing"
+    assert "straggler" in found["advice"][0] and "faster disk" in found["advice"][1]
+
+
+def test_done_running_failed_and_missing(shard, ew, out):
+    shard.corpus.write_text(shard.corpus.read_text().replace('"id": 399,', '"id" 399,'))
+    assert (shard(0), shard(3)) == (0, 1)
+    seen = []
+
+    def look(span):
+        if span.name == "writing" and not seen:
+            summary = summarise(out, runs.read(out))[0]
+            seen.extend([summary] if summary.shards[1].fraction else [])
+            time.sleep(0.6)  # long enough for the recorder to write
+
+    remove = telemetry.add_callback(look)
+    shard(1)
+    remove()
+    assert [s.state for s in seen[0].shards] == ["done", "running", "missing", "failed"]
+    assert seen[0].seconds_left > 0 and "line 400" in seen[0].shards[3].problem
+    path = next(p for p in out.glob("telemetry/*") if '"shard": 3' in p.read_text())
+    lines = path.read_text().splitlines()
+    path.write_text(lines[0].replace('"pid": ', '"pid": 4200') + "\n" + lines[1][:20])
+    assert "died" in report(ew, out)["shards"][3]["problem"]
+
+
+def test_totals_page_trace_archive_and_expectations(shard, ew, out, tmp_path, codec):
+    for index in range(4):
+        shard(index)
+    ew("merge", "--output_dir", out)
+    files = {kind: tmp_path / kind for kind in ("html", "trace", "archive")}
+    found = report(ew, out, *(word for kind, path in files.items() for word in (f"--{kind}", path)))
+    rows = read_jsonl(out / NAME)
+    size = sum(len(row["text"].encode()) for row in rows)
+    ratio = size / sum(len(codec.from_field(row["m1_ac_ow16"])) for row in rows)
+    assert (found["bytes_per_symbol"], found["bits_per_byte"]) == pytest.approx((ratio, 16 / ratio))
+    page = files["html"].read_text()
+    assert (
+        "<img" not in page and "&lt;img" in page and page.count("<svg") == 3 and "http" not in page
+    )
+    slices = [e for e in json.loads(files["trace"].read_text())["traceEvents"] if e["ph"] == "X"]
+    assert {"model_load", "data_load", "parsing", "coding", "writing"} <= {
+        e["name"] for e in slices
+    }
+    assert sum(e["args"]["bytes"] for e in slices if e["name"] == "coding") == size
+    with zipfile.ZipFile(files["archive"]) as archive:
+        assert json.loads(archive.read("settings.json"))[NAME]["segmentation"] == "lines"
+        assert "summary.txt" in archive.namelist() and NAME not in archive.namelist()
+    for expected, code in [
+        ({"bytes_per_symbol": ratio * 1.01, "bytes_per_second": 1, "bits_per_byte": 9}, 0),
+        ({"bytes_per_symbol": ratio * 1.01, "tolerance": 0}, 1),
+        ({"bits_per_byte": 1}, 1),
+        ({"bytes_per_second": 1e12}, 1),
+        ({"ratio": 1}, 1),
+        ({}, 1),
+    ]:
+        (tmp_path / "expect.json").write_text(json.dumps(expected))
+        assert ew.call("report", out, "--expect", tmp_path / "expect.json")[0] == code

@@ -1,0 +1,159 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from compressor import CompressorError, Splitter
+from compressor.models import device_tiles, scorers, weights
+from compressor.models.checkpoint import locate
+from compressor.splitting import scoring
+from tests.helpers import TEXTS, python
+
+SHORT = [text[:900] for text in TEXTS[::5]]
+ODD = ["", "x", "\n", "\n\n\na", "é" * 200, "ab\n" * 50, "z" * 128, "z" * 129]
+
+
+def by_the_book(model, data, size, lines, kind):
+    """Scores for bytes 1 onward, one chunk at a time."""
+    scores, start = [], 0
+    while start < len(data):
+        chunk = data[start : start + size]
+        end = start + (chunk.index(b"\n") + 1 if lines and b"\n" in chunk else len(chunk))
+        ids = torch.tensor(list(data[max(0, start - 1) : end]))
+        if len(ids) > 1:
+            log_p = model(ids[None, :-1])[0].log_softmax(-1) / math.log(2)
+            entropy = -(log_p.exp2() * log_p).sum(-1)
+            scores += (
+                -log_p[range(len(ids) - 1), ids[1:]] if kind == "surprisal" else entropy
+            ).tolist()
+        start = end
+    return scores
+
+
+def f1(found, expected):
+    shared = sum(len(np.intersect1d(a[1:], b[1:])) for a, b in zip(found, expected, strict=True))
+    return 2 * shared / sum(len(starts) - 1 for starts in [*found, *expected])
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32", "exact"])
+@pytest.mark.parametrize(
+    ("size", "lines", "kind", "window"),
+    [(128, True, "surprisal", None), (128, False, "entropy", 37), (7, True, "entropy", None),
+     (1, False, "surprisal", None)],
+)  # fmt: skip
+def test_scores_follow_the_definition(
+    make_model, monkeypatch, precision, size, lines, kind, window
+):
+    monkeypatch.setattr(scorers, "has_bf16", lambda device: False)
+    monkeypatch.setattr(scoring, "SLAB_BYTES", 1500)
+    folder = make_model(sliding_window=window, head_dim=40)
+    options = {"chunk_size": size, "apply_line_split": lines, "score": kind, "device": "cpu"}
+    texts = [*ODD, *SHORT[:3]]
+    found = Splitter.load(folder, precision=precision, **options).scores_batch(texts)
+    model = weights.load(locate(folder))
+    for text, scores in zip(texts, found, strict=True):
+        assert scores.dtype == np.float32 and len(scores) == len(text.encode())
+        expected = by_the_book(model, text.encode(), size, lines, kind)
+        np.testing.assert_allclose(
+            scores[1:], expected, atol=0.03 if precision == "exact" else 1e-3
+        )
+
+
+def test_the_first_byte_is_scored_by_the_floored_prior(tmp_path):
+    (tmp_path / "p.json").write_text(json.dumps({"97": 1, "98": 3}))
+    splitter = Splitter.load(firstbyte_prob_path=tmp_path / "p.json")
+    assert [s[0] for s in splitter.scores_batch(["ab", "zb"])] == [2, 24]
+
+
+def test_neighbours_and_threads_do_not_matter(monkeypatch):
+    monkeypatch.setattr(scorers, "has_bf16", lambda device: False)
+    one, three = (Splitter.load(device="cpu", num_threads=n) for n in (1, 3))
+    together = three.scores_batch(SHORT)
+    assert all(map(np.array_equal, together, one.scores_batch(SHORT)))
+    for text, scores in zip(SHORT, together, strict=True):
+        np.testing.assert_allclose(one.scores(text), scores, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return Splitter.load(precision="fp32", device="cpu").split_batch(SHORT)
+
+
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_tuned_path_cuts_where_the_plain_one_does(reference, precision, device):
+    splitter = Splitter.load(precision=precision, device=device)
+    for _ in range(2):  # on CUDA, the second call replays the graphs
+        assert f1(splitter.split_batch(SHORT), reference) >= 0.97
+
+
+def on_device_tiles(monkeypatch, folder=None, dtype=torch.float32, **options):
+    def backend(model, _, rows, threads):
+        return device_tiles.DeviceTiles(model, dtype, rows, torch.device("cpu"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scorers, "CpuTiles", backend)
+        return Splitter.load(folder, device="cpu", **options)
+
+
+@pytest.mark.parametrize("kind", ["surprisal", "entropy"])
+def test_the_accelerator_path_on_the_cpu(make_model, monkeypatch, kind):
+    folder, texts = make_model(sliding_window=20), ODD + SHORT
+    found = on_device_tiles(monkeypatch, folder, score=kind, max_entropy_batch_size=6)
+    plain = Splitter.load(folder, score=kind, precision="fp32")
+    np.testing.assert_allclose(
+        np.concatenate(found.scores_batch(texts)),
+        np.concatenate(plain.scores_batch(texts)),
+        atol=1e-3,
+    )
+
+
+def test_the_accelerator_path_in_bf16(monkeypatch, reference):
+    splitter = on_device_tiles(monkeypatch, dtype=torch.bfloat16)
+    assert f1(splitter.split_batch(SHORT[:8]), reference[:8]) >= 0.97
+
+
+def test_out_of_memory_halves_the_batch(monkeypatch, reference, caplog):
+    real, most = device_tiles.DeviceTiles._logits, 4
+
+    def cramped(self, batch):
+        if batch.shape[1] > most:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return real(self, batch)
+
+    monkeypatch.setattr(device_tiles.DeviceTiles, "_logits", cramped)
+    splitter = on_device_tiles(monkeypatch)
+    assert f1(splitter.split_batch(SHORT), reference) > 0.99 and "out of memory" in caplog.text
+    most = 0
+    with pytest.raises(CompressorError, match="even with a batch of one"):
+        splitter.split("abc")
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_scores_that_are_not_finite(make_model, precision):
+    folder = make_model(lambda model: model.output.weight.fill_(3e38))
+    with pytest.raises(CompressorError, match="not finite"):
+        Splitter.load(folder, precision=precision).scores("some text")
+
+
+def test_the_table_follows_the_model_and_then_needs_no_torch(reference):
+    table, plain = Splitter.load(scorer="table"), Splitter.load(precision="fp32")
+    np.testing.assert_allclose(table.scores("self.x"), plain.scores("self.x"), atol=0.01)
+    assert f1(table.split_batch(SHORT), reference) > 0.6
+    python(
+        "import sys; from compressor import Codec, Splitter\n"
+        "codec, starts = Codec.load(), Splitter.load(scorer='table').split('def f(x): pass')\n"
+        "assert codec.decode(codec.encode('def f(x): pass', starts)) == 'def f(x): pass'\n"
+        "assert not {'torch', 'datasets'} & set(sys.modules)"
+    )
+
+
+def test_size_and_density_on_unseen_code(splitter, codec):
+    assert splitter.num_parameters == sum(
+        p.numel() for p in weights.load(locate(None)).parameters()
+    )
+    code = TEXTS[:40]
+    starts = [splitter.cut(scores, 0.95) for scores in splitter.scores_batch(code)]
+    assert len("".join(code).encode()) / sum(map(len, codec.encode_batch(code, starts))) > 4

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+
+from compressor import Codec, Splitter, bundled
+from compressor.jobs import inputs
+from compressor.records.source import ReadSettings
+from compressor.training import corpus, trainer
+from compressor.training.settings import PRESETS
+from tests.helpers import SAMPLE, write_jsonl
+
+FILES = ("model.safetensors", "prior.json", "codebook-ow10.safetensors")
+QUICK = ["--preset", "tiny", "--steps", 40, "--checkpoint_steps", 10, "--output_window_size", 10]
+
+
+@pytest.fixture
+def command(tmp_path):
+    prose = write_jsonl(tmp_path / "prose.jsonl", [r for r in SAMPLE if r["language"] == "English"])
+    return ["train", "--input_file", bundled.SAMPLE_TEXT, "--weight", 3, "--input_file", prose,
+            "--weight", 1, "--batch_bytes", 1024, *QUICK, "--output_dir"]  # fmt: skip
+
+
+def held_out(folder):
+    history = json.loads((folder / "training.json").read_text())["history"]
+    return [entry["held_out"][str(bundled.SAMPLE_TEXT)] for entry in history]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--precision", "fp32"],
+        ["--precision", "bf16"],
+        pytest.param(["--device", "cuda"], marks=pytest.mark.gpu),
+    ],
+)
+def test_training_ends_with_a_folder_that_every_command_takes(flags, command, ew, corpus, out):
+    assert "Step 40, held-out bits per byte" in ew(*command, out, *flags)
+    assert held_out(out)[-1] < held_out(out)[0] - 0.5
+    models = [
+        "--entropy_model_path",
+        out,
+        "--compression_model_path",
+        out,
+        "--output_window_size",
+        10,
+    ]
+    assert "Building" not in ew("run", "--input_file", corpus, "--output_dir", out / "o", *models)
+    ew("verify", "--input_file", out / "o")
+    assert Codec.load(out).fingerprint == Codec.load(out / "o").fingerprint
+    assert Splitter.load(out).num_parameters == PRESETS["tiny"].num_parameters
+    assert "(held out)" in ew("report", out)
+
+
+def test_resuming_is_exact(command, ew, tmp_path, monkeypatch):
+    command = [*command[:-1], "--device", "cpu", "--output_dir"]
+    ew(*command, tmp_path / "calm")
+    real = trainer.rate_factor
+
+    def cut_short(step, steps):
+        if step == 25:
+            raise OSError("the node is lost")
+        return real(step, steps)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "rate_factor", cut_short)
+        ew.refuses(*command, tmp_path / "cut")
+    assert "seed was 0 and is now 1" in ew.refuses(*command, tmp_path / "cut", "--seed", 1)
+    assert "Resuming at step 20" in ew(*command, tmp_path / "cut")
+    for name in FILES:
+        assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "calm" / name).read_bytes()
+
+
+def test_tuning_starts_from_the_given_model(command, ew, out):
+    ew(*command, out, "--init_from", "bundled", "--steps", 2, "--learning_rate", 0.0001)
+    assert held_out(out)[0] < 3.5
+    assert "would overwrite" in ew.refuses(*command, out, "--init_from", out)
+
+
+def test_sources_mix_by_weight_and_held_out_text_is_never_drawn(tmp_path):
+    streams = []
+    for letter, count in (("a", 300), ("b", 3000)):
+        path = write_jsonl(
+            tmp_path / f"{letter}.jsonl", [{"text": f"{letter}{i:09}"} for i in range(count)]
+        )
+        streams.append(corpus.Stream(letter, inputs.find(str(path), ReadSettings())))
+    rng = np.random.default_rng(0)
+    drawn = [piece for _ in range(9) for piece in corpus.sample(streams, [0.75, 0.25], 4000, rng)]
+    assert np.mean([piece.startswith(b"a") for piece in drawn]) == pytest.approx(0.75, abs=0.01)
+    kept = {piece for stream in streams for piece in stream.held_out()}
+    assert kept and not kept & set(drawn) and max(drawn) > b"b000002900"
+
+
+def test_the_papers_shape():
+    assert 40e6 < PRESETS["paper"].num_parameters < 42e6
