@@ -73,7 +73,9 @@ class Study:
         if made.get("entropy_model") not in (None, locate(model).fingerprint):
             log.warning("Another model split %s: scores and cuts will differ from its own", name)
         plain_with_model = model and "output_window_size" not in made
-        codec = codec_for(sources, Codec.load(model) if plain_with_model else None, None)
+        codec = codec_for(
+            sources, Codec.load(compression_model_path=model) if plain_with_model else None, None
+        )
         records = list(sampling.sample(sources, sample_bytes))
         documents = Documents(codec, Splitter(split)).read(records)
         items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]

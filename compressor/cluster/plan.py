@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from tqdm import tqdm
 
 from compressor.cluster.settings import LaunchSettings
 from compressor.errors import require
@@ -54,10 +55,10 @@ class Plan:
 
     def __str__(self) -> str:
         return (
-            f"{len(self.jobs):,} file(s) of {self.input_bytes / 1e6:,.1f} MB in all, as "
+            f"{len(self.jobs):,} file(s) of {_size(self.input_bytes)} in all, as "
             f"{self.shards:,} shard(s); {len(self.work.tasks):,} to run here\n"
-            f"Output in {self.work.output_dir}: about {self.needed_bytes / 1e6:,.1f} MB more is "
-            f"needed, and {self.free_bytes / 1e6:,.0f} MB is free"
+            f"Output in {self.work.output_dir}: about {_size(self.needed_bytes)} more is "
+            f"needed, and {_size(self.free_bytes)} is free"
         )
 
 
@@ -71,8 +72,7 @@ def make(
     """Reads only; writes nothing."""
     sources = inputs.find(shard.input_file, reading)
     folder = Path(shard.output_dir).expanduser().absolute()
-    claims.outputs_for(sources, shard.output_dir)
-    outputs = claims.outputs_for(sources, str(folder))
+    outputs = claims.outputs_for(sources, shard.output_dir)
     count, tasks, jobs, sizes = shard.num_processes, [], [], []
     for number, (source, output) in enumerate(zip(sources, outputs, strict=True)):
         job = claims.job_for(stage, source, count)
@@ -102,6 +102,10 @@ def _done(source: Source, output: Output, job: Job) -> set[int]:
     found = (claims.finished(output, job, i) for i in range(1 if merged else job.num_processes))
     shares = (share for made, _ in filter(None, found) for share in made.shares)
     return {share.index for share in shares if share.stamp == stamp}
+
+
+def _size(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B"))
 
 
 def _anywhere(label: str) -> str:

@@ -8,7 +8,7 @@ from compressor import arrayfile, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import Checkpoint, locate
+from compressor.models.checkpoint import CONFIG, Checkpoint, locate
 from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,16 @@ def named(name: storage.StrPath, bits: int | None) -> ArrayFile:
     width = codebook.about["bits"]
     require(bits in (None, width), f"{path} is for windows of {width} bits, not {bits}")
     return codebook
+
+
+def options_for(path: Path) -> dict[str, Any]:
+    """The settings a path stands for. A model with one codebook of its own sets the width too."""
+    found = present(path)
+    is_output = any(file.name == FILE_NAME for file in found.values())
+    if is_output or not any((path / name).is_file() for name in (CONFIG, "params.json")):
+        return {"codebook": str(path)}
+    bits = next(iter(found)) if len(found) == 1 else None
+    return {"compression_model_path": str(path), "output_window_size": bits}
 
 
 def source_of(checkpoint: Checkpoint, prior: priors.Prior) -> dict[str, str]:

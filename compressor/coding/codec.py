@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from os import fspath
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,7 +15,6 @@ from compressor.coding.table import TableCoder
 from compressor.errors import CompressorError, require
 from compressor.kernels.cuts import mark_cuts
 from compressor.kernels.jit import Array
-from compressor.models.checkpoint import CONFIG
 from compressor.models.config import ModelConfig
 from compressor.settings import MAX_TABLE_BITS, CodeSettings
 from compressor.storage import StrPath
@@ -68,8 +66,7 @@ class Codec:
         firstbyte_prob_path, codebook, device and max_compression_batch_size.
         """
         if path is not None:
-            is_model = any((Path(path) / name).is_file() for name in (CONFIG, "params.json"))
-            options["compression_model_path" if is_model else "codebook"] = fspath(path)
+            options = codebooks.options_for(Path(path).expanduser()) | options
         settings = CodeSettings(**options)
         return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
 

@@ -45,8 +45,8 @@ def need(condition, reason):
 class Namespace:
     def __init__(self, folder):
         self.folder, self.env, self._daemons, self.enter = folder, dict(os.environ), [], []
-        script = f"ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch {folder}/up && exec sleep 3600"
-        self.daemon("unshare", "-n", "sh", "-c", script)
+        loopback = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo"
+        self.daemon("unshare", "-n", "sh", "-c", f"{loopback} && touch {folder}/up && sleep 3600")
         wait_until((folder / "up").exists)
         self.enter = ["nsenter", "-t", str(self._daemons[0].pid), "-n"]
 
@@ -123,8 +123,10 @@ def ray(namespace):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+    program = Path(sys.executable).with_name("ray")
+    namespace.output(program, "get-auth-token", "--generate")  # kept in the scratch home folder
     namespace.daemon(
-        Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--port=6379",
+        program, "start", "--head", "--block", "--port=6379",
         "--num-cpus=2", "--include-dashboard=false", "--node-ip-address=127.0.0.1",
         f"--temp-dir={folder}/r", "--object-store-memory=100000000", "--disable-usage-stats",
     )  # fmt: skip

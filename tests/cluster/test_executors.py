@@ -83,7 +83,7 @@ def test_slurm(job, slurm, tmp_path):
         "#SBATCH --partition=debug" in shown and "--array=0-2" in shown and "--array=0-0" in shown
     )
     assert (
-        succeed(slurm.start(*PROGRAM, *launch(job, out, *flags, "--run"))).count("Submitted job")
+        succeed(slurm.start(*PROGRAM, *launch(job, out, *flags, "--run"))).count("\nSubmitted job")
         == 3
     )
     assert "my 'job'-merge" in slurm.output("squeue", "-h", "-o", "%j")

@@ -31,7 +31,7 @@ def test_two_ranks_train_and_resume_exactly(namespace, ew, tmp_path):
     assert finish(process)[0] != 0
     assert "Resuming at step" in succeed(namespace.start(*train, cut))
     assert all((cut / name).read_bytes() == (calm / name).read_bytes() for name in FILES)
-    ew("report", calm, "--json")
+    ew.call("report", calm, "--json")
     report = json.loads(ew.stdout)
     assert report["states"]["done"] == 2 and report["seconds_by_activity"]["waiting"] > 0
 

@@ -237,7 +237,8 @@ def test_process_id_auto(variables, place, ew, corpus, out, monkeypatch):
 def test_help_and_import_load_no_torch():
     python(
         "import sys, compressor; from compressor.cli import main\n"
-        "for name in main.program.commands: assert main.invoke(main.program, '', [name, '-h']) == 0\n"
+        "for name in main.program.commands:\n"
+        "    assert main.invoke(main.program, '', [name, '-h']) == 0\n"
         "assert not {'torch', 'datasets', 'numba'} & set(sys.modules)"
     )
 

@@ -10,7 +10,7 @@ from compressor.reporting import runs
 from compressor.reporting.summary import summarise
 from tests.helpers import NO_MODEL, read_jsonl, records, write_jsonl
 
-NAME = "<img src=x onerror=alert(1)>.jsonl"
+NAME = "<img src=x onload=alert(1)>.jsonl"
 
 
 @pytest.fixture

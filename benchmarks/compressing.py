@@ -1,0 +1,107 @@
+"""entropy-compress from file to file, and windows of each width."""
+
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from benchmarks import baselines, common
+from benchmarks.common import Table, rate
+from compressor import Codec
+
+COPIES = 30
+BOTH = ["--iterative_compress", "--force_padding_to_threshold"]
+REWRITE = """
+import json, sys
+with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as out:
+    for line in lines:
+        out.write(json.dumps(json.loads(line)) + "\\n")
+"""
+
+
+def paper_rate(texts, starts, bits: int) -> float:
+    return common.size(texts) / common.seconds(
+        lambda: baselines.model_per_window(texts, starts, bits)
+    )
+
+
+def measure() -> Table:
+    size = common.size(common.texts()) * COPIES
+    with tempfile.TemporaryDirectory() as name:
+        folder, quantiles = Path(name), [f"--{k}={v}" for k, v in common.AT_95.items()]
+        common.run("split", "--input_file", common.repeated(1), "--output_dir", folder,
+                   "--apply_line_split", *quantiles)  # fmt: skip
+        splits = folder / "splits.jsonl"
+        splits.write_bytes((folder / common.repeated(1).name).read_bytes() * COPIES)
+        rounds = [
+            (
+                common.stage("compress", splits, *BOTH).seconds,
+                common.run(
+                    splits, folder / f"{n}", program=[sys.executable, "-c", REWRITE]
+                ).seconds,
+            )
+            for n in range(5)
+        ]
+    ours, rewrite = (size / median(column) for column in zip(*rounds, strict=True))
+    paper = paper_rate(common.texts()[::8], common.starts()[::8], 16)
+    name = f"entropy-compress, {size / 1e6:.0f} MB of text"
+    rows = [
+        (
+            name,
+            rate(ours),
+            "the model for each window",
+            rate(paper),
+            f"{ours / paper:,.0f}x",
+            "1000x",
+        ),
+        (
+            name,
+            rate(ours),
+            "json.loads and json.dumps",
+            rate(rewrite),
+            f"{rewrite / ours:.2f}x its time",
+            "at most 3x",
+        ),
+    ]
+    return Table(("Ours", "Rate", "Beside", "Its rate", "Result", "Target"), rows)
+
+
+def widths() -> Table:
+    texts, starts = common.texts()[::12], common.starts()[::12]
+    size, rows = common.size(texts), []
+    for bits in (8, 12, 16, 20, 24, 32, 64):
+        codec = Codec.load(output_window_size=bits, device="cpu")
+        codec.decode_batch(codec.encode_batch(["compile the kernels"], [[0]]))
+        coded = []
+        codec = Codec.load(output_window_size=bits, device="cpu")
+        encoding = common.seconds(
+            lambda c=codec, into=coded: into.extend(c.encode_batch(texts, starts))
+        )
+        codec, back = Codec.load(output_window_size=bits, device="cpu"), []  # with an empty tree
+        decoding = common.seconds(
+            lambda c=codec, s=coded, into=back: into.extend(c.decode_batch(s))
+        )
+        assert back == texts
+        windows = sum((s < 256).sum() + (s >= 256).sum() * codec.pack_bits // bits for s in coded)
+        paper = rate(paper_rate(texts, starts, bits)) if bits > 20 else ""
+        ratios = f"{size / windows:.2f}", f"{size / sum(map(len, coded)):.2f}"
+        rows.append(
+            (
+                f"{bits}",
+                f"{codec.pack_bits}",
+                *ratios,
+                rate(size / encoding),
+                rate(size / decoding),
+                paper,
+            )
+        )
+    header = (
+        "Window bits",
+        "Symbol bits",
+        "Bytes per window",
+        "Bytes per symbol",
+        "Encode",
+        "Decode",
+        "The model for each window",
+    )
+    return Table(header, rows)

@@ -1,0 +1,58 @@
+"""Run the benchmarks, or those named, and write their tables and plot into docs/."""
+
+import re
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import compressing, density, encoding, loading, scaling, splitting, tuning
+from benchmarks.common import Table
+
+DOCS = Path(__file__).parent.parent / "docs"
+BENCHMARKS = {
+    "encoding": encoding.measure,
+    "density": density.measure,
+    "compressing": compressing.measure,
+    "splitting": splitting.measure,
+    "agreement": splitting.agreement,
+    "widths": compressing.widths,
+    "loading": loading.measure,
+    "growth": scaling.growth,
+    "shards": scaling.many_shards,
+    "tuning": tuning.measure,
+}
+
+
+def plot(speed: Table, ratios: Table) -> None:
+    figure = Figure(figsize=(11, 2.9), layout="constrained")
+    labels = ("encoding on one thread, MB/s", "bytes per symbol on the benchmark corpus")
+    for axis, table, label in zip(figure.subplots(1, 2), (speed, ratios), labels, strict=True):
+        colours = ["#777777" if re.search("token|BPE", name) else "#0072b2" for name in table.bars]
+        bars = axis.barh(list(table.bars), list(table.bars.values()), color=colours)
+        axis.bar_label(bars, fmt=" %.3g")
+        axis.set(xlabel=label)
+        axis.invert_yaxis()
+        axis.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "benchmarks.png", dpi=110)
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - BENCHMARKS.keys():
+        raise SystemExit(f"Error: no benchmark {unknown.pop()}; there are {', '.join(BENCHMARKS)}")
+    tables = {}
+    for name in names or BENCHMARKS:
+        tables[name] = BENCHMARKS[name]()
+        print(f"{name}\n{tables[name].markdown()}\n", flush=True)
+        opening, closing = f"<!-- {name} -->\n", "<!-- end -->"
+        for page in DOCS.glob("*.md"):
+            before, found, rest = page.read_text().partition(opening)
+            if found:
+                after = rest[rest.index(closing) :]
+                page.write_text(f"{before}{opening}{tables[name].markdown()}\n{after}")
+    if {"encoding", "density"} <= tables.keys():
+        plot(tables["encoding"], tables["density"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
