@@ -36,6 +36,8 @@ def as_batch(texts: Iterable[Text]) -> list[bytes]:
 
 def as_integers(values: object, name: str) -> Array:
     """A list, array or tensor as a flat, contiguous int64 array."""
+    if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1:
+        return np.ascontiguousarray(values)
     array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise CompressorError(f"{name} must be a flat sequence of integers")

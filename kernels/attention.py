@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from compressor.kernels.intrinsics import LANES, weighted_rows
 from compressor.kernels.jit import Array, float_kernel
-from compressor.kernels.simd import LANES, weighted_rows
 
 
 @float_kernel

@@ -71,12 +71,9 @@ def segment_starts(scores: Array, rules: Array) -> Array:
 
 
 @kernel
-def mark_cuts(starts: Array, cuts: Array) -> bool:
-    """Set cuts[start] for each start. False if they do not rise strictly inside the text."""
-    previous = -1
-    for start in starts:
-        if not previous < start < len(cuts):
-            return False
-        cuts[start] = 1
-        previous = start
-    return True
+def are_starts(starts: Array, size: int) -> bool:
+    """Whether they rise strictly, inside a text of this size."""
+    falls = 0
+    for i in range(len(starts) - 1):
+        falls += starts[i] >= starts[i + 1]
+    return not len(starts) or (not falls and starts[0] >= 0 and starts[-1] < size)

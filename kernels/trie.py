@@ -4,7 +4,8 @@ import numpy as np
 
 from compressor.kernels.jit import Array, kernel
 
-LABEL_BITS = 9
+LABEL_BITS = 10
+LEAF_BASE = 256  # belongs to no node with children
 EMPTY = 256  # the label of a slot that no byte matches
 
 
@@ -45,17 +46,17 @@ def spell(labels: Array, lengths: Array, out: Array) -> None:
 def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
     """Returns `slots` and the symbol of each slot. Node n's descendants are n + 1 to ends[n] - 1.
 
-    A slot holds (base << 9) | label. The child of a node for byte b is at its base + b, if that
+    A slot holds (base << 10) | label. The child of a node for byte b is at its base + b, if that
     slot's label is b: no two nodes with children share a base. Slots 0-255 are the first bytes,
-    raw ones included. Leaves have base 256, which belongs to no parent.
+    raw ones included.
     """
     count = len(labels)
-    slots = np.full(4 * count + 4096, 256 << LABEL_BITS | EMPTY, np.uint32)
+    slots = np.full(4 * count + 4096, LEAF_BASE << LABEL_BITS | EMPTY, np.uint32)
     symbols = np.zeros(len(slots), np.uint32)
     base_taken = np.zeros(len(slots), np.bool_)
     slot_of = np.empty(count, np.int64)
     for byte in range(256):
-        slots[byte], symbols[byte] = 256 << LABEL_BITS | byte, byte
+        slots[byte], symbols[byte] = LEAF_BASE << LABEL_BITS | byte, byte
     node = 0
     while node < count:
         slot_of[node], symbols[labels[node]] = labels[node], 256 + node
@@ -72,7 +73,9 @@ def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
             while fits and step < ends[node]:
                 fits, step = slots[base + labels[step]] & EMPTY != 0, ends[step]
         if base + 1024 > len(slots):
-            slots = np.append(slots, np.full(len(slots), 256 << LABEL_BITS | EMPTY, np.uint32))
+            slots = np.append(
+                slots, np.full(len(slots), LEAF_BASE << LABEL_BITS | EMPTY, np.uint32)
+            )
             symbols = np.append(symbols, np.zeros_like(symbols))
             base_taken = np.append(base_taken, np.zeros_like(base_taken))
         base_taken[base] = True
@@ -80,6 +83,6 @@ def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
         step = node + 1
         while step < ends[node]:
             slot = slot_of[step] = base + labels[step]
-            slots[slot], symbols[slot] = 256 << LABEL_BITS | labels[step], 256 + step
+            slots[slot], symbols[slot] = LEAF_BASE << LABEL_BITS | labels[step], 256 + step
             top, step = max(top, slot), ends[step]
     return slots[: top + 256].copy(), symbols[: top + 256].copy()

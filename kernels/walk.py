@@ -1,106 +1,118 @@
 """The coder for widths that have a full codebook: a walk over `trie.double_array`, and back.
 
 Descending to a child is the arithmetic coder's narrowing step, done ahead of time: a node's code
-is the low end of its interval. `cuts` holds 1 where a segment starts and 0 elsewhere.
+is the low end of its interval. `starts` are rising offsets into the text; 0 may be left out.
 """
+
+from typing import Any
 
 import numpy as np
 
+from compressor.kernels.intrinsics import COPY_BYTES, choose, copy_block, lowest_bit, small_ones
 from compressor.kernels.jit import Array, kernel
-from compressor.kernels.simd import COPY_BYTES, copy_block
-from compressor.kernels.trie import LABEL_BITS
+from compressor.kernels.trie import LABEL_BITS, LEAF_BASE
 
 LABEL_MASK = (1 << LABEL_BITS) - 1
-STRETCH = 2048  # four stretches of states fit the first-level cache
+CUT = 512  # added to a byte, so that it matches no label
+PIECE = 8192
+# One array holds a piece's bytes, the slot before them and the slot after each, so that a lane
+# needs a single register for its place.
+BEFORE, AFTER = PIECE, PIECE + 1
 
 
 @kernel
-def _step(slots: Array, data: Array, cuts: Array, states: Array, i: int, entry: int) -> int:
-    """Take byte i from the node `entry`, or start a window with it. Has no branch to mispredict."""
-    at = np.uint64(i)
-    byte = np.int64(data[at])
-    slot = (entry >> LABEL_BITS) + byte
-    miss = ((np.int64(slots[np.uint64(slot)]) & LABEL_MASK) ^ byte) | np.int64(cuts[at])
-    slot = byte + ((entry >> LABEL_BITS) & ((miss - 1) >> 63))
-    states[at] = slot
-    return np.int64(slots[np.uint64(slot)])  # type: ignore[return-value]
+def _base(slots: Array, slot: int) -> Any:
+    """As int64: Numba makes a float of a variable that is signed here and unsigned there."""
+    return np.int64(slots[np.uint64(slot)]) >> LABEL_BITS
 
 
 @kernel
-def _walk(slots: Array, data: Array, cuts: Array, entry: int, states: Array) -> None:
-    """states[i] = the slot reached after byte i, starting from the node `entry`.
+def _step(slots: Array, work: Array, i: int, base: int) -> int:
+    """Take byte i from the node at `base`, or start a window with it. Has no branch."""
+    key = np.int64(work[np.uint64(i)])
+    byte = key & 255
+    slot = choose((slots[np.uint64(base + byte)] ^ key) & LABEL_MASK == 0, base + byte, byte)
+    work[np.uint64(i) + np.uint64(AFTER)] = slot
+    return _base(slots, slot)
 
-    One walk waits on each load, so four run in step over quarters of the text. Three begin with a
-    guess, a fresh window, and are then walked again from the true state until the two agree.
+
+@kernel
+def _walk(slots: Array, work: Array, n: int) -> None:
+    """One walk waits on each load, so six run in step over sixths of the piece.
+
+    Five begin with a guess, a fresh window, and are then walked again from the true state until
+    the two agree, which takes a few windows.
     """
-    n = len(data)
-    quarter = n // 4
-    a = entry
-    b = c = d = 256 << LABEL_BITS
-    for i in range(quarter):
-        a = _step(slots, data, cuts, states, i, a)
-        b = _step(slots, data, cuts, states, i + quarter, b)
-        c = _step(slots, data, cuts, states, i + 2 * quarter, c)
-        d = _step(slots, data, cuts, states, i + 3 * quarter, d)
-    d = d if quarter else entry
-    for i in range(4 * quarter, n):
-        d = _step(slots, data, cuts, states, i, d)
-    for lane in range(1, 4 if quarter else 0):
-        entry = slots[states[lane * quarter - 1]]
-        for i in range(lane * quarter, n if lane == 3 else (lane + 1) * quarter):
-            guess = states[i]
-            entry = _step(slots, data, cuts, states, i, entry)
-            if states[i] == guess:
+    stride = n // 6
+    a = _base(slots, work[BEFORE])
+    b = c = d = e = f = LEAF_BASE
+    for i in range(stride):
+        a = _step(slots, work, i, a)
+        b = _step(slots, work, i + stride, b)
+        c = _step(slots, work, i + 2 * stride, c)
+        d = _step(slots, work, i + 3 * stride, d)
+        e = _step(slots, work, i + 4 * stride, e)
+        f = _step(slots, work, i + 5 * stride, f)
+    for lane in range(1, 7):
+        base = _base(slots, work[BEFORE + lane * stride])
+        for i in range(lane * stride, (lane + 1) * stride if lane < 6 else n):
+            guess = work[AFTER + i]
+            base = _step(slots, work, i, base)
+            if lane < 6 and work[AFTER + i] == guess:  # the bytes left over had no lane
                 break
 
 
 @kernel
-def encode_all(slots: Array, symbols: Array, data: Array, cuts: Array) -> Array:
-    """Code every window of every segment. An empty `cuts` means no cuts."""
-    n, piece = len(data), 4 * STRETCH
-    states = np.empty(min(n, piece), np.uint32)
-    no_cuts = np.zeros(0 if len(cuts) else len(states), np.uint8)
-    ends = np.empty(n + 1, np.uint32)  # the slot at which each window ends, after one dummy
-    count, last, entry = np.uint64(0), np.uint32(0), 256 << LABEL_BITS
-    for start in range(0, n, piece):
-        stop = min(n, start + piece)
-        _walk(slots, data[start:stop], cuts[start:stop] if len(cuts) else no_cuts, entry, states)
-        for i in range(stop - start):
-            ends[count] = last
-            last = states[i]
-            count += np.uint64(last < 256)
-        entry = slots[last]
-    ends[count] = last
-    out = np.empty(np.int64(count), np.int64)
-    for i in range(len(out)):
-        out[i] = symbols[ends[i + 1]]
-    return out
+def encode_all(slots: Array, symbols: Array, data: Array, starts: Array) -> Array:
+    """Code every window of every segment."""
+    work = np.empty(AFTER + PIECE + 64, np.uint32)
+    out = np.empty(len(data) + 1, np.uint32)  # a dummy, and then the symbols
+    count, cut, one = np.uint64(0), 0, np.uint64(1)
+    work[BEFORE] = 0
+    for first in range(0, len(data), PIECE):
+        piece = data[first : first + PIECE]
+        n = len(piece)
+        for i in range(n):
+            work[i] = piece[i]
+        work[0] |= CUT * (first == 0)
+        while cut < len(starts) and starts[cut] < first + n:
+            work[np.uint64(starts[cut] - first)] |= CUT
+            cut += 1
+        _walk(slots, work, n)
+        work[AFTER + n : AFTER + n + 64] = 256
+        for at in range(BEFORE, BEFORE + n, 64):
+            openers = small_ones(work, at + 1)  # a first byte's slot is below 256
+            while openers:
+                out[count] = symbols[work[np.uint64(at) + lowest_bit(openers)]]
+                count, openers = count + one, openers & openers - one
+        work[BEFORE] = work[BEFORE + n]
+    out[count] = symbols[work[BEFORE]]
+    return out[1 : np.int64(count) + 1].astype(np.int64)
 
 
 @kernel
 def encode_some(
-    slots: Array, symbols: Array, data: Array, cuts: Array, iterative: bool, raw_up_to: int
+    slots: Array, symbols: Array, data: Array, starts: Array, iterative: bool, raw_up_to: int
 ) -> Array:
     """As `encode_all`, but windows of at most `raw_up_to` bytes stay raw, and so does the rest of
     a segment after its first window unless `iterative`."""
-    n = len(data)
-    out = np.empty(n, np.int64)
+    out = np.empty(len(data), np.int64)
     count = start = 0
-    while start < n:
-        slot, end = np.int64(data[start]), start + 1
-        while end < n and not cuts[end]:
-            step = np.int64(slots[slot] >> LABEL_BITS) + data[end]
-            if slots[step] & LABEL_MASK != data[end]:
-                break
-            slot, end = step, end + 1
-        if end - start > raw_up_to:
-            out[count] = symbols[slot]
-            count, start = count + 1, end
-        while not iterative and end < n and not cuts[end]:
-            end += 1
-        while start < end:
-            out[count] = data[start]
-            count, start = count + 1, start + 1
+    for cut in range(len(starts) + 1):
+        stop = starts[cut] if cut < len(starts) else len(data)
+        while start < stop:
+            slot, end = np.int64(data[start]), start + 1
+            while end < stop:
+                step = np.int64(slots[slot] >> LABEL_BITS) + data[end]
+                if slots[step] & LABEL_MASK != data[end]:
+                    break
+                slot, end = step, end + 1
+            if end - start > raw_up_to:
+                out[count] = symbols[slot]
+                count, start = count + 1, end
+            while start < (end if iterative else stop):
+                out[count] = data[start]
+                count, start = count + 1, start + 1
     return out[:count].copy()
 
 

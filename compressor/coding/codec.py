@@ -13,7 +13,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, field
 from compressor.coding.table import TableCoder
 from compressor.errors import CompressorError, require
-from compressor.kernels.cuts import mark_cuts
+from compressor.kernels.cuts import are_starts
 from compressor.kernels.jit import Array
 from compressor.models.config import ModelConfig
 from compressor.settings import MAX_TABLE_BITS, CodeSettings
@@ -21,15 +21,15 @@ from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
 from compressor.threads import default_threads
 
-_NO_CUTS = np.zeros(0, np.uint8)
+_NO_CUTS = np.zeros(0, np.int64)
 
 
 class Coder(Protocol):
-    """Its symbols have the width's default pack_bits. `cuts` is 1 at each start, or empty."""
+    """Its symbols have the width's default pack_bits. A text is its bytes and its starts."""
 
     @property
     def device(self) -> str: ...
-    def encode(self, data: Array, cuts: Array) -> Array: ...
+    def encode(self, data: Array, starts: Array) -> Array: ...
     def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]: ...
     def decode_batch(self, batch: Sequence[Array]) -> list[Array]: ...
     def window_lengths(self, symbols: Array) -> Array: ...
@@ -93,7 +93,7 @@ class Codec:
     def encode(self, text: Text, starts: ArrayLike | None = None) -> Array:
         """`starts` are the byte offsets at which segments start; without them there are no cuts."""
         data = as_array(text)
-        return self._from_coder(self._coder.encode(data, _cuts(starts, len(data))))
+        return self._from_coder(self._coder.encode(data, _checked(starts, len(data))))
 
     def encode_batch(
         self,
@@ -105,7 +105,7 @@ class Codec:
         batch = as_batch(texts)
         starts = [None] * len(batch) if starts is None else starts
         require(len(starts) == len(batch), f"got {len(batch)} texts but {len(starts)} starts")
-        work = [(as_array(t), _cuts(s, len(t))) for t, s in zip(batch, starts, strict=True)]
+        work = [(as_array(t), _checked(s, len(t))) for t, s in zip(batch, starts, strict=True)]
         with telemetry.span("coding", sum(map(len, batch)), self.device):
             coded = self._coder.encode_batch(work, num_threads or default_threads())
         return [self._from_coder(symbols) for symbols in coded]
@@ -169,13 +169,13 @@ class Codec:
         return f"<Codec of {self.bits} bits, fingerprint {self.fingerprint[:12]}>"
 
 
-def _cuts(starts: ArrayLike | None, size: int) -> Array:
+def _checked(starts: ArrayLike | None, size: int) -> Array:
     if starts is None:
         return _NO_CUTS
-    cuts = np.zeros(size, np.uint8)
-    if not mark_cuts(as_integers(starts, "starts"), cuts):
+    array = as_integers(starts, "starts")
+    if not are_starts(array, size):
         raise CompressorError(f"starts must be rising byte offsets within the text's {size} bytes")
-    return cuts
+    return array
 
 
 def _string(data: Any, errors: str) -> str:

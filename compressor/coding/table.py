@@ -15,8 +15,8 @@ from compressor.coding.prior import Prior
 from compressor.errors import CompressorError, require
 from compressor.kernels import trie, walk
 from compressor.kernels.chunks import subtree_ends
+from compressor.kernels.intrinsics import COPY_BYTES
 from compressor.kernels.jit import Array
-from compressor.kernels.simd import COPY_BYTES
 from compressor.settings import CodeSettings
 from compressor.threads import ordered_map
 
@@ -53,12 +53,11 @@ class TableCoder:
         self._raw_up_to = 0 if settings.force_padding_to_threshold else code_bytes
         self.code_count = len(self._offsets) - 257
 
-    def encode(self, data: Array, cuts: Array) -> Array:
+    def encode(self, data: Array, starts: Array) -> Array:
         if self._iterative and not self._raw_up_to:
-            return walk.encode_all(self._slots, self._symbols, data, cuts)
-        cuts = cuts if len(cuts) else np.zeros(len(data), np.uint8)
+            return walk.encode_all(self._slots, self._symbols, data, starts)
         return walk.encode_some(
-            self._slots, self._symbols, data, cuts, self._iterative, self._raw_up_to
+            self._slots, self._symbols, data, starts, self._iterative, self._raw_up_to
         )
 
     def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]:
@@ -98,7 +97,7 @@ def _check(codebook: ArrayFile) -> None:
         len(slots) == len(symbols) >= 512
         and 257 <= len(offsets) <= 257 + (1 << codebook.about["bits"])
         and (slots[:256] & walk.LABEL_MASK == np.arange(256)).all()
-        and int(slots.min()) >> trie.LABEL_BITS >= 256
+        and int(slots.min()) >> trie.LABEL_BITS >= trie.LEAF_BASE
         and (int(slots.max()) >> trie.LABEL_BITS) + 256 <= len(slots)
         and symbols.max() < len(offsets) - 1
         and (offsets[1:] > offsets[:-1]).all()

@@ -124,15 +124,15 @@ class WideCoder:
     def device(self) -> str:
         return str(choose_device(self._settings.device, float64=True))
 
-    def encode(self, data: Array, cuts: Array) -> Array:
-        return self.encode_batch([(data, cuts)], default_threads())[0]
+    def encode(self, data: Array, starts: Array) -> Array:
+        return self.encode_batch([(data, starts)], default_threads())[0]
 
     def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]:
         if not texts:
             return []
         data = np.concatenate([data for data, _ in texts])
         offsets = np.cumsum([0, *(len(data) for data, _ in texts)])
-        cuts = [at + np.flatnonzero(own) for at, (_, own) in zip(offsets, texts, strict=False)]
+        cuts = [at + starts for at, (_, starts) in zip(offsets, texts, strict=False)]
         edges = np.unique(np.concatenate([offsets, *cuts]))
         order = np.argsort(-np.diff(edges), kind="stable")  # long segments first: a short tail
         roles, codes = np.full(len(data), RAW, np.uint8), np.zeros(len(data), np.uint64)

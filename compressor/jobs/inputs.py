@@ -3,6 +3,7 @@
 import glob
 import logging
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from compressor.records.json_sources import json_source
 from compressor.records.source import END, ReadSettings, Source
 
 log = logging.getLogger(__name__)
-_SIDECARS = (layout.MANIFEST, layout.REJECTS)
+_NOT_DATA = re.compile(r"\..*|.*\.rejects|codebook-ow.*|chunks-\d+|telemetry|logs")
 
 
 def find(name: str, settings: ReadSettings) -> list[Source]:
@@ -99,10 +100,10 @@ def _data_files(paths: list[str], name: str) -> list[str]:
     chosen, others = set(), []
     for path in paths:
         base = os.path.basename(path.partition("::")[0])
-        own = base.endswith(_SIDECARS) or base.startswith((".", "codebook-ow"))
-        if own or base in ("telemetry", "logs") or f"{layout.PARTS}/" in path:
+        if _NOT_DATA.fullmatch(base) or f"{layout.PARTS}/" in path:
             continue
-        merged = path.removesuffix(layout.PARTS)
+        # A manifest stands for its file, so that one which has gone missing is noticed.
+        merged = path.removesuffix(layout.PARTS).removesuffix(layout.MANIFEST)
         if any(files.split_name(merged)[1:]) and not os.path.isdir(merged):
             chosen.add(merged)
         else:

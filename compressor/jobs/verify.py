@@ -8,7 +8,7 @@ from pathlib import Path
 from compressor import telemetry
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError, require
-from compressor.jobs import blocks, fields, folder_codebook, inputs, layout
+from compressor.jobs import blocks, fields, folder_codebook, inputs
 from compressor.jobs.manifest import Counts
 from compressor.jobs.pacing import WITHOUT_MODEL
 from compressor.progress import Progress
@@ -26,14 +26,8 @@ def verify_all(
     name: str, settings: CodeSettings, text_key: str | None = None
 ) -> Iterator[tuple[str, Counts]]:
     """Yields each sound output, and then names all the others."""
-    # A manifest whose data file is gone must not be overlooked.
-    expected = [str(o.path) for o in layout.outputs_in(Path(name))] if Path(name).is_dir() else []
-    gone = [label for label in expected if not Path(label).exists()]
-    found = [] if expected and gone == expected else inputs.expand(name)
-    labels = {str(Path(label)) if label in expected else label: None for label in found}
-    known = {Path(label) for label in labels}
     faults = []
-    for label in [*labels, *(label for label in gone if Path(label) not in known)]:
+    for label in inputs.expand(name):
         try:
             yield label, verify(label, settings, text_key)
         except CompressorError as problem:

@@ -10,7 +10,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 
 COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd")
@@ -38,11 +37,6 @@ def split_name(label: str) -> tuple[str, str, str]:
         found.append(suffix.lower() if suffix.lower() in suffixes else "")
         name = stem if found[-1] else name
     return name, found[1], found[0]
-
-
-def identity(file: File) -> str:
-    with file.open() as stream:
-        return storage.sampled_digest(stream, file.stat()[0])
 
 
 def filesystem(url: str) -> tuple[Any, str]:

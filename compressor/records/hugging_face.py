@@ -9,13 +9,13 @@ import datasets
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.records import files
-from compressor.records.source import RawRecord, ReadSettings, even_share
+from compressor.records.source import RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.tables import BATCH_ROWS, RowSource
 
 _ROW_BITS = 40
 
 
-class SavedDataset(RowSource):
+class SavedDataset(RowSource, StoredSource):
     """A folder written by `save_to_disk`. Positions are row numbers."""
 
     def __init__(self, folder: Path, settings: ReadSettings) -> None:
@@ -27,16 +27,7 @@ class SavedDataset(RowSource):
             data, self.stem = data[split], f"{self.stem}.{split}"
         self._data = data.with_format("arrow")
         paths = tuple(Path(entry["filename"]) for entry in data.cache_files)
-        self._files = files.LocalFile(self.label, paths)
-
-    def identity(self) -> str:
-        return files.identity(self._files)
-
-    def stamp(self) -> str:
-        return self._files.stat()[1]
-
-    def size(self) -> int:
-        return self._files.stat()[0]
+        self._file = files.LocalFile(self.label, paths)
 
     def share(self, index: int, count: int) -> tuple[int, int]:
         return even_share(len(self._data), index, count)

@@ -7,27 +7,18 @@ from typing import IO
 
 from compressor.errors import CompressorError, require
 from compressor.records import files
-from compressor.records.source import END, RawRecord, ReadSettings, Source, even_share
+from compressor.records.source import END, RawRecord, ReadSettings, Source, StoredSource, even_share
 from compressor.records.streams import BUFFER_BYTES, TextStream
 
 WHITESPACE = b" \t\r\n"
 
 
-class _JsonSource(Source):
+class _JsonSource(StoredSource):
     def __init__(self, file: files.File, text: TextStream, settings: ReadSettings) -> None:
         self.label, self.stem = file.label, files.split_name(file.label)[0]
         self.settings, self._file, self._text = settings, file, text
         self._length: int | None = None
         self.seeks = text.direct and isinstance(self, JsonLines)
-
-    def identity(self) -> str:
-        return files.identity(self._file)
-
-    def stamp(self) -> str:
-        return self._file.stat()[1]
-
-    def size(self) -> int:
-        return self._file.stat()[0]
 
     def share(self, index: int, count: int) -> tuple[int, int]:
         if count == 1 and not self._text.direct:

@@ -15,6 +15,7 @@ Fields = dict[str, msgspec.Raw]
 
 _fields = msgspec.json.Decoder(Fields).decode
 _string = msgspec.json.Decoder(str).decode
+_AN_ARRAY = "the record is not a JSON object; if the file is one JSON array, name it *.json"
 _KINDS = {b"n": "null", b"t": "a boolean", b"f": "a boolean", b"[": "an array", b"{": "an object"}
 
 
@@ -55,14 +56,15 @@ def _parse_leniently(line: str) -> Fields:
     try:
         value = decoder.decode(line)
     except json.JSONDecodeError as problem:
+        if line.startswith("["):
+            raise BadRecord(_AN_ARRAY) from None
         if problem.msg.startswith("Unterminated") or problem.pos >= len(line):
             raise BadRecord("malformed JSON: the record is cut off") from None
         cause = "more follows the first value" if problem.msg == "Extra data" else problem.msg
         cause = cause.removesuffix(" at")
         raise BadRecord(f"malformed JSON at character {problem.pos + 1}: {cause}") from None
     if not isinstance(value, dict):
-        hint = "; name a file that holds one JSON array *.json" if isinstance(value, list) else ""
-        raise BadRecord(f"the record is not a JSON object{hint}")
+        raise BadRecord(_AN_ARRAY if isinstance(value, list) else "the record is not a JSON object")
     fields, at = {}, 0
     while line[at := _after_separator(line, at)] != "}":
         key, at = decoder.raw_decode(line, at)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
+from compressor import storage
 from compressor.errors import CompressorError
+from compressor.records import files
 from compressor.settings import check_at_least, check_choice
 
 END = 1 << 62  # a position past any input
@@ -87,6 +89,22 @@ class Source(ABC):
     def stop_at_oversized(self, record: RawRecord) -> None:
         if self.settings.on_bad_record == "stop":
             raise CompressorError(f"{self.where(record)}: {self.too_long()}")
+
+
+class StoredSource(Source):
+    """A source whose records are the bytes of `_file`."""
+
+    _file: files.File
+
+    def identity(self) -> str:
+        with self._file.open() as stream:
+            return storage.sampled_digest(stream, self.size())
+
+    def stamp(self) -> str:
+        return self._file.stat()[1]
+
+    def size(self) -> int:
+        return self._file.stat()[0]
 
 
 def even_share(total: int, index: int, count: int) -> tuple[int, int]:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from compressor.errors import CompressorError, first_line
 from compressor.records import arrow_json, files
-from compressor.records.source import RawRecord, ReadSettings, Source, even_share
+from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
 BATCH_ROWS = 128
 _END_OF_STREAM = b"\xff" * 4 + bytes(4)
@@ -52,19 +52,10 @@ class RowSource(Source):
             raise CompressorError(f"{self.label} cannot be read: {first_line(problem)}") from None
 
 
-class _TableFile(RowSource):
+class _TableFile(RowSource, StoredSource):
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
         self.label, self.stem = file.label, files.split_name(file.label)[0]
         self.settings, self._file = settings, file
-
-    def identity(self) -> str:
-        return files.identity(self._file)
-
-    def stamp(self) -> str:
-        return self._file.stat()[1]
-
-    def size(self) -> int:
-        return self._file.stat()[0]
 
     @abstractmethod
     def _group_sizes(self) -> list[int]: ...

@@ -1,4 +1,4 @@
-"""Two vector operations that LLVM does not find by itself in short loops."""
+"""Instructions that LLVM does not pick by itself in short loops."""
 
 from typing import Any
 
@@ -13,6 +13,38 @@ LANES = 32
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _choose(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no` as a conditional move, which LLVM would turn into a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), build
+
+
+def _small_ones(typing: Any, values: Any, at: Any) -> Any:
+    """A uint64 whose bit i says whether values[at + i] < 256, for a uint32 array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(32), 64)
+        address = builder.bitcast(_address(context, builder, values, *args), vector.as_pointer())
+        small = builder.icmp_unsigned("<", builder.load(address, align=4), vector([256] * 64))
+        return builder.bitcast(small, ir.IntType(64))
+
+    return types.uint64(values, types.intp), build
+
+
+def _lowest_bit(typing: Any, value: Any) -> Any:
+    """The index of the lowest set bit of a uint64."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.uint64(types.uint64), build
 
 
 def _copy_block(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
@@ -57,5 +89,8 @@ def _weighted_rows(
     return types.void(out, size, weights, size, size, rows, size, size), build
 
 
+choose = intrinsic(_choose)
+small_ones = intrinsic(_small_ones)
+lowest_bit = intrinsic(_lowest_bit)
 copy_block = intrinsic(_copy_block)
 weighted_rows = intrinsic(_weighted_rows)
