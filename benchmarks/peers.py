@@ -7,6 +7,12 @@ from benchmarks import corpora
 
 GPT2 = "openai-community/gpt2"
 TRAINING_TEXT = ("train-python", "train-code", "train-english", "train-non-latin")
+PIECES = {
+    # GPT-4's way of splitting, which suits code better than GPT-2's.
+    "regex": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    "line": r"[^\n]*\n|[^\n]+",
+}
 
 
 def gpt2_file(name: str) -> str:
@@ -38,19 +44,15 @@ def gigatoken_gpt2():
 
 
 def trained_bpe(by: str):
-    """65,536 entries from the bundled model's training text.
-
-    Merges stay within the pieces of GPT-2's "regex", or within a "line".
-    """
-    from tokenizers import Tokenizer, models, trainers
+    """65,536 entries from the bundled model's training text, with merges inside PIECES[by]."""
+    from tokenizers import Regex, Tokenizer, models, trainers
     from tokenizers.pre_tokenizers import ByteLevel, Sequence, Split
 
     path = corpora.FOLDER / f"bpe-{by}.json"
     if not path.exists():
         bpe = Tokenizer(models.BPE())
-        steps = [ByteLevel(add_prefix_space=False, use_regex=by == "regex")]
-        lines = [Split("\n", "merged_with_previous")] if by == "line" else []
-        bpe.pre_tokenizer = Sequence(lines + steps)
+        pieces = Split(Regex(PIECES[by]), "isolated")
+        bpe.pre_tokenizer = Sequence([pieces, ByteLevel(add_prefix_space=False, use_regex=False)])
         trainer = trainers.BpeTrainer(
             vocab_size=65_536, initial_alphabet=ByteLevel.alphabet(), show_progress=False
         )
