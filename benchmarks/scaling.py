@@ -30,7 +30,7 @@ def growth() -> Table:
         table = ["--scorer", "table"]
         common.stage("run", document(100), *table)  # builds the table
         cases = {
-            "`run`": (file("a", python[:600]), file("b", python[:6000]), ["--device", "cpu"]),
+            "`run`": (file("a", python[:350]), file("b", python[:3500]), ["--device", "cpu"]),
             "`run --scorer table`": (common.repeated(10), common.repeated(100), table),
             "The same, one document with no newline": (
                 document(2_000_000),

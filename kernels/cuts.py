@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import Array, brief_kernel, kernel
 
 
 @kernel
@@ -70,7 +70,7 @@ def segment_starts(scores: Array, rules: Array) -> Array:
     return starts[:count].copy()
 
 
-@kernel
+@brief_kernel
 def are_starts(starts: Array, size: int) -> bool:
     """Whether they rise strictly, inside a text of this size."""
     falls = 0

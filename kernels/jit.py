@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, **options: Any) -> F:
-    options |= {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy"} | options
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -21,6 +21,11 @@ def _compile(function: F, **options: Any) -> F:
 def kernel(function: F) -> F:
     """Compile without the GIL or bounds checks; callers validate their arrays first."""
     return _compile(function)
+
+
+def brief_kernel(function: F) -> F:
+    """As `kernel`, but it keeps the GIL: for one record's work, handing it over costs more."""
+    return _compile(function, nogil=False)
 
 
 def float_kernel(function: F) -> F:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import Array, brief_kernel
 
 QUOTE, BACKSLASH, COLON, COMMA = b'"\\:,'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 
 
-@kernel
+@brief_kernel
 def outline(line: bytes) -> tuple[int, int]:
     """The deepest nesting, and the number of members of the outermost object."""
     n = len(line)
@@ -36,7 +36,7 @@ def outline(line: bytes) -> tuple[int, int]:
     return deepest, members
 
 
-@kernel
+@brief_kernel
 def element_end(data: bytes, start: int, state: Array) -> int:
     """Where the array element being read ends: its comma or the closing bracket, or -1.
 

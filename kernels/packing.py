@@ -5,10 +5,10 @@ A code of `bits` bits is bits / pack_bits symbols, most significant first.
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import Array, brief_kernel
 
 
-@kernel
+@brief_kernel
 def pack(symbols: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     """The packed bytes, and the index of the first symbol that cannot be stored, or -1."""
     width, pieces = (bits + 7) // 8, bits // pack_bits
@@ -41,14 +41,14 @@ def pack(symbols: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     return packed, len(symbols) - 1 if held else -1
 
 
-@kernel
+@brief_kernel
 def _value(packed: Array, index: int) -> np.uint64:
     at = np.uint64(9 * index >> 3)
     pair = np.uint64(packed[at]) | np.uint64(packed[at + np.uint64(1)]) << np.uint64(8)
     return pair >> np.uint64(index & 7) & np.uint64(511)
 
 
-@kernel
+@brief_kernel
 def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     """The symbols, and the index of the first 9-bit value that `pack` never writes, or -1."""
     width, pieces = (bits + 7) // 8, bits // pack_bits
@@ -82,7 +82,7 @@ def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     return out[:count], -1
 
 
-@kernel
+@brief_kernel
 def pack_lengths(starts: Array, size: int) -> Array:
     """Each segment's length, seven bits a byte, low bits first; a set top bit means more follow."""
     out = np.empty(len(starts) + size // 64 + 1, np.uint8)
@@ -97,7 +97,7 @@ def pack_lengths(starts: Array, size: int) -> Array:
     return out[:count]
 
 
-@kernel
+@brief_kernel
 def unpack_lengths(packed: Array, size: int) -> tuple[Array, bool]:
     """The segment starts, and whether the lengths are positive and add up to `size`."""
     starts = np.empty(len(packed), np.int64)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from compressor.kernels.intrinsics import COPY_BYTES, choose, copy_block, lowest_bit, small_ones
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import Array, brief_kernel, kernel
 from compressor.kernels.trie import LABEL_BITS, LEAF_BASE
 
 LABEL_MASK = (1 << LABEL_BITS) - 1
@@ -117,6 +117,28 @@ def encode_some(
 
 
 @kernel
+def encode_many(
+    slots: Array, symbols: Array, data: Array, starts: Array, edges: Array, iterative: bool,
+    raw_up_to: int,
+) -> tuple[Array, Array]:  # fmt: skip
+    """Many texts in one call: their symbols end to end, and the bounds between them.
+
+    edges[t] is where text t begins in `data` and in `starts`.
+    """
+    out, bounds = np.empty(len(data), np.int64), np.zeros(len(edges), np.int64)
+    for t in range(len(edges) - 1):
+        text, own = data[edges[t, 0] : edges[t + 1, 0]], starts[edges[t, 1] : edges[t + 1, 1]]
+        if iterative and not raw_up_to:
+            coded = encode_all(slots, symbols, text, own)
+        else:
+            coded = encode_some(slots, symbols, text, own, iterative, raw_up_to)
+        for i in range(len(coded)):
+            out[np.uint64(bounds[t] + i)] = coded[i]
+        bounds[t + 1] = bounds[t] + len(coded)
+    return out[: bounds[-1]].copy(), bounds
+
+
+@brief_kernel
 def decode(offsets: Array, strings: Array, symbols: Array) -> tuple[Array, int]:
     """The bytes of the symbols, and the index of the first unknown symbol, or -1.
 

@@ -34,7 +34,7 @@ def pieces(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[
             yield low, printable(item.text[boundary(low) : boundary(high)].decode(errors="replace"))
 
 
-def windows_html(study: Study, item: Item, start: int = 0, length: int = 1500) -> Html:
+def windows_html(study: Study, item: Item, start: int = 0, length: int = 700) -> Html:
     spans = (
         f'<span style="background:{COLOURS[i % len(COLOURS)]}">{escape(text)}</span>'
         for i, (_, text) in enumerate(pieces(study, item, start, length))

@@ -5,6 +5,7 @@ interval's lowest value, is therefore its rank in sorted order.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from compressor.kernels.jit import Array
 from compressor.settings import CodeSettings
 from compressor.threads import ordered_map
 
-_BYTES_PER_THREAD = 1 << 18  # below this, handing work to a thread costs more than the work
+_GROUP_BYTES = 1 << 20  # coded in one call, with the GIL released
 
 
 def build(
@@ -61,13 +62,21 @@ class TableCoder:
         )
 
     def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]:
-        threads = min(threads, sum(len(data) for data, _ in texts) // _BYTES_PER_THREAD)
-        if threads <= 1:
-            return [self.encode(*text) for text in texts]
-        step = -(-len(texts) // (4 * threads))
-        groups = (texts[start : start + step] for start in range(0, len(texts), step))
-        done = ordered_map(lambda group: self.encode_batch(group, 1), groups, threads)
+        count = sum(len(data) for data, _ in texts) // _GROUP_BYTES + 1
+        step = len(texts) // count + 1
+        groups = [texts[start : start + step] for start in range(0, len(texts), step)]
+        done = ordered_map(self._encode_group, groups, threads if min(threads, count) > 1 else 0)
         return [symbols for group in done for symbols in group]
+
+    def _encode_group(self, texts: Sequence[tuple[Array, Array]]) -> list[Array]:
+        data = b"".join(text.data for text, _ in texts)  # np.concatenate hands the GIL over often
+        starts = np.frombuffer(bytearray().join(own.data for _, own in texts), np.int64)
+        edges = np.cumsum([(0, 0), *((len(text), len(own)) for text, own in texts)], axis=0)
+        symbols, bounds = walk.encode_many(
+            self._slots, self._symbols, np.frombuffer(data, np.uint8),
+            starts, edges, self._iterative, self._raw_up_to,
+        )  # fmt: skip
+        return [symbols[start:stop] for start, stop in pairwise(bounds.tolist())]
 
     def decode_batch(self, batch: Sequence[Array]) -> list[Array]:
         return [self._decode(symbols) for symbols in batch]

@@ -15,7 +15,7 @@ SMALLEST, LARGEST, WITHOUT_MODEL = 4 << 10, 8 << 20, 1 << 20
 # Bytes times parameters in a block, for each CPU thread: 15 to 20 seconds on an AVX2 core.
 THREAD_BUDGET = 1e12
 GPU_THREADS = {"cuda": 200, "mps": 4}
-SLOWDOWN = {"auto": 1, "bf16": 2, "fp32": 3, "exact": 10, "wide": 5}
+SLOWDOWN = {"auto": 1, "bf16": 2, "fp32": 3, "exact": 14, "wide": 5}
 
 
 class Pace(NamedTuple):

@@ -310,4 +310,4 @@ def test_format_version_1_splits_models_and_the_bundled_codebook(ew, out, codec)
     )
     assert (out / "chunk.1.jsonl").read_bytes() == (stored / "chunk.1.jsonl").read_bytes()
     assert Splitter.load(stored / "model").split("some text")[0] == 0
-    assert codec.fingerprint == "606a47e5edccd92bc1c8a0f11f01fb5b2e7d5a32f7be7c6734046f997e111695"
+    assert codec.fingerprint == "c2d1f77daed003f0fa65dd8d957502f9c22ef3055f61af0b708f45a16e451ce8"
