@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks import baselines, common
 from benchmarks.common import Table, rate
 from compressor import Codec
+from compressor.settings import default_pack_bits
 
 COPIES = 30
 BOTH = ["--iterative_compress", "--force_padding_to_threshold"]
@@ -66,35 +67,27 @@ def measure() -> Table:
     return Table(("Ours", "Rate", "Beside", "Its rate", "Result", "Target"), rows)
 
 
+def _one_width(bits: int, texts, starts) -> tuple[float, ...]:
+    """Bytes per window and per symbol, and the rates of encoding, decoding and the baseline."""
+    size, coded, back = common.size(texts), [], []
+    # Each has its own codec, so that no call finds the tree filled by another.
+    warm, encoder, decoder = (Codec.load(output_window_size=bits, device="cpu") for _ in range(3))
+    warm.decode_batch(warm.encode_batch(["compile the kernels"], [[0]]))
+    encoding = common.seconds(lambda: coded.extend(encoder.encode_batch(texts, starts)))
+    paper = paper_rate(texts, starts, bits) if bits > 20 else 0
+    decoding = common.seconds(lambda: back.extend(decoder.decode_batch(coded)))
+    assert back == texts
+    windows = sum((s < 256).sum() + (s >= 256).sum() * warm.pack_bits // bits for s in coded)
+    return size / windows, size / sum(map(len, coded)), size / encoding, size / decoding, paper
+
+
 def widths() -> Table:
-    texts, starts = common.texts()[::12], common.starts()[::12]
-    size, rows = common.size(texts), []
+    texts, starts, rows = common.texts()[::12], common.starts()[::12], []
     for bits in (8, 12, 16, 20, 24, 32, 64):
-        codec = Codec.load(output_window_size=bits, device="cpu")
-        codec.decode_batch(codec.encode_batch(["compile the kernels"], [[0]]))
-        coded = []
-        codec = Codec.load(output_window_size=bits, device="cpu")
-        encoding = common.seconds(
-            lambda c=codec, into=coded: into.extend(c.encode_batch(texts, starts))
-        )
-        codec, back = Codec.load(output_window_size=bits, device="cpu"), []  # with an empty tree
-        decoding = common.seconds(
-            lambda c=codec, s=coded, into=back: into.extend(c.decode_batch(s))
-        )
-        assert back == texts
-        windows = sum((s < 256).sum() + (s >= 256).sum() * codec.pack_bits // bits for s in coded)
-        paper = rate(paper_rate(texts, starts, bits)) if bits > 20 else ""
-        ratios = f"{size / windows:.2f}", f"{size / sum(map(len, coded)):.2f}"
-        rows.append(
-            (
-                f"{bits}",
-                f"{codec.pack_bits}",
-                *ratios,
-                rate(size / encoding),
-                rate(size / decoding),
-                paper,
-            )
-        )
+        runs = [_one_width(bits, texts, starts) for _ in range(1 if bits in (24, 64) else 3)]
+        per_window, per_symbol, *rates = map(median, zip(*runs, strict=True))
+        sizes = f"{bits}", f"{default_pack_bits(bits)}", f"{per_window:.2f}", f"{per_symbol:.2f}"
+        rows.append((*sizes, *(rate(one) if one else "" for one in rates)))
     header = (
         "Window bits",
         "Symbol bits",

@@ -41,7 +41,7 @@ class Progress:
                 unit=self._unit,
                 unit_scale=True,
                 initial=self._initial,
-                bar_format="{desc}: {n_fmt} of {total_fmt} {unit}, {rate_noinv_fmt}, "
+                bar_format="{desc}: {n_fmt}{unit} of {total_fmt}{unit}, {rate_noinv_fmt}, "
                 "{remaining} left",
             )
         )

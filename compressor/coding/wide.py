@@ -7,7 +7,9 @@ size, which only saves time: the codes never depend on it.
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,7 @@ from compressor.settings import CodeSettings
 from compressor.threads import default_threads
 
 TREE_BYTES = 512 << 20
+MOST_THREADS, LEAST_SHARE = 8, 48  # past these, threads mostly wait for the GIL
 PRIOR_TOTAL = 1 << 28
 
 
@@ -49,8 +52,10 @@ class _Walker:
         device = choose_device(settings.device, float64=True)
         self.pid, self._lock = os.getpid(), threading.Lock()
         self._model = ExactModel(config, codebook.arrays, device)
-        self._lanes = settings.max_compression_batch_size
-        self._batch = BatchSize(self._lanes)
+        # A batch is too small for torch to spread over cores, so each core gets a batch.
+        self._threads = min(default_threads(), MOST_THREADS) if device.type == "cpu" else 1
+        self._batch = BatchSize(settings.max_compression_batch_size)
+        self._lanes = self._batch.size * self._threads
         node_bytes = 3400 + 8 * config.n_layers * config.n_kv_heads * config.head_dim
         # After a trim, there must be room for every lane to finish the longest window.
         nodes = max(TREE_BYTES // node_bytes, 2 * (longest + 1) * self._lanes)
@@ -72,7 +77,8 @@ class _Walker:
 
     def run(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
         tree, lanes = self._tree, np.full(self._lanes, -1)
-        with self._lock, torch.inference_mode(), limit_threads(threads):
+        pool = ThreadPoolExecutor(min(threads, self._threads), initializer=torch.get_num_threads)
+        with self._lock, limit_threads(1), pool:  # the initializer adopts that limit
             if tree.counts[ASKED]:  # an earlier call was interrupted
                 self._trim(0)
             tree.counts[NEXT_ITEM] = 0
@@ -82,15 +88,21 @@ class _Walker:
                 kernel(tree, lanes, *arguments)
                 if not tree.counts[ASKED]:
                     return
-                self._batch.run(self._answer)
+                self._batch.run(partial(self._answer, pool))
                 tree.counts[ASKED] = 0
 
-    def _answer(self, batch: int) -> None:
+    def _answer(self, pool: ThreadPoolExecutor, batch: int) -> None:
         tree = self._tree
-        for start in range(0, tree.counts[ASKED], batch):
-            nodes = tree.asked[start : min(start + batch, tree.counts[ASKED])]
+
+        def answer(nodes: Array) -> None:
             question = tree.labels[nodes], tree.paths[nodes], tree.lengths[nodes]
-            arithmetic.fill(tree, nodes, self._model.step(*question, self._cache))
+            with torch.inference_mode():
+                arithmetic.fill(tree, nodes, self._model.step(*question, self._cache))
+
+        asked = tree.asked[: tree.counts[ASKED]]
+        shares = max(min(self._threads, len(asked) // LEAST_SHARE), -(-len(asked) // batch))
+        for share in wait([pool.submit(answer, own) for own in np.array_split(asked, shares)]).done:
+            share.result()
 
     def _trim(self, most: int) -> None:
         """Keep the top levels of the tree, as many as fit in `most` nodes."""

@@ -39,30 +39,37 @@ def job_for(stage: Stage, source: Source, num_processes: int) -> Job:
 
 
 def refuse_other_jobs(output: Output, job: Job) -> None:
+    """A job that stopped with nothing to keep, say for a wrong --text_key, is in nobody's way."""
     started, exists = output.jobs(), output.path.exists()
     merged = output.manifest()
-    for other in started + ([] if merged is None else [merged.job]):
+    for other in [*filter(output.has_work, started), *([] if merged is None else [merged.job])]:
         changes = job.changes_since(other)
         require(not changes, f"{output.path} was made differently: {changes}; {REMEDY}")
-    require(started or merged or not exists, f"{output.path} exists and has no manifest; {REMEDY}")
+    ours = merged or any(map(output.has_work, started))
+    require(ours or not exists, f"{output.path} exists and has no manifest; {REMEDY}")
 
 
-def register(output: Output, job: Job, overwrite: bool) -> None:
+def register(output: Output, job: Job, overwrite: bool, work: Path | None = None) -> None:
     """Announce the job. Of two different jobs that start together, at least one sees the other."""
     if overwrite:
         output.remove()
         for path in output.foreign(job):
             layout.remove(path)
-    output.parts_folder.mkdir(parents=True, exist_ok=True)
+    (work or output.parts_folder).mkdir(parents=True, exist_ok=True)
     if overwrite or not output.job_path(job).exists():
         manifest.write(output.job_path(job), job)
     try:
         refuse_other_jobs(output, job)
     except CompressorError:
-        if not any(f".{job.id}." in name and name[0].isdigit() for name in output.entries()):
-            with suppress(FileNotFoundError):
-                output.job_path(job).unlink()
+        with suppress(OSError):
+            if work is not None:
+                work.rmdir()
+        if not output.has_work(job):
+            output.job_path(job).unlink(missing_ok=True)
         raise
+    for other in output.jobs():
+        if other != job and not output.has_work(other):
+            output.job_path(other).unlink(missing_ok=True)
 
 
 def finished(output: Output, job: Job, index: int) -> tuple[Manifest, Share] | None:

@@ -1,11 +1,9 @@
 """Records as their two forms: raw bytes, and symbols that are read or made on the fly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from compressor.coding import codebooks
 from compressor.coding.codec import Codec
@@ -23,10 +21,11 @@ from compressor.text import as_array
 @dataclass
 class Document:
     fields: record.Fields
-    text: bytes | None  # None if it was dropped
-    symbols: Array
     codec: Codec
     where: tuple[Source, RawRecord]
+    text: bytes | None = None  # None if it was dropped
+    starts: Array | None = None
+    symbols: Array = field(init=False)
 
     def raw(self) -> Array:
         if self.text is None:
@@ -70,34 +69,29 @@ class Documents:
         """None stands for a bad record that was skipped."""
         documents = [self._stored(*where) for where in records]
         plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
-        uncut = [d for d in plain if fields.SEGMENTS not in d.fields]
-        if uncut:
-            for document, starts in zip(
-                uncut, self.splitter.split_batch([d.text or b"" for d in uncut]), strict=True
-            ):
-                document.symbols = starts
+        if uncut := [d for d in plain if d.starts is None]:
+            found = self.splitter.split_batch([d.text or b"" for d in uncut])
+            for document, starts in zip(uncut, found, strict=True):
+                document.starts = starts
         if plain:
             coded = self.codec.encode_batch(
-                [d.text or b"" for d in plain], [d.symbols for d in plain]
+                [d.text or b"" for d in plain], [d.starts for d in plain]
             )
             for document, symbols in zip(plain, coded, strict=True):
                 document.symbols = symbols
         return documents
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
-        """Until `read` has encoded it, a plain document's `symbols` are its segment starts."""
-
         def take(parsed: record.Fields) -> Document:
-            coded = self.codec.field_name in parsed
-            dropped = coded and fields.DROPPED in parsed
-            text = None if dropped else record.text_of(parsed, source.settings.text_key)
+            codec, document = self.codec, Document(parsed, self.codec, (source, raw))
+            coded = codec.field_name in parsed
+            if not (coded and fields.DROPPED in parsed):
+                document.text = record.text_of(parsed, source.settings.text_key)
             if coded:
-                values = fields.read_symbols(parsed, self.codec.bits, self.codec.pack_bits)
+                document.symbols = fields.read_symbols(parsed, codec.bits, codec.pack_bits)
             elif fields.SEGMENTS in parsed:
-                values = fields.read_segments(parsed, len(text or b""))
-            else:
-                values = np.zeros(0, np.int64)
-            return Document(parsed, text, values, self.codec, (source, raw))
+                document.starts = fields.read_segments(parsed, len(document.text or b""))
+            return document
 
         return reading.extract(source, raw, take)
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -47,7 +48,6 @@ def load(work: Path) -> Checkpoint | None:
 
 class Journal:
     def __init__(self, work: Path, state: Checkpoint) -> None:
-        work.mkdir(parents=True, exist_ok=True)
         self.state, self._work = state, work
         self._open: dict[str, Sink] = {}
         self._at_block_end = True
@@ -73,6 +73,8 @@ class Journal:
             log.info("The latest blocks could not be kept, and will be redone")
         for sink in self._open.values():
             sink.abandon()
+        with suppress(OSError):
+            self._work.rmdir()  # only if nothing was kept
 
     def publish(self, target: Stored, job: Job, input_name: str) -> None:
         short = not self.state.data  # never saved, so the open pieces can simply be renamed

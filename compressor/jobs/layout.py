@@ -73,6 +73,10 @@ class Output(Stored):
                     continue
         return found
 
+    def has_work(self, job: Job) -> bool:
+        """Whether any shard of the job is running, or has left a part or a checkpoint."""
+        return any(f".{job.id}." in name and name[0].isdigit() for name in self.entries())
+
     def foreign(self, job: Job) -> list[Path]:
         mark = f".{job.id}."
         return [self.parts_folder / name for name in self.entries() if mark not in name]

@@ -79,7 +79,7 @@ class _Shard:
             self._target.remove()
             layout.remove(self._work / "elected")
         try:
-            claims.register(self.output, self.job, settings.overwrite)
+            claims.register(self.output, self.job, settings.overwrite, self._work)
             recorder.open(
                 folder, output=self.output.path.name, job=self.job.id, shard=self._index,
                 shards=settings.num_processes,

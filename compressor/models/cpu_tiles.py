@@ -60,20 +60,22 @@ class CpuTiles:
         self._first_qkv = (self._normalised(self._embeddings) @ self._layers[0].qkv).float()
 
     def run(self, tiles: Tiles, kind: str) -> Array:
-        def answer(start: int) -> Array:
+        # One array for all answers: small ones kept between a tile's large buffers split the heap.
+        answers = np.empty((len(tiles.rows), 256) if kind == "all" else len(tiles.rows), np.float32)
+
+        def answer(start: int) -> None:
             stop = start + tiles.size
-            low, high = tiles.rows.searchsorted((start, stop))
-            rows = torch.from_numpy(tiles.rows[low:high] - start)
+            own = slice(*tiles.rows.searchsorted((start, stop)))
+            rows, targets = map(torch.from_numpy, (tiles.rows[own] - start, tiles.targets[own]))
             with torch.inference_mode():
                 logits = self._logits(tiles.ids[start:stop], tiles.depths[start:stop])
-                return read_out(
-                    logits, rows, torch.from_numpy(tiles.targets[low:high]), kind
-                ).numpy()
+                answers[own] = read_out(logits, rows, targets, kind).numpy()
 
         starts = range(0, len(tiles.ids), tiles.size)
         threads = min(self._threads, len(starts))
         with limit_threads(1):
-            return np.concatenate(list(ordered_map(answer, starts, threads if threads > 1 else 0)))
+            list(ordered_map(answer, starts, threads if threads > 1 else 0))
+        return answers
 
     def _logits(self, ids: Array, depths: Array) -> Tensor:
         config, index = self._config, torch.from_numpy(ids).long()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compressor.kernels import exact_steps
 from compressor.kernels.jit import Array
 from compressor.models.config import ModelConfig
 from compressor.models.quantise import (
@@ -24,6 +25,7 @@ from compressor.models.quantise import (
 from compressor.models.transformer import rotate, window_mask
 
 RESIDUAL_LIMIT, QKV_LIMIT, HIDDEN_LIMIT = 2.0**36, 2.0**19, 2.0**24
+FUSED_ON = ("cpu",)  # devices on which `exact_steps` stands in for the slowest torch code
 _FAR_BELOW = -(2.0**52)
 
 # (layer, queries [..., heads, size], keys and values [..., 2, kv heads, size]) to mixed values
@@ -42,11 +44,13 @@ def _limited(x: Tensor, limit: float) -> Tensor:
 class ExactModel:
     def __init__(self, config: ModelConfig, arrays: Mapping[str, Array], device: torch.device):
         self.config, self.device = config, device
+        self._fused = device.type in FUSED_ON
         self._floor, self._root_dim = map(float, arrays["norm"])
         self._t: dict[str, Tensor] = {}
         for name, array in arrays.items():
             values = np.ldexp(1.0, -array) if name.endswith(".shifts") else array.astype(float)
             self._t[name] = torch.from_numpy(np.ascontiguousarray(values)).to(device)
+        self._first_qkv = self._qkv(_limited(self._t["embeddings"], RESIDUAL_LIMIT), 0)
 
     def scores(self, ids: Tensor, kind: str) -> Tensor:
         """Bytes [n, length] to the score in bits of each but the first, [n, length - 1]."""
@@ -95,6 +99,11 @@ class ExactModel:
 
         def attend(layer: int, q: Tensor, kv: Tensor) -> Tensor:
             cache[layer, own] = kv.int()
+            if self._fused:
+                out, known = q.new_empty(q.shape), cache[layer].numpy()
+                reach, exp2 = self.config.reach, self._t["exp2"].numpy()
+                exact_steps.attend(q.numpy(), known, paths, lengths, reach, exp2, out.numpy())
+                return out
             k, v = cache[layer].index_select(0, asked).double().unsqueeze(3).unbind(1)
             q = q.unflatten(1, (self.config.n_kv_heads, -1))
             products = q.index_select(0, asker).mul_(k).sum(-1)
@@ -111,21 +120,31 @@ class ExactModel:
         """How far each logit lies below the largest, in bits with VALUE_BITS fractional bits."""
         c, t = self.config, self._t
         cos, sin = t["cos"][positions].unsqueeze(-2), t["sin"][positions].unsqueeze(-2)
-        x = _limited(t["embeddings"][ids], RESIDUAL_LIMIT)
+        x = t["embeddings"][ids]
         for n in range(c.n_layers):
-            qkv = _limited(self._product(self._normalised(x), f"{n}.qkv"), QKV_LIMIT)
-            qkv = qkv.unflatten(-1, (-1, c.head_dim))
+            qkv = (self._qkv(x, n) if n else self._first_qkv[ids]).unflatten(-1, (-1, c.head_dim))
             turning = qkv[..., : c.n_heads + c.n_kv_heads, :]
             turning.copy_(_shifted(rotate(turning, cos, sin), TABLE_BITS))
             q, kv = qkv.split([c.n_heads, 2 * c.n_kv_heads], -2)
             self._add(x, attend(n, q, kv.unflatten(-2, (2, -1))).flatten(-2), f"{n}.mix")
-            both = _limited(self._product(self._normalised(x), f"{n}.gate_up"), HIDDEN_LIMIT)
-            gate, up = both.chunk(2, -1)
-            index = (gate * 2.0 ** (STEP_BITS - VALUE_BITS)).add_(SIGMOID_REACH)
-            silu = _shifted(self._look_up("sigmoid", index).mul_(gate), TABLE_BITS)
-            self._add(x, _limited(_shifted(silu.mul_(up), VALUE_BITS), HIDDEN_LIMIT), f"{n}.down")
+            self._add(x, self._hidden(self._normalised(x), f"{n}.gate_up"), f"{n}.down")
         logits = _limited(self._product(self._normalised(x), "output"), HIDDEN_LIMIT)
         return logits.amax(-1, keepdim=True) - logits
+
+    def _qkv(self, x: Tensor, layer: int) -> Tensor:
+        return _limited(self._product(self._normalised(x), f"{layer}.qkv"), QKV_LIMIT)
+
+    def _hidden(self, x: Tensor, name: str) -> Tensor:
+        if self._fused:
+            sums = (x.flatten(0, -2) @ self._t[name]).numpy()
+            out = np.empty((len(sums), self.config.ffn_dim))
+            tables = self._t[f"{name}.shifts"].numpy(), self._t["sigmoid"].numpy()
+            exact_steps.swiglu(sums, *tables, HIDDEN_LIMIT, out)
+            return torch.from_numpy(out).view(*x.shape[:-1], -1)
+        gate, up = _limited(self._product(x, name), HIDDEN_LIMIT).chunk(2, -1)
+        index = (gate * 2.0 ** (STEP_BITS - VALUE_BITS)).add_(SIGMOID_REACH)
+        silu = _shifted(self._look_up("sigmoid", index).mul_(gate), TABLE_BITS)
+        return _limited(_shifted(silu.mul_(up), VALUE_BITS), HIDDEN_LIMIT)
 
     def _product(self, x: Tensor, name: str, more_bits: int = 0) -> Tensor:
         return (x @ self._t[name]).mul_(self._t[f"{name}.shifts"] * 2.0**more_bits).floor_()
@@ -135,6 +154,11 @@ class ExactModel:
 
     def _normalised(self, x: Tensor) -> Tensor:
         """RMSNorm. Rows are first scaled to 14 bits; epsilon takes part as one more channel."""
+        if self._fused:
+            rows = x.flatten(0, -2).numpy()
+            out = np.empty_like(rows)
+            exact_steps.normalise(rows, self._floor, self._root_dim, out)
+            return torch.from_numpy(out).view(x.shape)
         peak = x.abs().amax(-1, keepdim=True).clamp_(min=self._floor)
         scaled = (x * 2.0**TABLE_BITS).div_(peak).floor_()
         epsilon = torch.full_like(peak, self._floor * 2.0**TABLE_BITS).div_(peak).floor_()

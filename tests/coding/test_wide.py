@@ -8,6 +8,7 @@ import torch
 
 from compressor import Codec, CompressorError, Splitter
 from compressor.coding import wide
+from compressor.models import exact as exact_model
 from compressor.models.config import ModelConfig
 from compressor.models.exact import ExactModel
 from tests import twin
@@ -51,6 +52,26 @@ def test_stored_vectors_pin_the_integers(device):
         assert (scores * 4096).tolist() == units
 
 
+@pytest.mark.parametrize("scale", [None, 1, 300])
+def test_the_fused_cpu_steps_equal_the_torch_ones(scale, make_model, monkeypatch):
+    def enlarge(model):  # at 300, far enough to reach every clamp
+        for parameter in model.layers.parameters():
+            parameter *= scale if parameter.ndim == 2 else 1
+
+    folder, text = scale and make_model(enlarge, sliding_window=5), TEXTS[2][:1500]
+
+    def results():
+        symbols = Codec.load(folder, output_window_size=64, device="cpu").encode(
+            text, range(0, 1500, 30)
+        )
+        scores = Splitter.load(folder, precision="exact", device="cpu").scores(text)
+        return symbols.tolist(), scores.tolist()
+
+    fused = results()
+    monkeypatch.setattr(exact_model, "FUSED_ON", ())
+    assert results() == fused
+
+
 @pytest.mark.parametrize("bits", [21, 32, 64])
 def test_kernels_agree_with_the_twin(bits, make_model):
     folder = make_model(sliding_window=3)
@@ -90,7 +111,7 @@ def test_a_small_tree_changes_no_code(make_model, monkeypatch):
     small = Codec.load(folder, output_window_size=40, max_compression_batch_size=3)
     assert all(map(np.array_equal, small.encode_batch(texts, starts), expected))
     assert small.decode_bytes_batch(expected) == texts
-    assert len(small._coder._walker._tree.free) < 400
+    assert len(small._coder._walker._tree.free) < 400 * wide.MOST_THREADS
 
 
 def test_codes_no_string_has_and_broken_codes_are_refused(make_model):

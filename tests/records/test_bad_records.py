@@ -137,6 +137,15 @@ def test_the_trainer_finds_the_text(row, key, expected, tmp_path, ew, out, codec
     assert codec.decode(codec.from_field(found.pop("m1_ac_ow16"))) == "a" and found == expected
 
 
+def test_following_the_message_needs_no_overwrite(tmp_path, ew, out):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"body": "a"}])
+    command = ["run", "--input_file", path, "--output_dir", out, *NO_MODEL, "--num_processes", 2]
+    assert "--text_key" in ew.refuses(*command)
+    for index in range(2):
+        ew(*command, "--text_key", "body", "--process_id", index)
+    assert "1 records" in ew("merge", "--output_dir", out)
+
+
 def test_a_text_field_that_is_not_the_text(tmp_path, ew, out):
     path = write_jsonl(tmp_path / "a.jsonl", [{"body": "a", "text": "b"}])
     command = ["run", "--input_file", path, "--output_dir", out, "--text_key", "body", *NO_MODEL]

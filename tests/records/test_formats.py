@@ -110,7 +110,7 @@ def test_stored_variants_give_the_clean_texts(path, ew, out):
 def test_another_encoding(encoding, tmp_path, ew, out):
     (path := tmp_path / "a.jsonl").write_bytes('{"text": "café"}\n'.encode(encoding))
     assert "--encoding" in ew.refuses("split", "--input_file", path, "--output_dir", out, *NO_MODEL)
-    both = ["--encoding", encoding, "--overwrite"]
+    both = ["--encoding", encoding]
     ew("split", "--input_file", path, "--output_dir", out, *NO_MODEL, *both)
     ew("compress", "--input_file", out / "a.jsonl", "--output_dir", out / "c", *both)
     assert without_codes(read_jsonl(out / "c" / "a.jsonl")) == [{"text": "café"}]
