@@ -62,7 +62,7 @@ def attend(
                 for i in range(size):
                     product += query[i] * cache[row, 0, kv, i]
                 products[level], top = product, max(top, product)
-            total = 0
+            total = np.int64(0)
             for level in range(len(seen)):
                 index = min(top - products[level] + (1 << 15) >> 16, len(exp2) - 1)
                 row, weight = np.uint32(seen[level]), np.int32(exp2[index])
