@@ -142,12 +142,12 @@ def test_equal_length(source, seq_len, request):
             CompressedDataset(request.getfixturevalue(source), seq_len, rank=r, **options)
             for r in range(3)
         )
-        return [len(list(DataLoader(d, 4, num_workers=2, collate_fn=len))) for d in sets]
+        return [tuple(DataLoader(d, 4, num_workers=2, collate_fn=len)) for d in sets]  # batch sizes
 
     free, held = lengths(False), lengths(True)
     assert len(set(free)) > 1 and len(set(held)) == 1
-    assert sum(held) == pytest.approx(sum(free), rel=0.25)
-    assert lengths(800) == [200] * 3
+    assert sum(map(sum, held)) == pytest.approx(sum(map(sum, free)), rel=0.25)
+    assert lengths(800) == [(4,) * 200] * 3
 
 
 def test_the_papers_schedule(coded):
