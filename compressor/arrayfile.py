@@ -18,7 +18,8 @@ from compressor.errors import CompressorError, first_line, require
 
 log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 1  # written unless a kind of file asks for a later one
+NEWEST_VERSION = 2
 _KEY = "entropy-window"
 _TYPES = {"U8": "u1", "U16": "<u2", "U32": "<u4", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
 
@@ -54,7 +55,7 @@ class ArrayFile:
             raise CompressorError(f"{path} is damaged, or not a file of entropy-window") from None
         require(intact, f"{path} is damaged: its content does not match its fingerprint")
         require(
-            about.get("version") == VERSION,
+            about.get("version") in range(VERSION, NEWEST_VERSION + 1),
             f"{path} has format version {about.get('version')}; upgrade entropy-window to read it",
         )
         return cls(about, arrays, fingerprint, path.absolute())

@@ -43,6 +43,25 @@ def spell(labels: Array, lengths: Array, out: Array) -> None:
 
 
 @kernel
+def prefixes(offsets: Array, strings: Array) -> tuple[Array, Array, Array]:
+    """The tree of every prefix of some sorted, distinct strings: each node's label and length, and
+    the number of its string or -1. String i is strings[offsets[i] : offsets[i + 1]]."""
+    labels, lengths = np.empty(len(strings), np.uint8), np.empty(len(strings), np.int32)
+    numbers, count, before = np.full(len(strings), -1, np.int64), 0, offsets[0]
+    for i in range(len(offsets) - 1):
+        start, size, shared = offsets[i], offsets[i + 1] - offsets[i], 0
+        while shared < min(size, start - before):
+            if strings[before + shared] != strings[start + shared]:
+                break
+            shared += 1
+        for k in range(shared, size):
+            labels[count], lengths[count] = strings[start + k], k + 1
+            count += 1
+        numbers[count - 1], before = i, start
+    return labels[:count], lengths[:count], numbers[:count]
+
+
+@kernel
 def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
     """Returns `slots` and the symbol of each slot. Node n's descendants are n + 1 to ends[n] - 1.
 
@@ -51,7 +70,7 @@ def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
     raw ones included.
     """
     count = len(labels)
-    slots = np.full(4 * count + 4096, LEAF_BASE << LABEL_BITS | EMPTY, np.uint32)
+    slots = np.full(4 * count + 4096, LEAF_BASE << LABEL_BITS | EMPTY, np.int64)
     symbols = np.zeros(len(slots), np.uint32)
     base_taken = np.zeros(len(slots), np.bool_)
     slot_of = np.empty(count, np.int64)
@@ -73,9 +92,7 @@ def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
             while fits and step < ends[node]:
                 fits, step = slots[base + labels[step]] & EMPTY != 0, ends[step]
         if base + 1024 > len(slots):
-            slots = np.append(
-                slots, np.full(len(slots), LEAF_BASE << LABEL_BITS | EMPTY, np.uint32)
-            )
+            slots = np.append(slots, np.full(len(slots), LEAF_BASE << LABEL_BITS | EMPTY, np.int64))
             symbols = np.append(symbols, np.zeros_like(symbols))
             base_taken = np.append(base_taken, np.zeros_like(base_taken))
         base_taken[base] = True

@@ -118,16 +118,16 @@ def encode_some(
 
 @kernel
 def encode_many(
-    slots: Array, symbols: Array, data: Array, starts: Array, edges: Array, iterative: bool,
+    slots: Array, symbols: Array, data: Array, starts: Array, places: Array, iterative: bool,
     raw_up_to: int,
 ) -> tuple[Array, Array]:  # fmt: skip
     """Many texts in one call: their symbols end to end, and the bounds between them.
 
-    edges[t] is where text t begins in `data` and in `starts`.
+    places[t] is where text t begins in `data` and in `starts`.
     """
-    out, bounds = np.empty(len(data), np.int64), np.zeros(len(edges), np.int64)
-    for t in range(len(edges) - 1):
-        text, own = data[edges[t, 0] : edges[t + 1, 0]], starts[edges[t, 1] : edges[t + 1, 1]]
+    out, bounds = np.empty(len(data), np.int64), np.zeros(len(places), np.int64)
+    for t in range(len(places) - 1):
+        text, own = data[places[t, 0] : places[t + 1, 0]], starts[places[t, 1] : places[t + 1, 1]]
         if iterative and not raw_up_to:
             coded = encode_all(slots, symbols, text, own)
         else:

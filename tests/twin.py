@@ -1,11 +1,12 @@
-"""The coder, written to be read. The kernels must agree with it.
+"""The coders, written to be read. The kernels must agree with them.
 
 `shares(prefix, room)` is the model's side: how many of `room` values each next byte gets.
 """
 
 import heapq
 from collections import Counter
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise
 
 LONGEST = 64
 
@@ -82,3 +83,37 @@ def remainder_shares(frequencies):
         return widths
 
     return shares
+
+
+def encode_fitted(data, edges, cuts, strings, costs, longest=56):
+    """For fitted codebooks. `strings` are sorted; `edges` and `cuts` are sets of offsets."""
+    symbol_of = {bytes([b]): b for b in range(256)} | {s: 256 + i for i, s in enumerate(strings)}
+    cuts = cuts | {0, len(data)}
+    edges = edges | cuts
+
+    @cache
+    def cheapest(text):
+        """Its cost and its windows. A tie goes to the longer first window."""
+        if not text:
+            return 0, []
+        heads = [text[:n] for n in range(len(text), 0, -1) if text[:n] in symbol_of]
+        ways = [(head, *cheapest(text[len(head) :])) for head in heads]
+        ways = [(costs[symbol_of[head]] + cost, [head, *rest]) for head, cost, rest in ways]
+        return min(ways, key=lambda way: way[0])
+
+    symbols, at = [], 0
+    while at < len(data):
+        ahead = range(at + 1, min(cut for cut in cuts if cut > at) + 1)[:longest]
+        ends = [end for end in ahead if end in edges]
+        whole = [data[at:end] for end in ends if at in edges and data[at:end] in symbol_of]
+        if whole:
+            windows = whole[-1:]
+        elif ends:
+            windows = cheapest(data[at : ends[0]])[1]
+        else:  # a long piece: keep the windows that begin in the first half of this stretch
+            windows = cheapest(data[at : at + longest])[1]
+            starts = accumulate(map(len, windows), initial=0)
+            windows = [w for w, start in zip(windows, starts, strict=False) if start < longest // 2]
+        symbols += [symbol_of[window] for window in windows]
+        at += sum(map(len, windows))
+    return symbols

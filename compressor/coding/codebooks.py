@@ -8,12 +8,13 @@ from compressor import arrayfile, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import CONFIG, Checkpoint, locate
+from compressor.models.checkpoint import Checkpoint, holds_model, locate
 from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
 
 log = logging.getLogger(__name__)
 DEFAULT_BITS = 16
 FILE_NAME = "codebook.safetensors"
+FITTED = "fitted"  # the kind of codebook that `fit` makes
 
 
 def in_output(folder: Path, bits: int) -> Path:
@@ -32,7 +33,8 @@ def read(path: Path) -> ArrayFile:
     require(
         type(bits) is int
         and 8 <= bits <= 64
-        and codebook.about.get("kind") == ("table" if bits <= MAX_TABLE_BITS else "exact-model"),
+        and codebook.about.get("kind")
+        in (("table", FITTED) if bits <= MAX_TABLE_BITS else ("exact-model",)),
         f"{path} is not a codebook",
     )
     return codebook
@@ -70,7 +72,7 @@ def options_for(path: Path) -> dict[str, Any]:
     """The settings a path stands for. A model with one codebook of its own sets the width too."""
     found = present(path)
     is_output = any(file.name == FILE_NAME for file in found.values())
-    if is_output or not any((path / name).is_file() for name in (CONFIG, "params.json")):
+    if is_output or not holds_model(path):
         return {"codebook": str(path)}
     bits = next(iter(found)) if len(found) == 1 else None
     return {"compression_model_path": str(path), "output_window_size": bits}
@@ -91,6 +93,12 @@ class Request:
             self._named = named(settings.codebook, settings.output_window_size)
             self.bits: int = self._named.about["bits"]
             self.identity = {"codebook": self._named.fingerprint}
+            require(
+                self._named.about["kind"] != FITTED
+                or (settings.iterative_compress and settings.force_padding_to_threshold),
+                f"{settings.codebook} is a fitted codebook, which always codes as with "
+                "--iterative_compress and --force_padding_to_threshold; pass both, or use --recipe",
+            )
         else:
             self.bits = settings.output_window_size or DEFAULT_BITS
             self._checkpoint = locate(settings.compression_model_path)

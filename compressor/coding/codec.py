@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, field
+from compressor.coding.fitted import FittedCoder
 from compressor.coding.table import TableCoder
 from compressor.errors import CompressorError, require
 from compressor.kernels.cuts import are_starts
 from compressor.kernels.jit import Array
 from compressor.models.config import ModelConfig
+from compressor.recipes import finding
 from compressor.settings import MAX_TABLE_BITS, CodeSettings
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
@@ -48,7 +50,13 @@ class Codec:
         self.pack_bits = field.choose_pack_bits(self.bits, pack_bits)
         self._coder_bits = field.choose_pack_bits(self.bits)
         self._coder: Coder
-        if self.bits <= MAX_TABLE_BITS:
+        self.is_fitted: bool = codebook.about["kind"] == codebooks.FITTED
+        self._code_count = 1 << self.pack_bits
+        if self.is_fitted:
+            self._coder = FittedCoder(codebook)
+            if self.pack_bits == self.bits:
+                self._code_count = self._coder.code_count
+        elif self.bits <= MAX_TABLE_BITS:
             self._coder = TableCoder(codebook, settings)
         else:
             from compressor.coding.wide import WideCoder
@@ -59,21 +67,29 @@ class Codec:
     def load(
         cls, path: StrPath | None = None, *, pack_bits: int | None = None, **options: Any
     ) -> "Codec":
-        """The bundled codec, or that of an output folder, a model folder or a codebook file.
+        """The bundled codec, or that of a recipe, an output folder, a model or a codebook file.
 
         Options are named as the flags of entropy-compress: output_window_size,
         iterative_compress, force_padding_to_threshold, compression_model_path,
         firstbyte_prob_path, codebook, device and max_compression_batch_size.
         """
-        if path is not None:
-            options = codebooks.options_for(Path(path).expanduser()) | options
-        settings = CodeSettings(**options)
-        return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
+        CodeSettings(**options)  # refuses unknown and malformed options
+        if path is not None and finding.is_recipe(path):
+            recipe = finding.find(path)
+            return cls(recipe.read_codebook(), recipe.code_settings(options), pack_bits)
+        place = None if path is None else Path(path).expanduser()
+        implied = {} if place is None else codebooks.options_for(place)
+        settings = CodeSettings(**implied | options)
+        codebook = codebooks.Request(settings).obtain()
+        if place is not None and place.is_dir():
+            flags = finding.coding_flags(place, codebook.fingerprint)
+            settings = replace(settings, **{k: v for k, v in flags.items() if k not in options})
+        return cls(codebook, settings, pack_bits)
 
     @property
     def vocab_size(self) -> int:
         """Every symbol is below this."""
-        return 256 + (1 << self.pack_bits)
+        return 256 + self._code_count
 
     @property
     def num_parameters(self) -> int:
@@ -112,13 +128,13 @@ class Codec:
 
     def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
         """The text. For symbols that may cut a character in two, pass errors="replace"."""
-        return _string(self._coder.decode_batch([self._for_coder(symbols)])[0], errors)
+        return as_string(self._coder.decode_batch([self._for_coder(symbols)])[0], errors)
 
     def decode_bytes(self, symbols: ArrayLike) -> bytes:
         return self._coder.decode_batch([self._for_coder(symbols)])[0].tobytes()
 
     def decode_batch(self, batch: Iterable[ArrayLike], errors: str = "strict") -> list[str]:
-        return [_string(data, errors) for data in self.decode_bytes_batch(batch)]
+        return [as_string(data, errors) for data in self.decode_bytes_batch(batch)]
 
     def decode_bytes_batch(self, batch: Iterable[ArrayLike]) -> list[bytes]:
         with telemetry.span("coding", device=self.device) as span:
@@ -178,7 +194,7 @@ def _checked(starts: ArrayLike | None, size: int) -> Array:
     return array
 
 
-def _string(data: Any, errors: str) -> str:
+def as_string(data: Any, errors: str) -> str:
     try:
         return str(data, "utf-8", errors)
     except UnicodeDecodeError as problem:

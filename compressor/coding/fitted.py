@@ -1,0 +1,99 @@
+"""Fitted codebooks: any set of strings, with the edges that their windows keep to.
+
+Codes are the strings' ranks in sorted order. A single byte needs no code, and stays raw.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from compressor.arrayfile import ArrayFile
+from compressor.coding.codebooks import FITTED
+from compressor.coding.listed import ListedCoder
+from compressor.coding.pieces import Edges, end_to_end
+from compressor.errors import require
+from compressor.ids import FIRST_SYMBOL
+from compressor.kernels import matching, trie
+from compressor.kernels.chunks import subtree_ends
+from compressor.kernels.intrinsics import COPY_BYTES
+from compressor.kernels.jit import Array
+
+VERSION = 2
+BYTES = [bytes([byte]) for byte in range(256)]
+_TYPES = {"costs": "|u1", "fitted_on": "<i8", **Edges.TYPES}
+
+
+def usable_codes(bits: int) -> int:
+    """At 16 bits the last codes stay unused, so that every id of a model fits in uint16."""
+    return (1 << bits) - (FIRST_SYMBOL + 256) * (bits == 16)
+
+
+def build(
+    strings: Sequence[bytes],
+    costs: Array,
+    edges: Edges,
+    bits: int,
+    source: dict[str, Any],
+    fitted_on: Array,
+) -> ArrayFile:
+    """`strings` are sorted. costs[symbol] is its unigram surprisal, in eighths of a bit."""
+    data, offsets = end_to_end([*BYTES, *strings])
+    about = {
+        "version": VERSION, "kind": FITTED, "bits": bits, "max_window_bytes": matching.LONGEST,
+        "source": source,
+    }  # fmt: skip
+    arrays = {
+        "offsets": offsets.astype(np.uint32),
+        "strings": np.pad(data, (0, COPY_BYTES)),
+        "costs": costs,
+        "fitted_on": fitted_on,
+        **edges.arrays,
+    }
+    return ArrayFile.of(about, arrays)
+
+
+def slots_for(strings: Sequence[bytes]) -> Array:
+    """Sorted, distinct strings of two bytes or more, as the trie that `matching` walks."""
+    data, offsets = end_to_end(strings)
+    labels, lengths, numbers = trie.prefixes(offsets, data)
+    slots, nodes = trie.double_array(labels, subtree_ends(lengths))
+    symbols = np.append(np.zeros(256, np.int64), np.where(numbers < 0, 0, 256 + numbers))
+    packed: Array = slots | symbols[nodes] << matching.SYMBOL_SHIFT
+    return packed
+
+
+class FittedCoder(ListedCoder):
+    def __init__(self, codebook: ArrayFile) -> None:
+        super().__init__(codebook, _TYPES)
+        self._costs, self._edges = codebook.arrays["costs"], Edges(codebook.arrays)
+        lengths = np.diff(self._offsets)
+        require(
+            len(self._costs) == len(lengths)
+            and self._strings[: self._offsets[256]].tobytes() == bytes(range(256))
+            and ((lengths[256:] > 1) & (lengths[256:] <= matching.LONGEST)).all()
+            and self._edges.is_consistent(),
+            self._inconsistent,
+        )
+
+    @cached_property
+    def _slots(self) -> Array:
+        """Built on first use: decoding needs no trie, and the file is a third of the size."""
+        data = self._strings.tobytes()
+        strings = [data[start:stop] for start, stop in pairwise(self._offsets[256:].tolist())]
+        require(all(a < b for a, b in pairwise(strings)), self._inconsistent)
+        return slots_for(strings)
+
+    def encode(self, data: Array, starts: Array) -> Array:
+        return self._encode(data, np.array([0, len(data)]), starts)[0]
+
+    def _encode_many(self, data: Array, starts: Array, places: Array) -> tuple[Array, Array]:
+        bounds = places[:, 0].copy()
+        return self._encode(data, bounds, starts + bounds[:-1].repeat(np.diff(places[:, 1])))
+
+    def _encode(self, data: Array, bounds: Array, cuts: Array) -> tuple[Array, Array]:
+        marks = self._edges.marks(data, bounds, cuts)
+        symbols, ends = matching.encode(self._slots, self._costs, data, marks, bounds)
+        return symbols.astype(np.int64), ends

@@ -1,0 +1,75 @@
+"""What the coders share whose codebook lists its strings: decoding, and batches in groups."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from compressor.arrayfile import ArrayFile
+from compressor.errors import CompressorError, require
+from compressor.kernels import walk
+from compressor.kernels.intrinsics import COPY_BYTES
+from compressor.kernels.jit import Array
+from compressor.threads import ordered_map
+
+_GROUP_BYTES = 1 << 20  # coded in one call, with the GIL released
+
+
+class ListedCoder(ABC):
+    """Symbols here are 0-255 for a raw byte and 256 + code for a window."""
+
+    device = "cpu"
+
+    def __init__(self, codebook: ArrayFile, types: dict[str, str]) -> None:
+        """The kernels check no bounds, so a subclass checks every index in its own arrays."""
+        self._inconsistent = f"{codebook.path} is not a consistent codebook"
+        found = {
+            name: array.dtype.str for name, array in codebook.arrays.items() if array.ndim == 1
+        }
+        require(found == {"offsets": "<u4", "strings": "|u1", **types}, self._inconsistent)
+        self._offsets, self._strings = codebook.arrays["offsets"], codebook.arrays["strings"]
+        self.code_count = len(self._offsets) - 257
+        require(
+            0 <= self.code_count <= 1 << codebook.about["bits"]
+            and (self._offsets[1:] > self._offsets[:-1]).all()
+            and int(self._offsets[-1]) + COPY_BYTES <= len(self._strings),
+            self._inconsistent,
+        )
+
+    @abstractmethod
+    def _encode_many(self, data: Array, starts: Array, places: Array) -> tuple[Array, Array]:
+        """Texts end to end, to their symbols end to end and the bounds between those.
+
+        places[t] is where text t begins in `data` and in `starts`.
+        """
+
+    def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]:
+        count = sum(len(data) for data, _ in texts) // _GROUP_BYTES + 1
+        step = len(texts) // count + 1
+        groups = [texts[start : start + step] for start in range(0, len(texts), step)]
+        done = ordered_map(self._encode_group, groups, threads if min(threads, count) > 1 else 0)
+        return [symbols for group in done for symbols in group]
+
+    def _encode_group(self, texts: Sequence[tuple[Array, Array]]) -> list[Array]:
+        data = b"".join(text.data for text, _ in texts)  # np.concatenate hands the GIL over often
+        starts = np.frombuffer(bytearray().join(own.data for _, own in texts), np.int64)
+        places = np.cumsum([(0, 0), *((len(text), len(own)) for text, own in texts)], axis=0)
+        symbols, bounds = self._encode_many(np.frombuffer(data, np.uint8), starts, places)
+        return [symbols[start:stop] for start, stop in pairwise(bounds.tolist())]
+
+    def decode_batch(self, batch: Sequence[Array]) -> list[Array]:
+        return [self._decode(symbols) for symbols in batch]
+
+    def window_lengths(self, symbols: Array) -> Array:
+        self._decode(symbols)
+        return (self._offsets[symbols + 1] - self._offsets[symbols]).astype(np.int64)
+
+    def _decode(self, symbols: Array) -> Array:
+        data, bad = walk.decode(self._offsets, self._strings, symbols)
+        if bad >= 0:
+            raise CompressorError(
+                f"symbol {symbols[bad]} at index {bad} is not in the codebook, whose symbols run "
+                f"from 0 to {255 + self.code_count}"
+            )
+        return data

@@ -1,0 +1,140 @@
+"""Pieces of text, and the edges between them that a fitted codebook's windows keep to.
+
+The rules become two tables, which each codebook stores. So changing the rules here changes only
+what is fitted from then on.
+"""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from functools import cache, cached_property
+from itertools import product
+from typing import ClassVar
+
+import numpy as np
+
+from compressor.kernels import edges
+from compressor.kernels.jit import Array
+
+NO_CUTS = np.zeros(0, np.int64)
+MOST_DIGITS = 3
+
+
+class Kind(IntEnum):
+    """A character's class."""
+
+    OTHER = 0
+    LEAD = 1  # goes with a word that follows it
+    APOSTROPHE = 2
+    DIGIT = 3
+    LETTER = 4
+    HAN_OR_KANA = 5
+    SOUTHEAST_ASIAN = 6
+
+
+UNSPACED = (Kind.HAN_OR_KANA, Kind.SOUTHEAST_ASIAN)  # scripts with no spaces between words
+_WORDS = (Kind.LETTER, *UNSPACED)
+_BLOCKS = (  # the kind of the letters in each range
+    (0x0E00, 0x0EFF, Kind.SOUTHEAST_ASIAN),  # Thai and Lao
+    (0x1000, 0x109F, Kind.SOUTHEAST_ASIAN),  # Myanmar
+    (0x1780, 0x17FF, Kind.SOUTHEAST_ASIAN),  # Khmer
+    (0x2000, 0x2BFF, Kind.OTHER),  # punctuation and symbols
+    (0x2E00, 0x2E7F, Kind.OTHER),
+    (0x3005, 0x30FF, Kind.HAN_OR_KANA),
+    (0x3400, 0x9FFF, Kind.HAN_OR_KANA),
+    (0xF900, 0xFAFF, Kind.HAN_OR_KANA),
+    (0xFE00, 0xFE1F, Kind.OTHER),  # variation selectors, which follow emoji
+    (0xFF66, 0xFF9F, Kind.HAN_OR_KANA),
+    (0x1F000, 0x1FFFF, Kind.OTHER),  # emoji
+    (0x20000, 0x3FFFF, Kind.HAN_OR_KANA),
+)
+_CHARACTERS = {
+    " ._": Kind.LEAD,
+    "'’": Kind.APOSTROPHE,
+    "0123456789": Kind.DIGIT,
+    "\u200c": Kind.LETTER,  # the non-joiner, which stands inside Persian words
+}
+
+
+class Edges:
+    """An automaton over the classes of characters.
+
+    Code points from class_starts[i] on have class_ids[i]. `moves` is `kernels.edges`'s, flattened.
+    """
+
+    TYPES: ClassVar = {"class_starts": "<u4", "class_ids": "|u1", "moves": "<u2"}
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.arrays = {name: np.asarray(arrays[name], kind) for name, kind in self.TYPES.items()}
+
+    def is_consistent(self) -> bool:
+        starts, ids, moves = self.arrays.values()
+        if not (len(starts) == len(ids) > 0 and len(moves)):
+            return False
+        states, rest = divmod(len(moves), int(ids.max()) + 1)
+        rising = starts[0] == 0 and (starts[1:] > starts[:-1]).all()
+        return bool(
+            rising and starts[-1] < edges.CODE_POINTS and not rest and moves.max() >> 2 < states
+        )
+
+    @cached_property
+    def _tables(self) -> tuple[Array, Array]:
+        starts, ids, moves = self.arrays.values()
+        classes = ids.repeat(np.diff([*starts.tolist(), edges.CODE_POINTS]))
+        return classes, moves.reshape(-1, int(ids.max()) + 1).copy()
+
+    def marks(self, data: Array, bounds: Array, cuts: Array = NO_CUTS) -> Array:
+        """The edges and cuts of texts that lie end to end."""
+        return edges.mark_texts(*self._tables, data, bounds, cuts)
+
+
+def end_to_end(texts: Sequence[bytes]) -> tuple[Array, Array]:
+    """The texts' bytes, and the bounds between them."""
+    return np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+
+
+def no_edges() -> Edges:
+    """For a codebook whose windows keep only to the cuts that it is given."""
+    return Edges(dict.fromkeys(Edges.TYPES, np.zeros(1)))
+
+
+def word_edges() -> Edges:
+    """A piece is a word with at most one space, dot or underscore before it, up to three digits,
+    or all that lies between those. An apostrophe after a word opens the next one."""
+    states = list(product(Kind, range(1, MOST_DIGITS + 1)))
+    moves = [_move(state, kind) for state in states for kind in Kind]
+    kinds = character_kinds()
+    starts = np.append(0, np.flatnonzero(np.diff(kinds)) + 1)
+    table = np.array([4 * states.index(state) + found for state, found in moves])
+    return Edges({"class_starts": starts, "class_ids": kinds[starts], "moves": table})
+
+
+def _move(state: tuple[Kind, int], kind: Kind) -> tuple[tuple[Kind, int], int]:
+    """The next state and the edge found. A state is the last kind, and the digits in its piece."""
+    last, digits = state
+    if kind == Kind.DIGIT:
+        opens = last != Kind.DIGIT or digits == MOST_DIGITS
+        return (kind, 1 if opens else digits + 1), edges.EDGE_BEFORE_THIS * opens
+    if kind in _WORDS:
+        if last == Kind.LEAD:
+            return (kind, 1), edges.EDGE_BEFORE_LAST
+        return (kind, 1), edges.EDGE_BEFORE_THIS * (last != kind)
+    if kind == Kind.APOSTROPHE:
+        kind = Kind.LEAD if last == Kind.LETTER else Kind.OTHER
+    return (kind, 1), edges.EDGE_BEFORE_THIS * (last in (Kind.DIGIT, *_WORDS))
+
+
+@cache
+def character_kinds() -> Array:
+    """By code point. It reads Unicode 3.2, the one version that is the same in every Python; what
+    was unassigned then counts as a letter, except in the blocks that `_BLOCKS` gives to symbols."""
+    categories = np.array([unicodedata.ucd_3_2_0.category(chr(point)) for point in range(0x20000)])
+    kinds = np.full(edges.CODE_POINTS, Kind.OTHER, np.uint8)
+    is_letter = np.isin(categories.astype("U1"), ["L", "M"]) | (categories == "Cn")
+    kinds[:0x20000][is_letter] = Kind.LETTER
+    for first, last, kind in _BLOCKS:
+        block = kinds[first : last + 1]
+        block[(block == Kind.LETTER) | (first >= 0x20000)] = kind
+    for characters, kind in _CHARACTERS.items():
+        kinds[list(map(ord, characters))] = kind
+    return kinds
