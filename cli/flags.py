@@ -38,6 +38,8 @@ HELP = {
     "dataset_config": "The configuration of a Hugging Face dataset.",
     "max_record_bytes": "A longer record is a bad one.",
     "on_bad_record": "Stop, or skip it and copy it to a rejects file.",
+    "recipe": "Sets the cuts, codebook and coding flags: general-v1, code-v1, or the folder of a "
+    "recipe or an output.",
     "entropy_model_path": "The model that scores: a folder or a repo id.  [default: bundled]",
     "compression_model_path": "The model behind the codes.  [default: bundled]",
     "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
@@ -95,26 +97,36 @@ HELP = {
 }
 
 
-def flags(*classes: Any, skip: Collection[str] = (), **defaults: Any) -> Callable[[F], F]:
-    """Give a command the fields of these dataclasses as flags, with some other defaults."""
+def flags(
+    *classes: Any,
+    skip: Collection[str] = (),
+    helps: Mapping[str, str] = {},
+    choices: Mapping[str, tuple[str, ...]] = {},
+    **defaults: Any,
+) -> Callable[[F], F]:
+    """Give a command the fields of these dataclasses as flags, with some other defaults, and
+    with its own help and choices for names that mean something else in other commands."""
     declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skip}
 
     def decorate(command: F) -> F:
         for name, field in reversed(declared.items()):
-            command = _flag(name, field.type, defaults.get(name, field.default))(command)
+            default, allowed = defaults.get(name, field.default), {**CHOICES, **choices}.get(name)
+            command = _flag(name, field.type, default, {**HELP, **helps}[name], allowed)(command)
         return command
 
     return decorate
 
 
-def _flag(name: str, annotation: Any, default: Any) -> Callable[[F], F]:
+def _flag(
+    name: str, annotation: Any, default: Any, said: str, allowed: tuple[str, ...] | None
+) -> Callable[[F], F]:
     kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
-    options: dict[str, Any] = {"help": HELP[name], "multiple": get_origin(annotation) is tuple}
+    options: dict[str, Any] = {"help": said, "multiple": get_origin(annotation) is tuple}
     if kind is bool:
         both = name in ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
         names = f"--{name}/--no_{name}" if both else f"--{name}"
         return click.option(names, is_flag=True, default=default, show_default=both, **options)
-    options["type"] = click.Choice(CHOICES[name]) if name in CHOICES else kind
+    options["type"] = click.Choice(allowed) if allowed else kind
     if default is MISSING:
         return click.option(f"--{name}", required=True, **options)
     return click.option(f"--{name}", default=default, show_default=True, **options)

@@ -10,9 +10,11 @@ import click
 from compressor.cli import shards
 from compressor.cli.flags import as_arguments, fill, flags
 from compressor.cli.outputs import FILE
+from compressor.cli.recipes import given, recipe_flag, with_recipe
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
+from compressor.recipes.finding import NAMES
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 
@@ -43,6 +45,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     skip=("process_id",),
 )  # fmt: skip
 @shards.drop_text
+@recipe_flag
 def launch(**values: Any) -> None:
     """Run every shard of every file, then merge and verify."""
     for name in _PATHS:  # shards may start in another folder
@@ -50,8 +53,13 @@ def launch(**values: Any) -> None:
             values[name] = os.path.abspath(values[name])
     settings, on_slurm = fill(LaunchSettings, values), fill(SlurmSettings, values)
     shard, reading = fill(ShardSettings, values), fill(ReadSettings, values)
-    stage = shards.encoding(settings.stage, values)
-    shared = values | {"input_file": None, "output_dir": None}
+    if values["recipe"] not in (None, *NAMES):
+        values["recipe"] = os.path.abspath(os.path.expanduser(values["recipe"]))
+    resolved = with_recipe(values, settings.stage != "compress", settings.stage != "split")
+    stage = shards.encoding(settings.stage, resolved)
+    # A default that was spelled out to the shards could contradict the recipe.
+    shared = values if values["recipe"] is None else given(values)
+    shared = shared | {"input_file": None, "output_dir": None}
     arguments = [settings.stage, *as_arguments(getattr(shards, settings.stage), shared)]
     from compressor.cluster import launch as job
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from compressor.cli.flags import F, fill, flags
+from compressor.cli.recipes import takes_recipe
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.records.source import ReadSettings
@@ -33,7 +34,7 @@ def encoding(stage: str, values: dict[str, Any]) -> Any:
     code = None if stage == "split" else fill(CodeSettings, values)
     from compressor.jobs.stages import Encoding
 
-    made = Encoding(split, code, code is not None and values["drop_text"])
+    made = Encoding(split, code, code is not None and values["drop_text"], values["recipe"])
     if made.drop_text:
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
@@ -80,9 +81,12 @@ def _next_command(name: str, made: str, settings: ShardSettings, values: dict[st
     if name == "split":
         folder = f"{Path(settings.output_dir).absolute()}-compressed"
         words = ["entropy-compress", "--input_file", made, "--output_dir", folder]
-        words += ["--iterative_compress", "--force_padding_to_threshold"]
-        for flag in ("compression_model_path", "firstbyte_prob_path"):
-            words += [f"--{flag}", values[flag]] if values[flag] else []
+        if (recipe := values["recipe"]) is not None and recipe.coding:
+            words += ["--recipe", recipe.name]
+        else:
+            words += ["--iterative_compress", "--force_padding_to_threshold"]
+            for flag in ("compression_model_path", "firstbyte_prob_path"):
+                words += [f"--{flag}", values[flag]] if values[flag] else []
     elif many:
         words = ["entropy-window", "merge", "--output_dir", settings.output_dir]
     else:
@@ -91,8 +95,12 @@ def _next_command(name: str, made: str, settings: ShardSettings, values: dict[st
 
 
 @click.command(hidden=True)
-@flags(ShardSettings, SplitSettings, ReadSettings, num_processes=None, apply_line_split=False)
+@flags(
+    ShardSettings, SplitSettings, ReadSettings, skip=("codebook",), num_processes=None,
+    apply_line_split=False,
+)  # fmt: skip
 @_ignored("--compression_model_path")
+@takes_recipe(cuts=True, codes=False)
 def split(**values: Any) -> None:
     """Score one shard of the input, and record where its segments start."""
     _run_shard("split", values)
@@ -105,6 +113,7 @@ def split(**values: Any) -> None:
 )  # fmt: skip
 @drop_text
 @_ignored("--entropy_model_path")
+@takes_recipe(cuts=False, codes=True)
 def compress(**values: Any) -> None:
     """Code one shard of the output of entropy-split."""
     _run_shard("compress", values)
@@ -113,6 +122,7 @@ def compress(**values: Any) -> None:
 @click.command()
 @flags(ShardSettings, SplitSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
+@takes_recipe(cuts=True, codes=True)
 def run(**values: Any) -> None:
     """Split and compress in one pass."""
     _run_shard("run", values)
@@ -120,6 +130,7 @@ def run(**values: Any) -> None:
 
 @click.command()
 @flags(ShardSettings, CodeSettings, ReadSettings, skip=DECODING_SKIPS, num_processes=None)
+@takes_recipe(cuts=False, codes=True)
 def decompress(**values: Any) -> None:
     """Turn the codes back into the original records."""
     _run_shard("decompress", values)

@@ -8,12 +8,17 @@ from compressor.errors import CompressorError
 if TYPE_CHECKING:
     from compressor.coding.codec import Codec
     from compressor.splitting.splitter import Splitter
+    from compressor.tokenizer import Tokenizer
 
 __version__ = "1.0.0"
-__all__ = ["Codec", "CompressorError", "Splitter"]
+__all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
 
 # Loaded on first use, so that --help and a finished shard do not wait for Numba.
-_HOMES = {"Codec": "compressor.coding.codec", "Splitter": "compressor.splitting.splitter"}
+_HOMES = {
+    "Codec": "compressor.coding.codec",
+    "Splitter": "compressor.splitting.splitter",
+    "Tokenizer": "compressor.tokenizer",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while
 SCORES = ("surprisal", "entropy")
 SCORERS = ("model", "table")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
+BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
 PRECISIONS = ("auto", "fp32", "bf16", "exact")
 # The fields of SplitSettings that, with the model and prior, decide where entropy cuts fall.
 CUT_SETTINGS = (
@@ -45,6 +46,14 @@ def check_quantile(name: str, value: float) -> None:
     require(0 <= value <= 1, f"--{name} must be between 0 and 1, not {value:g}{hint}")
 
 
+def shares_of(weights: tuple[float, ...], inputs: int) -> list[float]:
+    """--weight as shares that add up to 1."""
+    require(len(weights) in (0, inputs), "give --weight once for each --input_file, or not at all")
+    require(all(0 < weight < math.inf for weight in weights), "--weight must be above 0")
+    weights = weights or (1.0,) * inputs
+    return [weight / sum(weights) for weight in weights]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SplitSettings:
     entropy_model_path: str | None = None
@@ -63,9 +72,11 @@ class SplitSettings:
     device: str = "auto"
     max_entropy_batch_size: int = 256
     num_threads: int | None = None
+    codebook: str | None = None  # set by a fitted recipe
 
     def __post_init__(self) -> None:
-        check_choice("segmentation", self.segmentation, SEGMENTATIONS)
+        if self.segmentation != BY_CODEBOOK or self.codebook is None:
+            check_choice("segmentation", self.segmentation, SEGMENTATIONS)
         check_choice("scorer", self.scorer, SCORERS)
         check_choice("score", self.score, SCORES)
         check_choice("precision", self.precision, PRECISIONS)

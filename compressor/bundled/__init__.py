@@ -1,7 +1,12 @@
-"""Data shipped in the wheel. A released model folder never changes: a better one is added."""
+"""Data shipped in the wheel. A released model or recipe never changes: a better one is added."""
 
 from pathlib import Path
 
 DEFAULT_MODEL = Path(__file__).parent / "code-v1"
+GENERAL_RECIPE = Path(__file__).parent / "general-v1"
 SAMPLE_TEXT = Path(__file__).parent / "sample.jsonl.gz"
-REFERENCE_BPE = Path(__file__).parent / "reference-bpe.json.gz"
+# Regex BPEs, trained on the text of code-v1 and of general-v1.
+REFERENCE_BPES = {
+    "code BPE": Path(__file__).parent / "reference-bpe.json.gz",
+    "general BPE": Path(__file__).parent / "general-bpe.json.gz",
+}

@@ -18,9 +18,11 @@ from compressor.data import mixing
 from compressor.data.mixing import Schedule
 from compressor.data.order import START, Cursor, Order
 from compressor.errors import require
+from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.jobs import inputs
-from compressor.jobs.documents import Document, Documents, codec_for
+from compressor.jobs.documents import Document, documents_for
 from compressor.kernels.jit import Array
+from compressor.recipes.finding import find
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least
 from compressor.splitting.splitter import Splitter
@@ -56,8 +58,8 @@ class CompressedDataset(IterableDataset[Sample]):
     cannot hang: the expected number for True, or about that many for each rank for an integer. A
     worker with more leaves the rest of this epoch unread, and one with fewer repeats documents.
 
-    `codec` and `splitter` encode plain text. Other options are the reading flags: text_key,
-    encoding, split, dataset_config, max_record_bytes and on_bad_record.
+    `recipe`, or else `codec` and `splitter`, encode plain text. Other options are the reading
+    flags: text_key, encoding, split, dataset_config, max_record_bytes and on_bad_record.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class CompressedDataset(IterableDataset[Sample]):
         shuffle: bool = True,
         shuffle_bytes: int = 32 << 20,
         seed: int = 0,
+        recipe: storage.StrPath | None = None,
         codec: Codec | None = None,
         splitter: Splitter | None = None,
         **reading: Any,
@@ -96,13 +99,15 @@ class CompressedDataset(IterableDataset[Sample]):
         self._shuffle, self._seed = shuffle, seed
         self._buffer_bytes = shuffle_bytes if shuffle else 1 << 20
         sources = self._sources()
-        self.codec = codec_for(sources, codec, pack_bits)
-        self._documents = Documents(self.codec, splitter)
+        found = None if recipe is None else find(recipe)
+        self._documents = documents_for(sources, found, codec, splitter, pack_bits)
+        self.codec = self._documents.codec
         self._totals = self._documents.totals(sources) if equal_length else None
         require(self._totals is None or self._totals.records, "equal_length needs some documents")
         self._key = storage.digest([
             [source.identity() for source in sources], asdict(self._schedule), seq_len, shuffle,
             self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
+            *([found.fingerprint] if found else []),
         ])  # fmt: skip
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
         self._position: _Position | None = None
@@ -111,7 +116,7 @@ class CompressedDataset(IterableDataset[Sample]):
     @property
     def vocab_size(self) -> int:
         """Every id is below this."""
-        return mixing.FIRST_SYMBOL + self.codec.vocab_size
+        return FIRST_SYMBOL + self.codec.vocab_size
 
     def set_epoch(self, epoch: int, step: int | None = None) -> None:
         """Choose the order and mix. With a schedule, `step` is where training stands now."""
@@ -124,8 +129,8 @@ class CompressedDataset(IterableDataset[Sample]):
     def decode(self, ids: ArrayLike) -> list[str]:
         """The text of each run of symbols between special ids; cut characters are replaced."""
         array = as_integers(ids, "ids")
-        runs = np.split(array, np.flatnonzero(array < mixing.FIRST_SYMBOL))
-        symbols = (run[run >= mixing.FIRST_SYMBOL] - mixing.FIRST_SYMBOL for run in runs)
+        runs = np.split(array, np.flatnonzero(array < FIRST_SYMBOL))
+        symbols = (run[run >= FIRST_SYMBOL] - FIRST_SYMBOL for run in runs)
         return self.codec.decode_batch([run for run in symbols if len(run)], errors="replace")
 
     def state_dict(self) -> dict[str, Any]:
@@ -231,7 +236,7 @@ def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:
     lengths = [len(piece) for piece in pieces]
     used = sum(lengths)
     ids, labels, positions, documents = (
-        np.full(seq_len or used, fill, np.int64) for fill in (mixing.PAD, IGNORED_LABEL, 0, -1)
+        np.full(seq_len or used, fill, np.int64) for fill in (PAD, IGNORED_LABEL, 0, -1)
     )
     ids[:used] = labels[:used] = np.concatenate(pieces)
     documents[:used] = np.arange(len(pieces)).repeat(lengths)

@@ -8,11 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from compressor.errors import require
+from compressor.ids import BOS, COMPRESSED_OPEN, EOS, FIRST_SYMBOL, RAW_OPEN
 from compressor.kernels.jit import Array
 
-PAD, BOS, EOS = 0, 1, 2
-RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
-FIRST_SYMBOL = 64
 _ORDERS = ("raw_compressed", "compressed_raw", "random")
 MODES = (
     "sentinel",

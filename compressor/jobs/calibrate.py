@@ -81,6 +81,9 @@ def calibrate(
 ) -> Calibration:
     """Quantiles are over the whole sample. For a wanted ratio, both rules get the same one."""
     require(wanted is None or wanted > 0, f"--bytes_per_symbol must be above 0, not {wanted}")
+    require(
+        split.segmentation == "entropy", "this recipe cuts by no scores, so it has no thresholds"
+    )
     sources = inputs.find(input_file, reading)
     splitter = Splitter.load(**vars(split))
     with tempfile.TemporaryFile() as spool:

@@ -16,7 +16,7 @@ from compressor.kernels.jit import Array
 from compressor.progress import Progress
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
-from compressor.splitting.splitter import Splitter
+from compressor.splitting.splitter import Splitter, encode_texts
 
 
 def count_prior(
@@ -53,7 +53,7 @@ def _window_openers(split: SplitSettings, code: CodeSettings) -> Callable[[list[
     splitter, codec = Splitter.load(**vars(split)), Codec.load(**vars(code))
 
     def openers(texts: list[bytes]) -> Array:
-        coded = codec.encode_batch(texts, splitter.split_batch(texts))
+        coded = encode_texts(splitter, codec, texts)
         return _all_bytes(texts)[np.unique(codec.offsets(np.concatenate(coded))[:, 0])]
 
     return openers

@@ -9,9 +9,10 @@ from compressor.coding import codebooks
 from compressor.coding.codec import Codec
 from compressor.coding.field import choose_pack_bits
 from compressor.errors import CompressorError, require
-from compressor.jobs import fields, inputs, sampling
+from compressor.jobs import fields, folder_recipe, inputs, sampling
 from compressor.jobs.manifest import Counts
 from compressor.kernels.jit import Array
+from compressor.recipes.recipe import Recipe
 from compressor.records import reading, record
 from compressor.records.source import RawRecord, Source
 from compressor.splitting.splitter import Splitter
@@ -57,19 +58,50 @@ def codec_for(sources: Sequence[Source], given: Codec | None, pack_bits: int | N
     return codec
 
 
+def documents_for(
+    sources: Sequence[Source],
+    recipe: Recipe | None,
+    codec: Codec | None = None,
+    splitter: Splitter | None = None,
+    pack_bits: int | None = None,
+) -> "Documents":
+    """Plain text is coded by the recipe if there is one, and outputs must have been made by it."""
+    made = [(s.label, m) for s in sources for _, m in inputs.own_pieces(s.label)[:1]]
+    if recipe is not None:
+        require(not (codec or splitter), "a recipe sets the codec and splitter; pass it alone")
+        for label, manifest in made:
+            recipe.check_output(label, manifest.job.settings, manifest.codebook)
+        codec = Codec(recipe.read_codebook(), recipe.code_settings({}), pack_bits)
+        return Documents(codec, None, recipe)
+    codec = codec_for(sources, codec, pack_bits)
+    if codec.is_fitted:  # its strings suit no other cuts than those it was fitted to
+        coded = ((Path(label).parent, m, label) for label, m in made if m.codebook)
+        recipe = next((folder_recipe.recipe_of(*output) for output in coded), None)
+    return Documents(codec, splitter, recipe)
+
+
 class Documents:
-    def __init__(self, codec: Codec, splitter: Splitter | None) -> None:
-        self.codec, self._given = codec, splitter
+    def __init__(
+        self, codec: Codec, splitter: Splitter | None, recipe: Recipe | None = None
+    ) -> None:
+        self.codec, self._given, self.recipe = codec, splitter, recipe
 
     @cached_property
     def splitter(self) -> Splitter:
-        return self._given or Splitter.load(device="cpu")
+        if self._given is not None:
+            return self._given
+        if self.recipe is not None:
+            return Splitter(self.recipe.split_settings({"device": "cpu"}))
+        return Splitter.load(
+            segmentation="none" if self.codec.is_fitted else "entropy", device="cpu"
+        )
 
     def read(self, records: Sequence[tuple[Source, RawRecord]]) -> list[Document | None]:
         """None stands for a bad record that was skipped."""
         documents = [self._stored(*where) for where in records]
         plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
-        if uncut := [d for d in plain if d.starts is None]:
+        uncut = [d for d in plain if d.starts is None]
+        if uncut and not self.splitter.is_implied_by(self.codec):
             found = self.splitter.split_batch([d.text or b"" for d in uncut])
             for document, starts in zip(uncut, found, strict=True):
                 document.starts = starts

@@ -16,6 +16,7 @@ from compressor.records.source import END, ReadSettings, Source
 
 log = logging.getLogger(__name__)
 _NOT_DATA = re.compile(r"\..*|.*\.rejects|codebook-ow.*|chunks-\d+|telemetry|logs")
+_STORED_MODEL = re.compile(r"(^|/)model-[0-9a-f]{12}(/|$)")
 
 
 def find(name: str, settings: ReadSettings) -> list[Source]:
@@ -100,7 +101,7 @@ def _data_files(paths: list[str], name: str) -> list[str]:
     chosen, others = set(), []
     for path in paths:
         base = os.path.basename(path.partition("::")[0])
-        if _NOT_DATA.fullmatch(base) or f"{layout.PARTS}/" in path:
+        if _NOT_DATA.fullmatch(base) or f"{layout.PARTS}/" in path or _STORED_MODEL.search(path):
             continue
         # A manifest stands for its file, so that one which has gone missing is noticed.
         merged = path.removesuffix(layout.PARTS).removesuffix(layout.MANIFEST)

@@ -10,6 +10,7 @@ from compressor.jobs.layout import Output, Stored
 from compressor.jobs.manifest import Counts, Job, Manifest
 from compressor.jobs.writing import Sink
 from compressor.progress import Progress
+from compressor.recipes.folder import carry_model
 from compressor.records import record
 
 Merged = Sequence[tuple[Output, Manifest]]
@@ -39,6 +40,7 @@ def rechunk(merged: Merged, count: int, overwrite: bool) -> Path:
     line = next(lines)
     with storage.first_folder(folder) as staged, Progress("Writing chunks", size) as progress:
         folder_codebook.publish(codebook, staged)
+        carry_model(source, staged, first.job.settings)
         for number in range(count):
             chunk = Stored(staged / f"data.chunk.{number:0{max(2, len(str(count - 1)))}}.jsonl")
             later, sink, counts = count - 1 - number, Sink(chunk.path), Counts()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from compressor.records import reading
 from compressor.records.source import END, RawRecord, Source
 
-PLACES = 64
+PLACES, PLACE_BYTES = 64, 64_000
 
 
 def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source, RawRecord]]:
@@ -14,6 +14,7 @@ def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source
     They come from evenly spread places in inputs that can seek, and from the start of others.
     """
     per_source = max(1, PLACES // len(sources))
+    most = max(PLACES, (size or 0) // PLACE_BYTES)  # a large sample may need many small files
     places = [
         (source, index, count)
         for source in sources
@@ -22,8 +23,8 @@ def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source
     ]
     stored = sum(source.size() if source.seeks else END for source in sources)
     whole = not size or stored <= size
-    if not whole and len(places) > PLACES:
-        places = [places[i * len(places) // PLACES] for i in range(PLACES)]
+    if not whole and len(places) > most:
+        places = [places[i * len(places) // most] for i in range(most)]
     allowance = 0.0
     for source, index, count in places:
         allowance += (size or 0) / len(places)

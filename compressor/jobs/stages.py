@@ -6,14 +6,16 @@ Describing a stage loads neither torch nor Numba, so a finished shard is skipped
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from compressor import storage, telemetry
+from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
-from compressor.coding import prior as priors
+from compressor.errors import require
 from compressor.jobs import folder_codebook, inputs
-from compressor.models.checkpoint import locate
+from compressor.recipes import folder as recipe_folder
+from compressor.recipes.recipe import Recipe
 from compressor.records.source import Source
-from compressor.settings import CUT_SETTINGS, MAX_TABLE_BITS, CodeSettings, SplitSettings
+from compressor.settings import MAX_TABLE_BITS, CodeSettings, SplitSettings
+from compressor.splitting import describing
 
 if TYPE_CHECKING:
     from compressor.jobs.transforms import Transform
@@ -27,18 +29,24 @@ class Stage(Protocol):
         """The settings that decide the output. Devices and batch sizes are not among them."""
 
     def load(self, source: Source, output_dir: Path, overwrite: bool) -> "Transform": ...
+    def store_recipe(self, source: Source, output_dir: Path) -> None:
+        """Add what the folder needs, besides manifests and codebook, to yield its recipe."""
 
 
 class Encoding:
     """entropy-split, entropy-compress, or both in one pass."""
 
     def __init__(
-        self, split: SplitSettings | None, code: CodeSettings | None, drop_text: bool = False
+        self,
+        split: SplitSettings | None,
+        code: CodeSettings | None,
+        drop_text: bool = False,
+        recipe: Recipe | None = None,
     ) -> None:
-        self.split, self.code, self.drop_text = split, code, drop_text
+        self.split, self.code, self.drop_text, self._recipe = split, code, drop_text, recipe
         self.name = "run" if split and code else "split" if split else "compress"
         self._splitter: Splitter | None = None
-        self._settings = {} if split is None else _describe_cuts(split)
+        self._settings = {} if split is None else describing.describe(split)
         self.request = None if code is None else codebooks.Request(code)
         if code is not None and self.request is not None:
             names = {"model": "compression_model", "prior": "compression_prior"}
@@ -57,10 +65,22 @@ class Encoding:
         return bool(scores or (self.request and self.request.bits > MAX_TABLE_BITS))
 
     def describe(self, source: Source) -> dict[str, Any]:
-        earlier: dict[str, Any] = {}
-        if self.split is None:  # keep a record of how the input was cut
-            earlier = next((m.job.settings for _, m in inputs.own_pieces(source.label)), {})
+        if self.split is not None:
+            return dict(self._settings)
+        earlier = _settings_of(source)  # keeps a record of how the input was cut
+        if self._recipe is not None:
+            self._recipe.check_output(source.label, earlier, None)
+        require(
+            earlier.get("cut_codebook") in (None, self._settings.get("codebook")),
+            f"{source.label} was split by a fitted recipe; pass the same --recipe to compress it",
+        )
         return {**earlier, **self._settings}
+
+    def store_recipe(self, source: Source, output_dir: Path) -> None:
+        if self.split is not None:
+            recipe_folder.store_model(output_dir, self._settings, self.split)
+        else:
+            recipe_folder.carry_model(Path(source.label).parent, output_dir, _settings_of(source))
 
     def load(self, source: Source, output_dir: Path, overwrite: bool) -> "Transform":
         from compressor.coding.codec import Codec
@@ -99,20 +119,14 @@ class Decoding:
             inputs.own_pieces(source.label, thorough=True)
         return Decode(Codec(self._codebook(source), self._settings), source.settings.text_key)
 
+    def store_recipe(self, source: Source, output_dir: Path) -> None:
+        """Plain text has no recipe."""
+
     def _codebook(self, source: Source) -> ArrayFile:
         named, bits = self._settings.codebook, self._settings.output_window_size
         return folder_codebook.behind(source.label, named, bits)
 
 
-def _describe_cuts(split: SplitSettings) -> dict[str, Any]:
-    described: dict[str, Any] = {"segmentation": split.segmentation}
-    if split.segmentation == "fixed":
-        described["segment_size"] = split.segment_size
-    if split.segmentation == "entropy":
-        checkpoint = locate(split.entropy_model_path)
-        checkpoint.check_chunk_size(split.chunk_size)
-        described["entropy_model"] = checkpoint.fingerprint
-        prior = priors.for_model(checkpoint, split.firstbyte_prob_path)
-        described["entropy_prior"] = storage.digest(prior)
-        described |= {name: getattr(split, name) for name in CUT_SETTINGS}
-    return described
+def _settings_of(source: Source) -> dict[str, Any]:
+    """Those of the job that wrote the source, if one of ours did."""
+    return next((made.job.settings for _, made in inputs.own_pieces(source.label)), {})

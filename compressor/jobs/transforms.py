@@ -33,6 +33,7 @@ class Encode:
         self._text_key, self._drop_text = text_key, drop_text
         self._field = own.SEGMENTS if codec is None else codec.field_name
         self._replaced = False
+        self._uncut = bool(splitter and codec and splitter.is_implied_by(codec))
         self.pace = pace_of(splitter, codec)
         self.codebook = None if codec is None else codec.fingerprint
 
@@ -52,7 +53,7 @@ class Encode:
             good.append(fields)
             texts.append(text)
             starts += [] if stored is None else [stored]
-        if self._splitter is not None:
+        if self._splitter is not None and not self._uncut:
             starts = self._splitter.split_batch(texts)
         symbols = 0
         if (codec := self._codec) is None:
@@ -60,10 +61,12 @@ class Encode:
                 fields[self._field] = own.write_segments(at, len(text))
         else:
             threads = None if self.pace.uses_all_cores else 1
-            for fields, coded in zip(good, codec.encode_batch(texts, starts, threads), strict=True):
+            batch = codec.encode_batch(texts, None if self._uncut else starts, threads)
+            for fields, coded in zip(good, batch, strict=True):
                 fields[self._field] = record.quoted(field.write(coded, codec.bits, codec.pack_bits))
                 symbols += len(coded)
-        return outcomes, Counts(len(good), 0, sum(map(len, texts)), sum(map(len, starts)), symbols)
+        segments = symbols if self._uncut else sum(map(len, starts))
+        return outcomes, Counts(len(good), 0, sum(map(len, texts)), segments, symbols)
 
     def _prepared(self, fields: Fields, key: str, text: bytes) -> Fields:
         if self._field in fields and not self._replaced:

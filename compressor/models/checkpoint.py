@@ -45,6 +45,14 @@ class Checkpoint:
                     hashes.append(storage.sampled_digest(file, size, 4096, 1 << 16))
         return storage.digest([self.config, hashes])
 
+    def files(self) -> dict[str, Path]:
+        """What a copy needs, by its name there. The copy has the same fingerprint."""
+        names = (CONFIG, PRIOR, "params.json", "consolidated/params.json", f"{WEIGHTS}.index.json")
+        found = {name: self.folder / name for name in names if (self.folder / name).is_file()}
+        if self.weights[0].suffix in (".pth", ".pt"):  # one file, which may have had any name
+            return found | {"consolidated.pth": self.weights[0]}
+        return found | {str(path.relative_to(self.folder)): path for path in self.weights}
+
     def check_chunk_size(self, chunk_size: int) -> None:
         context = self.config["max_seqlen"]
         require(
@@ -52,6 +60,10 @@ class Checkpoint:
             f"--chunk_size {chunk_size} is longer than the context of the model in {self.folder}; "
             f"use {context} or less",
         )
+
+
+def holds_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (CONFIG, "params.json"))
 
 
 def locate(name: storage.StrPath | None) -> Checkpoint:

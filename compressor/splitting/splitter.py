@@ -1,8 +1,10 @@
 """Splitter: text to scores to segment starts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,11 +12,13 @@ from numpy.typing import ArrayLike
 
 from compressor import telemetry
 from compressor.coding import prior as priors
+from compressor.coding.codec import Codec
 from compressor.errors import require
 from compressor.kernels import cuts
 from compressor.kernels.jit import Array
-from compressor.models.checkpoint import locate
-from compressor.settings import SplitSettings
+from compressor.models.checkpoint import holds_model, locate
+from compressor.recipes import finding
+from compressor.settings import BY_CODEBOOK, SplitSettings
 from compressor.splitting import score_table
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
 from compressor.storage import StrPath
@@ -45,17 +49,23 @@ class Splitter:
             self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path, True)
             self._first_byte = first_byte_scores(self._prior, settings.score)
             self._fingerprint = self._checkpoint.fingerprint
+        self._codec = None
+        if settings.segmentation == BY_CODEBOOK:
+            self._codec = Codec.load(codebook=settings.codebook)
 
     @classmethod
     def load(cls, path: StrPath | None = None, **options: Any) -> "Splitter":
-        """The bundled model's splitter, or that of a model folder or Hugging Face repository.
+        """The bundled model's splitter, or that of a recipe, an output or a model.
 
         Options are named as the flags of entropy-split, such as base_global_quantile,
         chunk_size, score, scorer, segmentation, precision and device.
         """
-        if path is not None:
-            options["entropy_model_path"] = os.fspath(path)
-        splitter = cls(SplitSettings(**options))
+        settings = SplitSettings(**options)
+        if path is not None and _names_a_recipe(path):
+            settings = finding.find(path).split_settings(options)
+        elif path is not None:
+            settings = replace(settings, entropy_model_path=os.fspath(path))
+        splitter = cls(settings)
         if splitter.settings.segmentation == "entropy":
             splitter._engine()
         return splitter
@@ -88,7 +98,13 @@ class Splitter:
         """Faster than `split` in a loop: what the texts have in common is scored once."""
         if self.settings.segmentation == "entropy":
             return [cuts.segment_starts(s, self._rules) for s in self.scores_batch(texts)]
+        if (codec := self._codec) is not None:
+            return [codec.offsets(symbols)[:, 0].copy() for symbols in codec.encode_batch(texts)]
         return [self._plain_starts(as_array(text)) for text in as_batch(texts)]
+
+    def is_implied_by(self, codec: Codec) -> bool:
+        """Whether the codec's windows end at these cuts anyway, so that it needs no starts."""
+        return self._codec is not None and self._codec.fingerprint == codec.fingerprint
 
     def cut(self, scores: ArrayLike, quantile: float | None = None) -> Array:
         """The starts for scores already at hand, by the settings or at another quantile."""
@@ -145,6 +161,8 @@ class Splitter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Settings and hashes only: small, and the same in every run, as `datasets` caches need."""
+        if self._codec is not None:
+            return _restore_by_codebook, (self.settings, self._codec)
         if self._fingerprint is None:
             return Splitter, (self.settings,)
         return _restore, (self.settings, self._fingerprint, self._first_byte.tobytes())
@@ -160,6 +178,24 @@ def _restore(settings: SplitSettings, fingerprint: str, first_byte: bytes) -> Sp
         "the model or prior has changed since this Splitter was pickled",
     )
     return splitter
+
+
+def _restore_by_codebook(settings: SplitSettings, codec: Codec) -> Splitter:
+    """The codec comes along because its own pickle refuses a codebook that has changed."""
+    return Splitter(settings)
+
+
+def encode_texts(
+    splitter: Splitter, codec: Codec, texts: Sequence[bytes], threads: int | None = None
+) -> list[Array]:
+    starts = None if splitter.is_implied_by(codec) else splitter.split_batch(texts)
+    return codec.encode_batch(texts, starts, threads)
+
+
+def _names_a_recipe(name: StrPath) -> bool:
+    """A folder that holds both outputs and a model stands for the model."""
+    path = Path(name).expanduser()
+    return finding.is_recipe(name) or (not holds_model(path) and finding.is_output(path))
 
 
 def _checked(scores: ArrayLike) -> Array:

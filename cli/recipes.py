@@ -1,0 +1,45 @@
+"""--recipe: the flags that a recipe stands for."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, cast
+
+import click
+from click.core import ParameterSource
+
+from compressor.cli.flags import HELP, F
+from compressor.recipes.finding import find
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that the user set, as against those left at their defaults."""
+    source = click.get_current_context().get_parameter_source
+    return {k: v for k, v in values.items() if source(k) not in (None, ParameterSource.DEFAULT)}
+
+
+def with_recipe(values: Mapping[str, Any], cuts: bool, codes: bool) -> dict[str, Any]:
+    """The values with the recipe's in their place, and under "recipe" the recipe itself."""
+    if values["recipe"] is None:
+        return dict(values)
+    recipe, asked = find(values["recipe"]), given(values)
+    split = vars(recipe.split_settings(asked)) if cuts else {}
+    code = vars(recipe.code_settings(asked)) if codes else {}
+    # Both stages have a prior and a codebook, and only one of them may have filled it in.
+    own = code | {k: v for k, v in split.items() if v is not None or k not in code}
+    return {**values, **own, "recipe": recipe}
+
+
+recipe_flag = click.option("--recipe", metavar="NAME|FOLDER", help=HELP["recipe"])
+
+
+def takes_recipe(cuts: bool, codes: bool) -> Callable[[F], F]:
+    """Give a command --recipe, and call it `with_recipe`. It must be the innermost decorator."""
+
+    def decorate(command: F) -> F:
+        @wraps(command)
+        def resolved(**values: Any) -> None:
+            command(**with_recipe(values, cuts, codes))
+
+        return cast(F, recipe_flag(resolved))
+
+    return decorate

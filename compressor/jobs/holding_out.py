@@ -1,0 +1,23 @@
+"""The documents that `fit` leaves alone and `evaluate` tests on.
+
+They are chosen by a hash of their text, so the two commands agree without knowing of each other,
+and copies of one document never fall on both sides. Recipes that users hold depend on this rule.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from compressor.kernels.jit import Array
+
+ONE_IN = 16
+
+
+def is_held_out(text: bytes) -> bool:
+    return zlib.crc32(text) % ONE_IN == 0
+
+
+def hashes(texts: Iterable[bytes]) -> Array:
+    return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<i8")

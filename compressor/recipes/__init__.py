@@ -1,0 +1,1 @@
+"""Recipes: everything that turns text into symbols, under one name or folder."""

@@ -1,0 +1,56 @@
+"""From a name, a recipe folder or an output to its recipe."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from compressor import bundled
+from compressor.coding import codebooks
+from compressor.errors import CompressorError
+from compressor.recipes import folder
+from compressor.recipes.recipe import CODING_FLAGS, Recipe
+from compressor.settings import SplitSettings
+from compressor.splitting import describing
+from compressor.storage import StrPath
+
+NAMES = ("code-v1", "general-v1")
+
+
+def find(name: StrPath) -> Recipe:
+    """A bundled recipe's name wins over a folder of that name, which is then written ./NAME."""
+    if name == "code-v1":
+        path = codebooks.in_model(bundled.DEFAULT_MODEL, codebooks.DEFAULT_BITS)
+        coding = {"codebook": codebooks.read(path).fingerprint, **dict.fromkeys(CODING_FLAGS, True)}
+        return Recipe("code-v1", describing.describe(SplitSettings()), coding, path)
+    if name == "general-v1":
+        return folder.read(bundled.GENERAL_RECIPE, "general-v1")
+    path = Path(name).expanduser()
+    if folder.holds_recipe(path):
+        return folder.read(path, os.fspath(name))
+    if is_output(path):
+        return _outputs().recover(path, os.fspath(name))
+    problem = "holds no recipe and no finished output" if path.exists() else "does not exist"
+    raise CompressorError(f"the recipe {name} {problem}; the bundled ones are {', '.join(NAMES)}")
+
+
+def is_recipe(name: StrPath) -> bool:
+    """For the loaders that also take models and codebooks, where a path that exists comes first."""
+    path = Path(name).expanduser()
+    return folder.holds_recipe(path) or (name in NAMES and not path.exists())
+
+
+def is_output(path: Path) -> bool:
+    return _outputs().is_output(path)
+
+
+def coding_flags(path: Path, codebook: str) -> dict[str, Any]:
+    """The flags with which this codebook coded a folder's outputs, if it has any."""
+    return _outputs().coding_flags(path, codebook)
+
+
+def _outputs() -> ModuleType:
+    """The one import that points up: only `jobs` knows an output folder's layout."""
+    from compressor.jobs import folder_recipe
+
+    return folder_recipe

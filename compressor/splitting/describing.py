@@ -1,0 +1,35 @@
+"""What decides the cuts, as manifests and recipes record it. Loads neither torch nor Numba."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from compressor import storage
+from compressor.coding import codebooks
+from compressor.coding import prior as priors
+from compressor.models.checkpoint import locate
+from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, SplitSettings
+
+# The settings among a description's keys; the others are fingerprints.
+FLAGS = ("segmentation", "segment_size", *CUT_SETTINGS)
+_KEYS = (*FLAGS, "entropy_model", "entropy_prior", "cut_codebook")
+
+
+def describe(split: SplitSettings) -> dict[str, Any]:
+    described: dict[str, Any] = {"segmentation": split.segmentation}
+    if split.segmentation == "fixed":
+        described["segment_size"] = split.segment_size
+    if split.segmentation == BY_CODEBOOK:
+        described["cut_codebook"] = codebooks.named(split.codebook or "", None).fingerprint
+    if split.segmentation == "entropy":
+        checkpoint = locate(split.entropy_model_path)
+        checkpoint.check_chunk_size(split.chunk_size)
+        described["entropy_model"] = checkpoint.fingerprint
+        prior = priors.for_model(checkpoint, split.firstbyte_prob_path)
+        described["entropy_prior"] = storage.digest(prior)
+        described |= {name: getattr(split, name) for name in CUT_SETTINGS}
+    return described
+
+
+def cuts_in(job_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The description within a job's settings. It is empty if the cuts were not recorded."""
+    return {key: job_settings[key] for key in _KEYS if key in job_settings}
