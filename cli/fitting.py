@@ -1,4 +1,4 @@
-"""The commands that fit something to a corpus: a model, a prior or thresholds."""
+"""The commands that fit something to a corpus: a recipe, a model, a prior or thresholds."""
 
 import json
 import os
@@ -12,6 +12,9 @@ import click
 
 from compressor.cli.flags import F, fill, flags
 from compressor.cli.outputs import FILE, input_file
+from compressor.cli.recipes import takes_recipe
+from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
+from compressor.recipes.finding import NAMES
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.training.settings import TrainSettings
@@ -22,6 +25,42 @@ def _sample_bytes(default: int) -> Callable[[F], F]:
     return click.option(
         "--sample_bytes", type=click.IntRange(0), default=default, show_default=True, help=said
     )
+
+
+_FIT_HELPS = {
+    "output_dir": "The recipe's folder.",
+    "output_window_size": "Bits in a code, from 8 to 20.",
+    "max_surprisal": "A window goes on past a word's edge only if that costs fewer bits than this. "
+    f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}]",
+    "entropy_model_path": "Take that surprisal from this model, or from 'bundled'.  [default: "
+    "from the corpus's counts]",
+    "project_key": "A field such as the repository or site. Strings that many of them use are "
+    "preferred.",
+    "sample_bytes": "About how much of the input to use; 0 is all of it.",
+}
+
+
+@click.command()
+@flags(FitSettings, ReadSettings, helps=_FIT_HELPS)
+def fit(**values: Any) -> None:
+    """Fit a recipe to a corpus. Repeat --input_file to mix sources."""
+    settings, reading = fill(FitSettings, values), fill(ReadSettings, values)
+    from compressor.fitting import fit as job
+
+    made = job.fit(settings, reading)
+    click.echo(
+        f"Wrote the recipe {settings.output_dir}, fingerprint {made.recipe.fingerprint[:12]}: "
+        f"{made.codes:,} codes, {made.bytes_per_symbol:.2f} bytes per symbol on the fitted text"
+    )
+    folder = settings.output_dir
+    words = [
+        "--input_file",
+        settings.input_file[0],
+        "--recipe",
+        f"./{folder}" if folder in NAMES else folder,
+    ]
+    words += ["--text_key", reading.text_key] if reading.text_key else []
+    click.echo(f"Next: entropy-window evaluate {shlex.join(words)}")
 
 
 @click.command()
@@ -46,6 +85,7 @@ def train(**values: Any) -> None:
               show_default=True, help="Count every byte, or those that open windows.")  # fmt: skip
 @_sample_bytes(0)
 @flags(SplitSettings, CodeSettings, ReadSettings)
+@takes_recipe(cuts=True, codes=True)
 def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
     """Count a corpus's bytes, for --firstbyte_prob_path."""
     windows = (fill(SplitSettings, values), fill(CodeSettings, values)) if at != "bytes" else None
@@ -65,6 +105,7 @@ def prior(input_file: str, output_file: Path, smoothing: float, at: str, **value
     SplitSettings, CodeSettings, ReadSettings,
     skip=("global_threshold", "monotonic_threshold", "segmentation", "segment_size"),
 )  # fmt: skip
+@takes_recipe(cuts=True, codes=True)
 def calibrate(
     input_file: str, bytes_per_symbol: float | None, as_json: bool, **values: Any
 ) -> None:

@@ -6,9 +6,7 @@ torch has had Muon only since 2.9, and runs it in bf16, which is very slow on mo
 from typing import Any
 
 import torch
-from torch import Tensor
-
-from compressor.models.transformer import ByteModel
+from torch import Tensor, nn
 
 MOMENTUM, WEIGHT_DECAY = 0.95, 0.05
 
@@ -32,7 +30,7 @@ def rate_factor(step: int, steps: int) -> float:
 
 
 class Optimiser:
-    def __init__(self, model: ByteModel) -> None:
+    def __init__(self, model: nn.Module) -> None:
         self._groups: dict[torch.Size, list[Tensor]] = {}
         others = []
         for name, parameter in model.named_parameters():

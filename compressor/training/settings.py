@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from compressor.errors import require
 from compressor.models.config import ModelConfig
-from compressor.settings import CodeSettings, check_at_least, check_choice
+from compressor.settings import CodeSettings, check_at_least, check_choice, shares_of
 
 
 def _shape(dim: int, layers: int, heads: int, kv_heads: int, ffn: int, context: int) -> ModelConfig:
@@ -53,13 +53,8 @@ class TrainSettings:
         check_at_least(256, batch_bytes=self.batch_bytes)
         check_at_least(0, seed=self.seed)
         require(0 < self.learning_rate < 10, "--learning_rate must be between 0 and 10")
-        require(
-            len(self.weight) in (0, len(self.input_file)),
-            "give --weight once for each --input_file, or not at all",
-        )
-        require(all(0 < w < float("inf") for w in self.weight), "--weight must be above 0")
+        shares_of(self.weight, len(self.input_file))
 
     @property
     def shares(self) -> list[float]:
-        weights = self.weight or (1.0,) * len(self.input_file)
-        return [weight / sum(weights) for weight in weights]
+        return shares_of(self.weight, len(self.input_file))

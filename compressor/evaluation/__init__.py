@@ -1,0 +1,1 @@
+"""How well a model learns from each kind of symbols."""

@@ -1,0 +1,102 @@
+"""The kinds of symbols that can be compared: recipes, other tokenizers, and raw bytes."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from tokenizers.pre_tokenizers import ByteLevel, Split
+
+from compressor.errors import CompressorError, first_line
+from compressor.kernels.jit import Array
+from compressor.splitting.splitter import encode_texts
+from compressor.text import as_array
+from compressor.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+# What a BPE may merge within. The first is GPT-4's pattern, which suits code better than GPT-2's.
+BPE_PIECES = {
+    "regex": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    "line": r"[^\n]*\n|[^\n]+",
+}
+_TEXTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    name: str
+    vocab_size: int
+    encode: Callable[[Sequence[bytes]], list[Array]]
+    is_recipe: bool = False  # then its symbols below 256 are the raw bytes
+    # For a tokenizer that may drop or change text, which would lower its bits unfairly.
+    decode: Callable[[Array], str] | None = None
+    fitted_on: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # documents' hashes
+
+
+def raw_bytes() -> Candidate:
+    return Candidate("raw bytes", 256, lambda texts: [as_array(text) for text in texts])
+
+
+def from_recipe(name: str, device: str = "auto") -> Candidate:
+    tokenizer = Tokenizer.load(name, device=device)
+    splitter, codec = tokenizer.splitter, tokenizer.codec
+    known = codec._codebook.arrays.get("fitted_on", np.zeros(0, np.int64))
+    return Candidate(
+        name,
+        codec.vocab_size,
+        lambda texts: encode_texts(splitter, codec, texts),
+        True,
+        None,
+        known,
+    )
+
+
+def from_tokenizer(name: str, tokenizer: tokenizers.Tokenizer) -> Candidate:
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True  # text that spells a special token stays text
+
+    def encode(texts: Sequence[bytes]) -> list[Array]:
+        return [
+            np.array(coded.ids, np.int32)
+            for start in range(0, len(texts), _TEXTS_AT_ONCE)
+            for coded in tokenizer.encode_batch_fast(
+                [text.decode() for text in texts[start : start + _TEXTS_AT_ONCE]],
+                add_special_tokens=False,
+            )
+        ]
+
+    def decode(symbols: Array) -> str:
+        return tokenizer.decode(symbols.tolist(), skip_special_tokens=False)
+
+    return Candidate(name, max(tokenizer.get_vocab().values()) + 1, encode, decode=decode)
+
+
+def load_tokenizer(name: str) -> tokenizers.Tokenizer:
+    """From a tokenizer.json, a folder that has one, or a Hugging Face repository."""
+    path = Path(name).expanduser()
+    try:
+        if path.exists() or path.suffix == ".json":
+            return tokenizers.Tokenizer.from_file(
+                str(path / "tokenizer.json" if path.is_dir() else path)
+            )
+        return tokenizers.Tokenizer.from_pretrained(name)
+    except Exception as problem:  # the library raises no narrower type
+        raise CompressorError(f"cannot load the tokenizer {name}: {first_line(problem)}") from None
+
+
+def train_bpe(within: str, texts: Sequence[bytes], size: int) -> tokenizers.Tokenizer:
+    log.info("Training a BPE of %s entries, by %s", f"{size:,}", within)
+    bpe = tokenizers.Tokenizer(tokenizers.models.BPE())
+    pieces = Split(tokenizers.Regex(BPE_PIECES[within]), "isolated")
+    spelling = ByteLevel(add_prefix_space=False, use_regex=False)
+    bpe.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([pieces, spelling])
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size, initial_alphabet=ByteLevel.alphabet(), show_progress=False
+    )
+    bpe.train_from_iterator((text.decode() for text in texts), trainer)
+    return bpe

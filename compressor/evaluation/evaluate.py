@@ -1,0 +1,100 @@
+"""`entropy-window evaluate`: divide a corpus, and put every candidate before the same judge."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compressor.errors import require
+from compressor.evaluation import candidates
+from compressor.evaluation.candidates import Candidate
+from compressor.evaluation.judging import Result, judge
+from compressor.evaluation.settings import EvaluateSettings, JudgeSettings
+from compressor.jobs import holding_out, inputs, sampling
+from compressor.records.source import ReadSettings
+
+log = logging.getLogger(__name__)
+DEFAULT_RECIPE, DEFAULT_BPE_SIZE = "general-v1", 65_536
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    settings: JudgeSettings
+    train_documents: int
+    train_bytes: int
+    test_documents: int
+    test_bytes: int
+    results: list[Result]
+
+
+def evaluate(
+    settings: EvaluateSettings, judged: JudgeSettings, reading: ReadSettings
+) -> Evaluation:
+    names = settings.recipe or (() if settings.tokenizer else (DEFAULT_RECIPE,))
+    chosen = [candidates.from_recipe(name, judged.device) for name in names]
+    size = settings.bpe_size or (chosen[0].vocab_size if chosen else DEFAULT_BPE_SIZE)
+    chosen += [
+        candidates.from_tokenizer(n, candidates.load_tokenizer(n)) for n in settings.tokenizer
+    ]
+    if judged.judge == "transformer":
+        from compressor.models.devices import choose_device
+
+        choose_device(judged.device)
+
+    def read(name: str, most: int) -> list[bytes]:
+        batches = sampling.text_batches(inputs.find(name, reading), most or None)
+        return [text for batch in batches for text in batch if text]
+
+    own_test = None if settings.test_file is None else read(settings.test_file, settings.test_bytes)
+    train, test = divide(read(settings.input_file, settings.sample_bytes), own_test, chosen)
+    test = _spread_sample(test, settings.test_bytes)
+    for within in dict.fromkeys(settings.bpe):
+        if within != "none":
+            bpe = candidates.train_bpe(within, train, size)
+            chosen.append(candidates.from_tokenizer(f"BPE by {within}", bpe))
+    if settings.raw_bytes:
+        chosen.append(candidates.raw_bytes())
+    return compare(chosen, train, test, judged)
+
+
+def compare(
+    chosen: Sequence[Candidate], train: list[bytes], test: list[bytes], settings: JudgeSettings
+) -> Evaluation:
+    results = [judge(candidate, train, test, settings) for candidate in chosen]
+    sizes = len(train), sum(map(len, train)), len(test), sum(map(len, test))
+    return Evaluation(settings, *sizes, results)
+
+
+def divide(
+    texts: list[bytes], test: list[bytes] | None, chosen: Sequence[Candidate]
+) -> tuple[list[bytes], list[bytes]]:
+    """The documents to train on, and those to test on: the given ones, or the held-out ones."""
+    if test is None:
+        test = [text for text in texts if holding_out.is_held_out(text)]
+        require(
+            test,
+            f"none of the {len(texts):,} documents is among the one in {holding_out.ONE_IN} that "
+            "are held out; give more documents, or name a --test_file",
+        )
+    for candidate in chosen:
+        if (seen := np.isin(holding_out.hashes(test), candidate.fitted_on)).any():
+            log.warning(
+                "Leaving out %d test documents that %s was fitted on. A recipe lists only some of "
+                "a large corpus, so it may have seen others too",
+                seen.sum(),
+                candidate.name,
+            )
+            test = [text for text, known in zip(test, seen, strict=True) if not known]
+    require(test, "no text is left to test on")
+    tested = set(test)
+    train = [text for text in texts if not holding_out.is_held_out(text) and text not in tested]
+    require(train, "no text is left to train on once the test documents are taken out")
+    return train, test
+
+
+def _spread_sample(texts: list[bytes], most: int) -> list[bytes]:
+    """Evenly spaced documents of about `most` bytes in all; all of them for 0."""
+    share = min(1.0, most / sum(map(len, texts)) or 1.0)
+    places = np.linspace(0, len(texts), max(1, round(len(texts) * share)), endpoint=False)
+    return [texts[int(place)] for place in places]

@@ -1,0 +1,92 @@
+"""One candidate before one judge."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from compressor.evaluation import ngram
+from compressor.evaluation.candidates import Candidate
+from compressor.evaluation.settings import PRESETS, JudgeSettings
+from compressor.ids import FIRST_SYMBOL
+from compressor.kernels.jit import Array
+from compressor.text import as_array
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    is_recipe: bool
+    vocab_size: int
+    bytes_per_symbol: float  # of the test documents
+    encoded_bytes_per_second: float
+    bits_per_byte: float  # the mean of `by_seed`
+    by_seed: list[float]
+    passes: float  # how often the judge read its training symbols
+    lossless: bool
+
+    @property
+    def spread(self) -> float:
+        return max(self.by_seed) - min(self.by_seed)
+
+
+def judge(
+    candidate: Candidate, train: Sequence[bytes], test: Sequence[bytes], settings: JudgeSettings
+) -> Result:
+    log.info("Encoding with %s", candidate.name)
+    tested, size = candidate.encode(test), sum(map(len, test))  # first, as a warm-up
+    began = time.perf_counter()
+    trained = candidate.encode(train)
+    speed = sum(map(len, train)) / (time.perf_counter() - began)
+    decode = candidate.decode
+    lossless = decode is None or all(
+        decode(symbols) == text.decode() for symbols, text in zip(tested, test, strict=True)
+    )
+    if settings.judge == "ngram":
+        totals, passes = [ngram.bits(trained, tested, candidate.vocab_size).sum()], 1.0
+    else:
+        totals, passes = _transformer(candidate, (train, trained), (test, tested), settings)
+    by_seed = [float(total / size) for total in totals]
+    ratio = size / max(1, sum(map(len, tested)))
+    about = candidate.name, candidate.is_recipe, candidate.vocab_size
+    return Result(*about, ratio, speed, fmean(by_seed), by_seed, passes, lossless)
+
+
+def _transformer(
+    candidate: Candidate,
+    train: tuple[Sequence[bytes], list[Array]],
+    test: tuple[Sequence[bytes], list[Array]],
+    settings: JudgeSettings,
+) -> tuple[list[float], float]:
+    """The test's bits for each seed, and the passes. Texts come with their symbols."""
+    from compressor.data import mixing
+    from compressor.evaluation.transformer import Judge
+    from compressor.models.devices import choose_device
+
+    rate = settings.compression_rate
+    # In the mix, another tokenizer's ids must make room for the raw bytes.
+    shift = 256 if rate is not None and candidate.decode is not None else 0
+
+    def samples(texts: Sequence[bytes], coded: list[Array], share: float) -> list[Array]:
+        draws = np.random.default_rng(0).random((len(texts), 2))  # alike for every candidate
+        return [
+            mixing.samples(raw.view, (symbols + shift).view, share, "sentinel", draw)[0]
+            for raw, symbols, draw in zip(map(as_array, texts), coded, draws, strict=True)
+        ]
+
+    stream = np.concatenate(samples(*train, 1.0 if rate is None else rate), dtype=np.int32)
+    tested = samples(*test, 1.0 if rate is None else 0.0)
+    preset = PRESETS[settings.preset]
+    preset = replace(preset, steps=settings.steps or preset.steps)
+    vocab_size, device = FIRST_SYMBOL + shift + candidate.vocab_size, choose_device(settings.device)
+    totals = []
+    for seed in range(settings.seeds):
+        model = Judge(preset, stream, vocab_size, seed, device)
+        model.train(f"{candidate.name}, seed {seed}")
+        totals.append(model.bits(tested, given=2).sum())  # bos and the opener are given
+    return totals, preset.steps * preset.batch * preset.context / len(stream)

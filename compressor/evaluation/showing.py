@@ -1,0 +1,85 @@
+"""An evaluation as a table, as JSON and as a plot."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from compressor.display import columns, printable
+from compressor.evaluation.evaluate import Evaluation
+from compressor.evaluation.judging import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CAVEAT = "A small judge only indicates what a large model will do."
+LOSSY = "does not decode to the same text, so its bits per byte are too low to compare"
+
+
+def judge_name(evaluation: Evaluation) -> str:
+    settings = evaluation.settings
+    if settings.judge == "ngram":
+        return "n-gram judge"
+    rate = settings.compression_rate
+    mix = "" if rate is None else f", trained on {rate:.0%} compressed text and tested on raw bytes"
+    return f"{settings.preset} transformer judge{mix}"
+
+
+def table(evaluation: Evaluation) -> str:
+    trained = evaluation.settings.judge == "transformer"
+
+    def row(result: Result) -> list[str]:
+        spread = f"{result.spread:.4f}" if result.by_seed[1:] else "one seed"
+        return [
+            result.name + ("" if result.lossless else " *"),
+            f"{result.vocab_size:,}",
+            f"{result.bytes_per_symbol:.3f}",
+            f"{result.bits_per_byte:.4f}",
+            *([spread, f"{result.passes:.2f}"] if trained else []),
+            f"{result.encoded_bytes_per_second / 1e6:,.2f}",
+        ]
+
+    header = ["Symbols", "Entries", "Bytes/symbol", "Bits/byte"]
+    header += [*(["Spread", "Passes"] if trained else []), "Encoding MB/s"]
+    lines = [
+        f"The {judge_name(evaluation)}: trained on {evaluation.train_bytes:,} bytes, and tested on "
+        f"{evaluation.test_bytes:,} bytes in {evaluation.test_documents:,} other documents.",
+        "",
+        columns([header, *map(row, evaluation.results)]),
+        "",
+        "More bytes per symbol make shorter sequences. Fewer bits per byte mean better learning.",
+    ]
+    if not all(result.lossless for result in evaluation.results):
+        lines.append(f"* This tokenizer {LOSSY}.")
+    if any(result.passes > 2 for result in evaluation.results):
+        lines.append("The judge read its text more than twice over; more text would be fairer.")
+    closer = "" if trained else " For close results, use --judge transformer."
+    return "\n".join([*lines, CAVEAT + closer])
+
+
+def as_json(evaluation: Evaluation) -> str:
+    body = asdict(evaluation)
+    for entry, result in zip(body["results"], evaluation.results, strict=True):
+        entry["spread"] = result.spread
+    return json.dumps({**body, "note": CAVEAT}, indent=1)
+
+
+def plot(evaluation: Evaluation) -> "Figure":
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
+    axis = figure.subplots()
+    for result in evaluation.results:
+        x, y = result.bytes_per_symbol, result.bits_per_byte
+        colour = "#0072b2" if result.is_recipe else "#777777"
+        axis.plot([x, x], [min(result.by_seed), max(result.by_seed)], color=colour)
+        axis.plot(x, y, "o", color=colour)
+        name = printable(result.name)[-40:] + ("" if result.lossless else " (lossy)")
+        axis.annotate(
+            name, (x, y), (0, 7), textcoords="offset points", ha="center", parse_math=False
+        )
+    axis.margins(0.2)
+    axis.spines[["top", "right"]].set_visible(False)
+    axis.set_title(f"The {judge_name(evaluation)}\n{CAVEAT}", fontsize=10)
+    axis.set_xlabel("bytes per symbol (higher is denser)")
+    axis.set_ylabel("the judge's held-out bits per byte\n(lower is learned better; not storage)")
+    return figure

@@ -1,0 +1,149 @@
+"""The deciding judge: a small transformer, trained on each candidate for the same steps."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from compressor.errors import require
+from compressor.evaluation.settings import Preset
+from compressor.kernels.jit import Array
+from compressor.models.devices import has_bf16
+from compressor.models.transformer import Block, rotary_angles
+from compressor.progress import Progress
+from compressor.training.optimiser import Optimiser, rate_factor
+
+TABLE_RATE = 0.1
+INIT = 0.05
+
+
+class _Trunk(nn.Module):
+    """Embeddings to the states that predict the next symbols."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Block(preset.config) for _ in range(preset.layers))
+        self.norm = nn.RMSNorm(preset.dim, preset.config.norm_eps)
+        angles = rotary_angles(preset.config).unsqueeze(-2)
+        self.register_buffer("cos", angles.cos().float())
+        self.register_buffer("sin", angles.sin().float())
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, self.cos, self.sin, None)
+        out: Tensor = self.norm(x)
+        return out
+
+
+class Judge:
+    """One table embeds symbols and scores them, on top of their unigram log-probabilities."""
+
+    def __init__(
+        self, preset: Preset, train: Array, vocab_size: int, seed: int, device: torch.device
+    ) -> None:
+        self._preset, self._train, self._device = preset, train, device
+        self._rng = np.random.default_rng(seed)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            self._trunk = _Trunk(preset).to(device)
+            self._table = (torch.randn(vocab_size, preset.dim) * INIT).to(device)
+        counts = np.bincount(train, minlength=vocab_size) + 0.5
+        self._bias = torch.tensor(np.log(counts / counts.sum()), dtype=torch.float32, device=device)
+        drawn = counts**0.75 * (preset.negatives / (counts**0.75).sum())
+        self._drawn = (
+            drawn.clip(max=1) if vocab_size > 2 * preset.negatives else np.ones_like(drawn)
+        )
+
+    def train(self, label: str) -> None:
+        preset, optimiser = self._preset, Optimiser(self._trunk)
+        squares = torch.zeros(len(self._table), 1, device=self._device)
+        with Progress(label, preset.steps, " steps") as progress:
+            for step, batch in zip(range(preset.steps), self._batches(), strict=False):
+                rows, gradient = self._backward(batch)
+                factor = rate_factor(step, preset.steps)
+                optimiser.step(preset.learning_rate * factor)
+                self._trunk.zero_grad()
+                # Adagrad by row, which touches only the symbols that the step saw.
+                squares[rows] += gradient.square().mean(1, keepdim=True)
+                change = gradient * (squares[rows] + 1e-12).rsqrt()
+                self._table.index_add_(0, rows, change, alpha=-TABLE_RATE * factor)
+                progress.update(step + 1)
+
+    def _batches(self) -> Iterator[Array]:
+        """[batch, context + 1]. No symbol is seen again before all have been."""
+        preset, pending = self._preset, np.zeros(0, np.int64)
+        while True:
+            while len(pending) < preset.batch:
+                starts = np.arange(0, len(self._train), preset.context)
+                starts += self._rng.integers(preset.context)
+                pending = np.append(pending, self._rng.permutation(starts))
+            starts, pending = np.split(pending, [preset.batch])
+            yield self._train.take(starts[:, None] + np.arange(preset.context + 1), mode="wrap")
+
+    def _backward(self, batch: Array) -> tuple[Tensor, Tensor]:
+        """The rows of the table that took part, and their gradient.
+
+        The softmax runs over the batch's symbols and a draw of the others. Each drawn one stands
+        for 1 / its chance, so that the sum is the full softmax's on average.
+        """
+        chances = self._drawn.copy()
+        chances[batch] = 1
+        chosen = np.flatnonzero(self._rng.random(len(chances)) < chances)
+        rows, ids = self._tensor(chosen), self._tensor(chosen.searchsorted(batch))
+        bias = self._bias[rows] - self._tensor(np.log(chances[chosen]).astype(np.float32))
+        table = self._table[rows]
+        inputs, targets = table[ids[:, :-1]].requires_grad_(), ids[:, 1:].flatten()
+        mixed = self._device.type == "cuda" and has_bf16(self._device)
+        with torch.autocast(self._device.type, torch.bfloat16, mixed):
+            states = self._trunk(inputs).flatten(0, 1)
+            gradient, pulls = torch.zeros_like(table), []
+            # Cross-entropy's gradient by hand, in slices that stay in the cache.
+            size = self._rows_at_once(len(table))
+            for some, right in zip(states.detach().split(size), targets.split(size), strict=True):
+                errors = F.linear(some, table, bias).softmax(1)
+                errors[torch.arange(len(right), device=self._device), right] -= 1
+                gradient += errors.T @ some
+                pulls.append(errors @ table)
+        states.backward(torch.cat(pulls).to(states.dtype) / len(targets))
+        assert inputs.grad is not None
+        gradient /= len(targets)
+        return rows, gradient.index_add_(0, ids[:, :-1].flatten(), inputs.grad.flatten(0, 1))
+
+    def _rows_at_once(self, width: int) -> int:
+        return max(64, (1 << (19 if self._device.type == "cpu" else 28)) // width)
+
+    @torch.inference_mode()
+    def bits(self, test: Sequence[Array], given: int) -> Array:
+        """Each document's bits by the full softmax, but for its first `given` ids.
+
+        Stretches overlap by half, so every symbol is predicted from half a context or more.
+        """
+        context, half = self._preset.context, self._preset.context // 2
+        stream = np.concatenate(test)
+        stretches = max(1, -(-(len(stream) - 1 - half) // half))
+        padded = self._tensor(np.pad(stream, (0, (stretches + 1) * half + 1 - len(stream))))
+        inputs = padded[:-1].unfold(0, context, half)
+        at_once = self._rows_at_once(len(self._table))
+        costs, done = torch.zeros(len(padded), device=self._device), 1
+        for batch in inputs.split(self._preset.batch):
+            states = self._trunk(self._table[batch])
+            opening = states[0, : half if done == 1 else 0]
+            for some in torch.cat([opening, states[:, half:].flatten(0, 1)]).split(at_once):
+                logits, span = (
+                    F.linear(some, self._table, self._bias),
+                    slice(done, done + len(some)),
+                )
+                costs[span] = F.cross_entropy(logits, padded[span], reduction="none")
+                done += len(some)
+        found = costs[: len(stream)].cpu().numpy().astype(float) / np.log(2)
+        require(np.isfinite(found).all(), "the judge's training diverged")
+        documents = np.split(found, np.cumsum([len(ids) for ids in test[:-1]], dtype=int))
+        return np.array([own[given:].sum() for own in documents])
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._device)

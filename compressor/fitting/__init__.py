@@ -1,0 +1,1 @@
+"""Fit a recipe to a corpus."""

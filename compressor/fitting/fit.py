@@ -1,0 +1,117 @@
+"""`entropy-window fit`: a corpus in, a recipe folder out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from compressor import storage
+from compressor.coding import fitted, pieces
+from compressor.errors import CompressorError, require
+from compressor.fitting import joining, sample
+from compressor.fitting.choosing import choose_strings
+from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
+from compressor.jobs import folder_recipe, holding_out, inputs
+from compressor.models.checkpoint import locate
+from compressor.recipes import folder
+from compressor.recipes.recipe import CODING_FLAGS, Recipe
+from compressor.records.files import is_url
+from compressor.records.source import ReadSettings, Source
+from compressor.settings import BY_CODEBOOK, SplitSettings
+from compressor.splitting.splitter import Splitter
+
+log = logging.getLogger(__name__)
+MOST_LISTED_DOCUMENTS = 16_384
+
+
+@dataclass(frozen=True)
+class Fitted:
+    recipe: Recipe
+    codes: int
+    bytes_per_symbol: float  # of the text that it was fitted on
+
+
+def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
+    target, bits = Path(settings.output_dir).expanduser(), settings.output_window_size
+    require(not is_url(settings.output_dir), "--output_dir must be a local folder, not a URL")
+    folder.check_writable(target, settings.overwrite)
+    sources = [inputs.find(name, reading) for name in settings.input_file]
+    require(
+        all(
+            Path(source.label).parent.resolve() != target.resolve()
+            for own in sources
+            for source in own
+        ),
+        f"{target} holds the input; give the recipe a folder of its own",
+    )
+    earlier = _earlier_cuts([source for own in sources for source in own])
+    rule = None
+    if earlier is None:
+        split, edges, rule = SplitSettings(), pieces.word_edges(), _join_rule(settings)
+    else:
+        require(
+            settings.max_surprisal is None,
+            "--max_surprisal has no effect on the output of entropy-split, whose cuts are kept",
+        )
+        log.info("The input is split, so its cuts are kept and only the codebook is fitted")
+        split, edges = earlier.split_settings(vars(settings)), pieces.no_edges()
+    target.mkdir(parents=True, exist_ok=True)
+
+    weighted = list(zip(settings.input_file, sources, settings.shares, strict=True))
+    text = sample.gather(weighted, settings.sample_bytes, settings.project_key, earlier is not None)
+    room = fitted.usable_codes(bits)
+    strings, costs, symbols = choose_strings(text, edges, rule, room)
+    if len(strings) < room:
+        log.warning(
+            "There is too little text to fill the codebook: it has %s of %s codes. Give more text, "
+            "or lower --output_window_size",
+            f"{len(strings):,}", f"{room:,}",
+        )  # fmt: skip
+    hashes = np.unique(holding_out.hashes(text.texts))
+    source = {"text": storage.digest(hashes.tolist())}
+    codebook = fitted.build(strings, costs, edges, bits, source, hashes[:MOST_LISTED_DOCUMENTS])
+    own_cuts = {"segmentation": BY_CODEBOOK, "cut_codebook": codebook.fingerprint}
+    coding = {"codebook": codebook.fingerprint, **dict.fromkeys(CODING_FLAGS, True)}
+    recipe = Recipe(settings.output_dir, own_cuts if earlier is None else earlier.cuts, coding)
+    folder.write(target, recipe, codebook, split, settings.overwrite)
+    return Fitted(recipe, len(strings), sum(map(len, text.texts)) / symbols)
+
+
+def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
+    """The recipe of the cuts, if the inputs are the output of entropy-split."""
+    found: dict[str | None, tuple[str, Recipe | None]] = {}
+    for source in sources:
+        recipe = None
+        for _, made in inputs.own_pieces(source.label)[:1]:
+            if made.job.stage == "split":
+                recipe = folder_recipe.recipe_of(Path(source.label).parent, made, source.label)
+        found.setdefault(recipe.fingerprint if recipe else None, (source.label, recipe))
+    (label, recipe), *others = found.values()
+    for other, _ in others:
+        raise CompressorError(
+            f"{label} and {other} are not cut alike, so they cannot share a recipe"
+        )
+    require(
+        recipe is None or recipe.cuts["segmentation"] != BY_CODEBOOK,
+        f"{label} was split by a fitted recipe; fit on the plain text instead",
+    )
+    return recipe
+
+
+def _join_rule(settings: FitSettings) -> joining.Rule:
+    most = DEFAULT_MAX_SURPRISAL if settings.max_surprisal is None else settings.max_surprisal
+    if settings.entropy_model_path is None:
+        require(
+            settings.firstbyte_prob_path is None, "--firstbyte_prob_path needs --entropy_model_path"
+        )
+        return joining.Rule(most)
+    model = None if settings.entropy_model_path == "bundled" else settings.entropy_model_path
+    context = locate(model).config["max_seqlen"]
+    splitter = Splitter.load(
+        entropy_model_path=model, firstbyte_prob_path=settings.firstbyte_prob_path,
+        chunk_size=min(128, context), apply_line_split=False, precision="exact",
+        device=settings.device,
+    )  # fmt: skip
+    return joining.Rule(most, splitter)

@@ -1,0 +1,122 @@
+"""Which neighbouring windows may become one: the rule that keeps symbols learnable.
+
+Inside a piece, any may. Across an edge, each must be little surprise beside the other. And in a
+script without spaces, an edge is taken to lie between windows that do not attract each other.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from compressor.coding import pieces
+from compressor.kernels.jit import Array
+from compressor.splitting.splitter import Splitter
+
+LEAST_ATTRACTION = 2.0  # bits by which a window must make the next one less surprising
+JOIN_WORTH = 0.4  # of a symbol saved across an edge, as against one saved inside a word
+_TRIED_FOR_EACH_ADDED = 8  # bounds a model's work
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The codebook so far, by symbol, and how the text uses it."""
+
+    strings: list[bytes]
+    uses: Array
+    weights: Array  # the uses, damped
+    marks: Array  # of the strings from 256 on, end to end
+    parts: Array  # the symbols that would stand for each of those strings without it
+    part_bounds: Array
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.array(list(map(len, self.strings)))
+
+    @cached_property
+    def is_join(self) -> Array:
+        """Whether a string crosses an edge."""
+        bounds = np.cumsum([0, *self.lengths[256:]])
+        marked = np.append(0, np.cumsum(self.marks > 0))
+        return np.append(np.zeros(256, bool), marked[bounds[1:]] > marked[bounds[:-1] + 1])
+
+    def uses_with_joins(self, at_start: bool) -> Array:
+        """Each string's uses, with those at the start or at the end of a longer window."""
+        outer = self.parts[self.part_bounds[:-1] if at_start else self.part_bounds[1:] - 1]
+        totals = self.uses.astype(float)
+        for length in range(self.lengths.max(), 1, -1):
+            joins = np.flatnonzero(self.is_join & (self.lengths == length))
+            np.add.at(totals, outer[joins - 256], totals[joins])
+        return totals
+
+    def last_kinds(self) -> Array:
+        """The kind of each string's last character."""
+        last = [ord(string.decode(errors="replace")[-1]) for string in self.strings]
+        return pieces.character_kinds()[last]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Neighbouring symbols, commonest first."""
+
+    firsts: Array
+    seconds: Array
+    is_join: Array
+    uses: Array
+    weights: Array
+
+    def spell(self, windows: Windows, chosen: Array) -> list[bytes]:
+        strings, firsts, seconds = windows.strings, self.firsts[chosen], self.seconds[chosen]
+        return [
+            strings[a] + strings[b] for a, b in zip(firsts.tolist(), seconds.tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Rule:
+    max_surprisal: float
+    model: Splitter | None = None  # None takes surprisals from the counts
+    _scored: dict[bytes, Array] = field(default_factory=dict)
+
+    def allowed(self, pairs: Pairs, windows: Windows, most: int) -> Array:
+        """The numbers of the pairs that may become windows."""
+        allowed = ~pairs.is_join & _attract(pairs, windows)
+        joins = np.flatnonzero(pairs.is_join)
+        before, after = windows.uses_with_joins(True), windows.uses_with_joins(False)
+        if self.model is None:
+            forward = np.log2(before[pairs.firsts[joins]] / pairs.uses[joins])
+        else:
+            joins = joins[: most * _TRIED_FOR_EACH_ADDED]
+            forward = self._by_model(self.model, pairs, windows, joins)
+        # The first's surprisal given the second follows by Bayes' rule.
+        backward = forward + np.log2(after[pairs.seconds[joins]] / before[pairs.firsts[joins]])
+        allowed[joins] = (forward + backward.clip(0)) / 2 < self.max_surprisal
+        return np.flatnonzero(allowed)
+
+    def _by_model(self, model: Splitter, pairs: Pairs, windows: Windows, chosen: Array) -> Array:
+        """The bits of each second window, when the model has seen the first alone."""
+        strings = pairs.spell(windows, chosen)
+        new = [string for string in dict.fromkeys(strings) if string not in self._scored]
+        self._scored.update(zip(new, model.scores_batch(new), strict=True))
+        known = windows.lengths[pairs.firsts[chosen]]
+        return np.array([self._scored[s][n:].sum() for s, n in zip(strings, known, strict=True)])
+
+
+def _attract(pairs: Pairs, windows: Windows) -> Array:
+    """False for the pairs of an unspaced script that are hardly commoner than by chance."""
+    kinds, attract = windows.last_kinds(), np.ones(len(pairs.uses), bool)
+    for kind in pieces.UNSPACED:
+        own = np.flatnonzero((kinds[pairs.firsts] == kind) & (kinds[pairs.seconds] == kind))
+        shares = windows.uses[pairs.seconds[own]] / windows.uses[kinds == kind].sum().clip(1)
+        by_chance = windows.uses[pairs.firsts[own]] * shares
+        attract[own] = np.log2(pairs.uses[own] / by_chance) > LEAST_ATTRACTION
+    return attract
+
+
+def keeps_characters_whole(string: bytes) -> bool:
+    """Whether it is whole characters, or the start of one, which a rare character then needs."""
+    try:
+        string.decode()
+    except UnicodeDecodeError as problem:
+        return (problem.start, problem.end) == (0, len(string))
+    return True

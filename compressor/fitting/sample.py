@@ -1,0 +1,96 @@
+"""The text that a recipe is fitted on: a weighted sample of the inputs, in memory."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from compressor.errors import BadRecord, require
+from compressor.jobs import fields, holding_out, sampling
+from compressor.kernels.jit import Array
+from compressor.progress import Progress
+from compressor.records import reading, record
+from compressor.records.source import RawRecord, Source
+
+log = logging.getLogger(__name__)
+Input = tuple[str, Sequence[Source], float]  # as it was named, its files, and its share
+
+
+class _Document(NamedTuple):
+    project: bytes
+    text: bytes
+    starts: Array | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Documents, with those of one project together."""
+
+    texts: list[bytes]
+    projects: Array  # a number for each document
+    weights: Array  # for each document, what makes its input's text count as its share
+    starts: list[Array] | None  # the stored cuts, if the inputs are split
+
+
+def gather(inputs: Sequence[Input], size: int, project_key: str | None, split: bool) -> Sample:
+    """About `size` bytes, or everything for 0. The documents that `evaluate` tests on stay out."""
+    documents: list[_Document] = []
+    projects: list[int] = []
+    weights = []
+    for name, sources, share in inputs:
+        found = _read(
+            name, sources, max(1, int(size * share)) if size else None, project_key, split
+        )
+        require(found, f"{name} has no text to fit on")
+        # If every document is held out, there is nothing to train a judge on, and so no test.
+        kept = [
+            document for document in found if not holding_out.is_held_out(document.text)
+        ] or found
+        total = sum(len(document.text) for document in kept)
+        log.info(
+            "Fitting on %s bytes of %s in %s documents; %s more are held out for `evaluate`",
+            f"{total:,}", name, f"{len(kept):,}", f"{len(found) - len(kept):,}",
+        )  # fmt: skip
+        kept.sort(key=lambda document: document.project)
+        for project, own in groupby(kept, lambda document: document.project):
+            first = len(documents)
+            documents += own
+            projects += (
+                [first] * (len(documents) - first) if project else range(first, len(documents))
+            )
+        weights += [share / total] * len(kept)
+    texts = [document.text for document in documents]
+    starts = [d.starts for d in documents if d.starts is not None] if split else None
+    return Sample(texts, np.array(projects), np.array(weights) * sum(map(len, texts)), starts)
+
+
+def _read(
+    name: str, sources: Sequence[Source], size: int | None, project_key: str | None, split: bool
+) -> list[_Document]:
+    def document(source: Source, raw: RawRecord) -> _Document | None:
+        def take(parsed: record.Fields) -> _Document:
+            text = record.text_of(parsed, source.settings.text_key)
+            if project_key is not None and project_key not in parsed:
+                raise BadRecord(f"no {project_key!r} field, which --project_key names")
+            if not split and fields.SEGMENTS in parsed:
+                raise BadRecord(
+                    "it was split, but its manifest is missing, so a recipe could not repeat its "
+                    "cuts; fit on the folder that entropy-split wrote, or on plain text"
+                )
+            project = b"" if project_key is None else bytes(parsed[project_key])
+            starts = fields.read_segments(parsed, len(text)) if split else None
+            return _Document(b"" if project == b"null" else project, text, starts)
+
+        return reading.extract(source, raw, take)
+
+    found, done = [], 0
+    stored = sum(source.size() for source in sources) if all(s.seeks for s in sources) else None
+    with Progress(f"Reading {name}", stored and min(stored, size or stored)) as progress:
+        for source, raw in sampling.sample(sources, size):
+            if (one := document(source, raw)) is not None and one.text:
+                found.append(one)
+            progress.update(done := done + len(raw.data))
+    return found

@@ -1,0 +1,41 @@
+"""What a fit is."""
+
+import math
+from dataclasses import dataclass
+
+from compressor.errors import require
+from compressor.settings import MAX_TABLE_BITS, check_at_least, check_device, shares_of
+
+DEFAULT_MAX_SURPRISAL = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    input_file: tuple[str, ...]
+    output_dir: str
+    weight: tuple[float, ...] = ()
+    output_window_size: int = 16
+    max_surprisal: float | None = None
+    entropy_model_path: str | None = None
+    firstbyte_prob_path: str | None = None
+    project_key: str | None = None
+    sample_bytes: int = 100_000_000
+    device: str = "auto"
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        bits, most = self.output_window_size, self.max_surprisal
+        require(
+            8 <= bits <= MAX_TABLE_BITS,
+            f"--output_window_size must be from 8 to {MAX_TABLE_BITS} bits to fit, not {bits}",
+        )
+        require(
+            most is None or 0 <= most <= math.inf, f"--max_surprisal must be 0 or more, not {most}"
+        )
+        check_at_least(0, sample_bytes=self.sample_bytes)
+        check_device(self.device)
+        shares_of(self.weight, len(self.input_file))
+
+    @property
+    def shares(self) -> list[float]:
+        return shares_of(self.weight, len(self.input_file))
