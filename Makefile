@@ -27,8 +27,10 @@ demo: .venv/.has-core
 	  --output_dir $(DEMO)/out --iterative_compress --force_padding_to_threshold \
 	  --process_id $$shard --num_processes 2 || exit; done
 	$(BIN)/entropy-window merge --output_dir $(DEMO)/out
-	$(BIN)/entropy-window verify --input_file $(DEMO)/out/sample.jsonl
-	$(BIN)/entropy-window inspect --input_file $(DEMO)/out/sample.jsonl
+	$(BIN)/entropy-window run --input_file compressor/bundled/sample.jsonl.gz \
+	  --output_dir $(DEMO)/general --recipe general-v1
+	for out in out general; do $(BIN)/entropy-window verify --input_file $(DEMO)/$$out || exit; done
+	$(BIN)/entropy-window inspect --input_file $(DEMO)/out --recipe general-v1 --by language
 
 test: .venv/.has-dev
 	$(BIN)/python -m pytest

@@ -9,7 +9,9 @@ import click
 
 from compressor import storage
 from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.recipes import takes_recipe
 from compressor.cli.shards import DECODING_SKIPS
+from compressor.display import columns, printable
 from compressor.errors import require
 from compressor.settings import CodeSettings
 
@@ -55,6 +57,7 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @input_file
 @flags(CodeSettings, skip=DECODING_SKIPS)
 @text_key
+@takes_recipe(cuts=False, codes=True)
 def verify(input_file: str, text_key: str | None, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
     from compressor.jobs.verify import verify_all
@@ -65,6 +68,10 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
 
 @click.command()
 @click.option("--input_file", help="An output, or plain text.  [default: the bundled sample]")
+@click.option("--recipe", multiple=True, metavar="NAME|FOLDER",
+              help="Compare with this recipe; repeat it for more. Plain text is shown by the "
+              "first.  [default: general-v1, beside the symbols of run's defaults]")  # fmt: skip
+@click.option("--by", metavar="FIELD", help="Compare for each value of this field.")
 @click.option("--entropy_model_path", help=HELP["entropy_model_path"])
 @click.option("--sample_bytes", type=click.IntRange(1), default=2_000_000, show_default=True,
               help="About how much of the input to look at.")  # fmt: skip
@@ -75,22 +82,33 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
 @click.option("--color/--no_color", default=None, help="[default: on a terminal]")
 @text_key
 def inspect(**values: Any) -> None:
-    """Show a sample's ratios, and its text marked by window."""
-    from compressor.analysis import Study, views
+    """Show a sample's ratios beside other recipes and BPE, and its text marked by window."""
+    from compressor.analysis import Study, peers, views
+    from compressor.jobs import inputs
 
+    recipes, name = values["recipe"], values["input_file"]
+    is_output = name is not None and any(map(inputs.own_pieces, inputs.expand(name)))
     study = Study.load(
         values["input_file"],
         sample_bytes=values["sample_bytes"],
         model=values["entropy_model_path"],
         text_key=values["text_key"],
+        recipe=recipes[0] if recipes and not is_output else None,
+    )
+    found = sorted({key for item in study.items for key in item.fields})
+    require(
+        values["by"] in (None, *found),
+        f"no document has a short field {values['by']!r}; there are {found[:20]}",
     )
     colour = sys.stdout.isatty() if values["color"] is None else values["color"]
     for name, line in study.summary().items():
         click.echo(f"{name + ':':18}{line}")
     for name, (item,) in zip(("Best:", "Worst:"), study.extremes(1), strict=True):
-        click.echo(f"{name:18}{item.ratio:.2f} bytes per symbol, {views.printable(item.name)}")
+        click.echo(f"{name:18}{item.ratio:.2f} bytes per symbol, {printable(item.name)}")
+    click.echo("\nBytes per symbol:")
+    click.echo(columns(peers.by_field(study, values["by"], recipes or peers.RECIPES)))
     for item in study.items[: values["documents"]]:
-        click.echo(f"\n{views.printable(item.name)}: {item.ratio:.2f} bytes per symbol")
+        click.echo(f"\n{printable(item.name)}: {item.ratio:.2f} bytes per symbol")
         click.echo(views.windows_text(study, item, values["show_bytes"], colour), color=colour)
 
 

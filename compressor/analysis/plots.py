@@ -9,11 +9,13 @@ from matplotlib.figure import Figure
 
 from compressor.analysis import peers
 from compressor.analysis.study import Item, Study
-from compressor.analysis.views import COLOURS, printable
+from compressor.analysis.views import COLOURS
+from compressor.display import printable
+from compressor.evaluation import showing
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 RATIO = "bytes per symbol (higher is denser)"
-MOST_GROUPS, ROW_BYTES = 12, 100
+ROW_BYTES = 100
 
 
 def _figure(columns: int = 2, rows: int = 1, height: float = 3.4) -> tuple[Figure, Any]:
@@ -28,7 +30,7 @@ def ratios(study: Study, field: str) -> Figure:
     figure, (left, right) = _figure()
     left.hist([item.ratio for item in study.items], bins=25, color=BLUE)
     left.set(title="By document", xlabel=RATIO, ylabel="documents")
-    groups = list(study.ratios_by(field).items())[:MOST_GROUPS]
+    groups = list(study.ratios_by(field).items())[: peers.MOST_GROUPS]
     for row, (_, values) in enumerate(groups):
         right.scatter(
             values, row + np.linspace(-0.2, 0.2, len(values)), s=12, color=BLUE, alpha=0.6
@@ -116,7 +118,7 @@ def comparison(study: Study) -> Figure:
     figure, axes = _figure(height=2.4)
     sizes = peers.compare(study)
     for column, (axis, label) in enumerate(
-        zip(axes, (RATIO, "bits per byte (lower is denser)"), strict=True)
+        zip(axes, (RATIO, "stored bits per byte (lower is denser)"), strict=True)
     ):
         shown = {name: size[column] for name, size in sizes.items() if size[column] is not None}
         colours = [BLUE, *[GREY] * (len(shown) - 1)]
@@ -124,3 +126,8 @@ def comparison(study: Study) -> Figure:
         axis.set(xlabel=label)
         axis.invert_yaxis()
     return figure
+
+
+def learning(study: Study, recipes: Iterable[str] = peers.RECIPES) -> Figure:
+    """The n-gram judge's held-out bits per byte against bytes per symbol."""
+    return showing.plot(peers.judged(study, recipes))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,15 @@ from compressor import bundled
 from compressor.coding.codec import Codec
 from compressor.errors import require
 from compressor.jobs import fields, inputs, sampling
-from compressor.jobs.documents import Document, Documents, codec_for
+from compressor.jobs.documents import Document, documents_for
 from compressor.kernels.jit import Array
 from compressor.models.checkpoint import locate
+from compressor.recipes.finding import find
+from compressor.recipes.folder import stored_model
+from compressor.recipes.recipe import Recipe
 from compressor.records.source import ReadSettings
 from compressor.settings import CUT_SETTINGS, SplitSettings
-from compressor.splitting.splitter import Splitter
+from compressor.splitting.splitter import Splitter, encode_texts
 from compressor.storage import StrPath
 
 log = logging.getLogger(__name__)
@@ -48,7 +52,9 @@ class Item:
 class Study:
     items: list[Item]  # empty documents are left out: they have no ratio
     codec: Codec
-    split: SplitSettings
+    split: SplitSettings  # for `scores`; a recipe without a model gets the bundled one's
+    recipe: Recipe | None = None  # the one asked for, or that of an output with a fitted codebook
+    name: str = "code-v1"  # of the items' symbols, beside others
 
     @classmethod
     def load(
@@ -58,29 +64,42 @@ class Study:
         sample_bytes: int | None = 2_000_000,
         model: StrPath | None = None,
         text_key: str | None = None,
+        recipe: StrPath | None = None,
     ) -> "Study":
         """A sample of an output (its stored symbols), of plain text, or of the bundled text.
 
-        `model` scores the text, and should be the one that split the output.
+        `model` scores the text, and should be the one that split the output. `recipe` codes plain
+        text; an output must have been made by it.
         """
         name = os.fspath(bundled.SAMPLE_TEXT if path is None else path)
         sources = inputs.find(name, ReadSettings(text_key=text_key))
-        made = next((m.job.settings for s in sources for _, m in inputs.own_pieces(s.label)), {})
+        outputs = (
+            (s.label, m.job.settings) for s in sources for _, m in inputs.own_pieces(s.label)
+        )
+        label, made = next(outputs, (name, {}))
         model = None if model is None else os.fspath(model)
-        split = SplitSettings(
-            entropy_model_path=model, **{k: made[k] for k in CUT_SETTINGS if k in made}
-        )
-        if made.get("entropy_model") not in (None, locate(model).fingerprint):
+        asked = None if recipe is None else find(recipe)
+        if asked is not None and asked.cuts.get("segmentation") == "entropy":
+            split = asked.split_settings({"entropy_model_path": model})
+        else:
+            held, prior = stored_model(Path(label).parent, made)
+            flags = {key: made[key] for key in CUT_SETTINGS if key in made}
+            split = SplitSettings(
+                entropy_model_path=model or held, firstbyte_prob_path=prior, **flags
+            )
+        if made.get("entropy_model") not in (None, locate(split.entropy_model_path).fingerprint):
             log.warning("Another model split %s: scores and cuts will differ from its own", name)
-        plain_with_model = model and "output_window_size" not in made
-        codec = codec_for(
-            sources, Codec.load(compression_model_path=model) if plain_with_model else None, None
-        )
-        records = list(sampling.sample(sources, sample_bytes))
-        documents = Documents(codec, Splitter(split)).read(records)
+        coded = "output_window_size" in made
+        if asked is not None:
+            reader = documents_for(sources, asked)
+        else:
+            given = Codec.load(compression_model_path=model) if model and not coded else None
+            reader = documents_for(sources, None, given, Splitter(split))
+        documents = reader.read(list(sampling.sample(sources, sample_bytes)))
         items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]
         require(items, f"{name} has no text")
-        return cls(items, codec, split)
+        shown = asked.name if asked else "stored" if made else "model's" if model else "code-v1"
+        return cls(items, reader.codec, split, reader.recipe, shown)
 
     @cached_property
     def splitter(self) -> Splitter:
@@ -107,8 +126,8 @@ class Study:
             "Sample": f"{len(self.items):,} documents, {self.text_bytes:,} bytes",
             "Bytes per symbol": f"{ratio:.2f} (higher is denser)",
             "By document": f"median {middle:.2f}; 10th to 90th percentile {low:.2f} to {high:.2f}",
-            "Bits per byte": f"{self.codec.pack_bits / ratio:.2f} at {self.codec.pack_bits} bits a "
-            "symbol (lower is denser)",
+            "Bits per byte": f"{self.codec.pack_bits / ratio:.2f} stored, at "
+            f"{self.codec.pack_bits} bits a symbol (lower is denser)",
             "Raw symbols": f"{1 - len(codes) / len(self.symbols):.2%}",
             "Codes used": f"{used:,} of {room:,} ({used / room:.0%})",
         }
@@ -154,15 +173,21 @@ class Study:
             text = whole[start : start + span]
             at = rng.integers(len(text) + 1)
             texts += [text, text[:at] + bytes([rng.integers(ord("a"), ord("z") + 1)]) + text[at:]]
-        coded = [
-            s.tolist() for s in self.codec.encode_batch(texts, self.splitter.split_batch(texts))
-        ]
+        splitter = _splitter(self.recipe, self.split)
+        coded = [symbols.tolist() for symbols in encode_texts(splitter, self.codec, texts)]
         return np.array([_new_symbols(*coded[i : i + 2]) for i in range(0, len(coded), 2)])
 
     def _ratio(self, codec: Codec, quantile: float | None) -> float:
         starts = [self.splitter.cut(scores, quantile) for scores in self.scores]
         coded = codec.encode_batch([item.text for item in self.items], starts)
         return self.text_bytes / sum(map(len, coded))
+
+
+def _splitter(recipe: Recipe | None, scoring: SplitSettings) -> Splitter:
+    """What cuts the study's text."""
+    if recipe is None or recipe.cuts.get("segmentation", "entropy") == "entropy":
+        return Splitter(scoring)
+    return Splitter(recipe.split_settings({}))
 
 
 def _item(document: Document, number: int) -> Item:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
+from compressor.analysis import peers
 from compressor.analysis.study import Item, Study
+from compressor.display import printable
 
 COLOURS = ("#cfe8fa", "#fde7b8", "#cdeedd", "#f3d6e8")
 _ANSI_COLOURS = (153, 223, 157, 218)
@@ -14,11 +16,6 @@ class Html(str):
 
     def _repr_html_(self) -> str:
         return str(self)
-
-
-def printable(text: str) -> str:
-    """Control characters as escapes, so that they show and cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def pieces(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[int, str]]:
@@ -83,3 +80,9 @@ def extremes_table(study: Study, count: int = 5) -> Html:
         for item in items
     )
     return table(rows, ("", "bytes per symbol", "bytes", "document", "begins with"))
+
+
+def recipes_table(study: Study, field: str | None, recipes: Iterable[str] = peers.RECIPES) -> Html:
+    """Bytes per symbol of the study's symbols, other recipes and BPE, by a field's values."""
+    header, *rows = peers.by_field(study, field, recipes)
+    return table(rows, header)
