@@ -20,7 +20,8 @@ AT_95 = {"base_global_quantile": 0.95, "base_monotonic_quantile": 0.95}
 class Table:
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
-    bars: dict[str, float] = field(default_factory=dict)  # for the plot
+    bars: dict[str, float] = field(default_factory=dict)  # for the plots
+    points: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def markdown(self) -> str:
         lines = [self.header, ("---",) * len(self.header), *self.rows]

@@ -1,10 +1,10 @@
-"""Rebuild the sample text, its notices and the reference BPE in compressor/bundled/."""
+"""Rebuild the sample text, its notices and the reference BPEs in compressor/bundled/."""
 
 import gzip
 import json
 import random
 
-from benchmarks import corpora, peers
+from benchmarks import archives, corpora, general, peers
 from compressor import bundled
 
 # corpus: (the sample's `language`, about how many bytes to take)
@@ -34,7 +34,7 @@ def notices(packages: list[str]) -> str:
     parts = ["# Sources of sample.jsonl.gz\n\nEach record names its package and path.\n"]
     for package in packages:
         pattern = r"(?i)(^package|dist-info(/licenses)?)/licen[cs]e(\.txt)?$"
-        _, licence = next(corpora.members(corpora.download(package), pattern))
+        _, licence = next(archives.members(archives.download(package), pattern))
         parts.append(f"## {package}\n\n```\n{licence.decode().strip()}\n```\n")
     return "\n".join(parts)
 
@@ -45,5 +45,6 @@ if __name__ == "__main__":
     bundled.SAMPLE_TEXT.write_bytes(gzip.compress(lines.encode(), mtime=0))
     packages = sorted({record["package"] for record in records})
     bundled.SAMPLE_TEXT.with_name("sample-licences.md").write_text(notices(packages))
-    bpe = peers.trained_bpe("regex").to_str().encode()
-    bundled.REFERENCE_BPE.write_bytes(gzip.compress(bpe, mtime=0))
+    for name, bpe in (("code", peers.trained_bpe("regex")), ("general", general.regex_bpe())):
+        packed = gzip.compress(bpe.to_str().encode(), mtime=0)
+        bundled.REFERENCE_BPES[f"{name} BPE"].write_bytes(packed)

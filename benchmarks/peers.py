@@ -1,18 +1,17 @@
 """The tokenizers we are measured against."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
+from tokenizers import Tokenizer
+
 from benchmarks import corpora
+from compressor.evaluation.candidates import train_bpe
 
 GPT2 = "openai-community/gpt2"
 TRAINING_TEXT = ("train-python", "train-code", "train-english", "train-non-latin")
-PIECES = {
-    # GPT-4's way of splitting, which suits code better than GPT-2's.
-    "regex": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-    "line": r"[^\n]*\n|[^\n]+",
-}
+SIZE = 65_472  # as many symbols as a fitted 16-bit recipe has
 
 
 def gpt2_file(name: str) -> str:
@@ -43,19 +42,18 @@ def gigatoken_gpt2():
     return gigatoken.Tokenizer(gpt2_file("tokenizer.json"))
 
 
-def trained_bpe(by: str):
-    """65,536 entries from the bundled model's training text, with merges inside PIECES[by]."""
-    from tokenizers import Regex, Tokenizer, models, trainers
-    from tokenizers.pre_tokenizers import ByteLevel, Sequence, Split
-
-    path = corpora.FOLDER / f"bpe-{by}.json"
+def bpe(name: str, within: str, texts: Callable[[], list[bytes]], size: int = SIZE) -> Tokenizer:
+    """Trained on first use."""
+    path = corpora.FOLDER / f"bpe-{name}.json"
     if not path.exists():
-        bpe = Tokenizer(models.BPE())
-        pieces = Split(Regex(PIECES[by]), "isolated")
-        bpe.pre_tokenizer = Sequence([pieces, ByteLevel(add_prefix_space=False, use_regex=False)])
-        trainer = trainers.BpeTrainer(
-            vocab_size=65_536, initial_alphabet=ByteLevel.alphabet(), show_progress=False
-        )
-        bpe.train_from_iterator((t for name in TRAINING_TEXT for t in corpora.texts(name)), trainer)
-        bpe.save(str(path))
+        train_bpe(within, texts(), size).save(str(path))
     return Tokenizer.from_file(str(path))
+
+
+def trained_bpe(within: str) -> Tokenizer:
+    """65,536 entries from the bundled model's training text."""
+
+    def texts() -> list[bytes]:
+        return [text.encode() for name in TRAINING_TEXT for text in corpora.texts(name)]
+
+    return bpe(within, within, texts, 65_536)

@@ -6,11 +6,24 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import compressing, density, encoding, loading, scaling, splitting, tuning
+from benchmarks import (
+    compressing,
+    density,
+    encoding,
+    general,
+    learning,
+    loading,
+    scaling,
+    splitting,
+    tuning,
+)
 from benchmarks.common import Table
 
 DOCS = Path(__file__).parent.parent / "docs"
 BENCHMARKS = {
+    "learning": learning.measure,
+    "general": general.measure,
+    "recipes": general.speed,
     "encoding": encoding.measure,
     "density": density.measure,
     "compressing": compressing.measure,
@@ -37,6 +50,20 @@ def plot(speed: Table, ratios: Table) -> None:
     figure.savefig(DOCS / "benchmarks.png", dpi=110)
 
 
+def plot_learning(table: Table) -> None:
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axis = figure.subplots()
+    for name, point in table.points.items():
+        axis.plot(*point, "o", color="#777777" if "BPE" in name else "#0072b2")
+        axis.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
+    axis.margins(0.15)
+    axis.set_title("Unseen Python, after equal training of a 2-layer transformer", fontsize=10)
+    axis.set_xlabel("bytes per symbol (higher is denser)")
+    axis.set_ylabel("held-out bits per byte (lower is learned better)")
+    axis.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "learning.png", dpi=110)
+
+
 def main(names: list[str]) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         raise SystemExit(f"Error: no benchmark {unknown.pop()}; there are {', '.join(BENCHMARKS)}")
@@ -50,6 +77,8 @@ def main(names: list[str]) -> None:
             if found:
                 after = rest[rest.index(closing) :]
                 page.write_text(f"{before}{opening}{tables[name].markdown()}\n{after}")
+    if "learning" in tables:
+        plot_learning(tables["learning"])
     if {"encoding", "density"} <= tables.keys():
         plot(tables["encoding"], tables["density"])
 

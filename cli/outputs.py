@@ -87,13 +87,14 @@ def inspect(**values: Any) -> None:
     from compressor.jobs import inputs
 
     recipes, name = values["recipe"], values["input_file"]
-    is_output = name is not None and any(map(inputs.own_pieces, inputs.expand(name)))
+    labels = [] if name is None else inputs.expand(name)
+    has_codes = any(made.codebook for label in labels for _, made in inputs.own_pieces(label))
     study = Study.load(
         values["input_file"],
         sample_bytes=values["sample_bytes"],
         model=values["entropy_model_path"],
         text_key=values["text_key"],
-        recipe=recipes[0] if recipes and not is_output else None,
+        recipe=recipes[0] if recipes and not has_codes else None,
     )
     found = sorted({key for item in study.items for key in item.fields})
     require(

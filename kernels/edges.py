@@ -17,7 +17,7 @@ NOT_A_CHARACTER = CODE_POINTS - 1
 
 
 @kernel
-def _character(data: Array, at: int) -> tuple[Any, Any]:
+def _character(data: Array, at: Any) -> tuple[Any, Any]:
     """The code point that a byte over 127 opens, and its size. A stray byte is one by itself."""
     byte = np.int64(data[at])
     size = 2 + (byte >= 0xE0) + (byte >= 0xF0)

@@ -98,8 +98,8 @@ class Study:
         documents = reader.read(list(sampling.sample(sources, sample_bytes)))
         items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]
         require(items, f"{name} has no text")
-        shown = asked.name if asked else "stored" if made else "model's" if model else "code-v1"
-        return cls(items, reader.codec, split, reader.recipe, shown)
+        unnamed = "stored" if made else model or "code-v1"
+        return cls(items, reader.codec, split, reader.recipe, asked.name if asked else unnamed)
 
     @cached_property
     def splitter(self) -> Splitter:

@@ -55,6 +55,10 @@ def build(
     return ArrayFile.of(about, arrays)
 
 
+def has_edges(codebook: ArrayFile) -> bool:
+    return bool(codebook.arrays["moves"].any())
+
+
 def slots_for(strings: Sequence[bytes]) -> Array:
     """Sorted, distinct strings of two bytes or more, as the trie that `matching` walks."""
     data, offsets = end_to_end(strings)

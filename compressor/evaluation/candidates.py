@@ -35,6 +35,10 @@ class Candidate:
     decode: Callable[[Array], str] | None = None
     fitted_on: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # documents' hashes
 
+    @property
+    def is_tokenizer(self) -> bool:
+        return self.decode is not None
+
 
 def raw_bytes() -> Candidate:
     return Candidate("raw bytes", 256, lambda texts: [as_array(text) for text in texts])

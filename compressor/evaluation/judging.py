@@ -70,7 +70,7 @@ def _transformer(
 
     rate = settings.compression_rate
     # In the mix, another tokenizer's ids must make room for the raw bytes.
-    shift = 256 if rate is not None and candidate.decode is not None else 0
+    shift = 256 if rate is not None and candidate.is_tokenizer else 0
 
     def samples(texts: Sequence[bytes], coded: list[Array], share: float) -> list[Array]:
         draws = np.random.default_rng(0).random((len(texts), 2))  # alike for every candidate

@@ -19,6 +19,7 @@ WORD_ROUNDS, JOIN_ROUNDS = 8, 8  # windows stay inside pieces at first, so that 
 # For the last rounds: the shares of the codebook's size that each may add, and may keep.
 _CLOSING = ((0.08, 1.1), (0.08, 1.1), (0.08, 1.04), (0, 1.04), (0, 1))
 _GROWING = (0.25, 1.1)
+_PAIRS_AT_ONCE = 1 << 24  # bounds memory on text in which nearly every pair is new
 _FIRST_ADDITIONS = 300  # doubled each round: early pairs are only steps towards longer strings
 
 
@@ -78,11 +79,15 @@ def choose_strings(
 
 def _pairs(text: _Text, symbols: Array, ends: Array, windows: Windows, joins: bool) -> Pairs:
     """The pairs that stand in the text twice or more, commonest first."""
-    keys = counting.pairs(symbols, windows.lengths, text.marks, matching.LONGEST, joins)
-    numbers, keys = counting.number(keys)
-    weights, uses = text.count(numbers, ends, len(keys))
-    order = np.flatnonzero(uses > 1)
-    order = order[np.argsort(-weights[order], kind="stable")]
+    every = counting.pairs(symbols, windows.lengths, text.marks, matching.LONGEST, joins)
+    passes, found = min(len(every), len(windows.strings) ** 2) // _PAIRS_AT_ONCE + 1, []
+    for part in range(passes):
+        own = every if passes == 1 else np.where((every >> 22) % passes == part, every, -1)
+        numbers, keys = counting.number(own)
+        weights, uses = text.count(numbers, ends, len(keys))
+        found.append([column[uses > 1] for column in (keys, uses, weights)])
+    keys, uses, weights = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((keys, -weights))
     keys = keys[order]
     return Pairs(keys >> 22, keys >> 1 & (1 << 21) - 1, keys & 1 == 1, uses[order], weights[order])
 

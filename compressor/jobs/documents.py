@@ -8,6 +8,7 @@ from pathlib import Path
 from compressor.coding import codebooks
 from compressor.coding.codec import Codec
 from compressor.coding.field import choose_pack_bits
+from compressor.coding.fitted import has_edges
 from compressor.errors import CompressorError, require
 from compressor.jobs import fields, folder_recipe, inputs, sampling
 from compressor.jobs.manifest import Counts
@@ -74,6 +75,11 @@ def documents_for(
         codec = Codec(recipe.read_codebook(), recipe.code_settings({}), pack_bits)
         return Documents(codec, None, recipe)
     codec = codec_for(sources, codec, pack_bits)
+    for label, manifest in made:
+        require(
+            manifest.job.settings.get("cut_codebook") in (None, codec.fingerprint),
+            f"{label} was split by a fitted recipe; pass the same recipe to read it",
+        )
     if codec.is_fitted:  # its strings suit no other cuts than those it was fitted to
         coded = ((Path(label).parent, m, label) for label, m in made if m.codebook)
         recipe = next((folder_recipe.recipe_of(*output) for output in coded), None)
@@ -92,9 +98,13 @@ class Documents:
             return self._given
         if self.recipe is not None:
             return Splitter(self.recipe.split_settings({"device": "cpu"}))
-        return Splitter.load(
-            segmentation="none" if self.codec.is_fitted else "entropy", device="cpu"
+        if not self.codec.is_fitted:
+            return Splitter.load(device="cpu")
+        require(
+            has_edges(self.codec._codebook),
+            "this codebook was fitted to the cuts of a split; pass its recipe to encode plain text",
         )
+        return Splitter.load(segmentation="none")
 
     def read(self, records: Sequence[tuple[Source, RawRecord]]) -> list[Document | None]:
         """None stands for a bad record that was skipped."""

@@ -16,7 +16,10 @@ from compressor.records.source import END, ReadSettings, Source
 
 log = logging.getLogger(__name__)
 _NOT_DATA = re.compile(r"\..*|.*\.rejects|codebook-ow.*|chunks-\d+|telemetry|logs")
-_STORED_MODEL = re.compile(r"(^|/)model-[0-9a-f]{12}(/|$)")
+_STORED_MODEL = re.compile(  # an output folder's copy of the model that cut it
+    r"(^|/)model-[0-9a-f]{12}(/consolidated)?"
+    r"(/((config|params|prior|.*\.index)\.json|.*\.(safetensors|pth|distcp)))?$"
+)
 
 
 def find(name: str, settings: ReadSettings) -> list[Source]:

@@ -6,6 +6,7 @@ from compressor.records import reading
 from compressor.records.source import END, RawRecord, Source
 
 PLACES, PLACE_BYTES = 64, 64_000
+TABLE_COMPRESSION = 16
 
 
 def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source, RawRecord]]:
@@ -21,19 +22,27 @@ def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source
         for count in [per_source if size and source.seeks else 1]
         for index in range(count)
     ]
-    stored = sum(source.size() if source.seeks else END for source in sources)
-    whole = not size or stored <= size
+    whole = not size or sum(map(_most_bytes, sources)) <= size
     if not whole and len(places) > most:
         places = [places[i * len(places) // most] for i in range(most)]
+    shares = [(source, *source.share(index, count)) for source, index, count in places]
+    shares = [share for share in shares if share[1] < share[2]]  # a table may have few row groups
     allowance = 0.0
-    for source, index, count in places:
-        allowance += (size or 0) / len(places)
+    for source, start, stop in shares:
+        allowance += (size or 0) / len(shares)
         if whole or allowance > 0:
-            for raw in source.read(*source.share(index, count)):
+            for raw in source.read(start, stop):
                 yield source, raw
                 allowance -= len(raw.data)
                 if allowance <= 0 and not whole:
                     break
+
+
+def _most_bytes(source: Source) -> int:
+    """How large its records may be. A table's columns are usually compressed."""
+    if not source.seeks:
+        return END
+    return source.size() * (1 if source.unit == "B" else TABLE_COMPRESSION)
 
 
 def text_batches(

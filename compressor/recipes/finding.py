@@ -37,7 +37,8 @@ def find(name: StrPath) -> Recipe:
 def is_recipe(name: StrPath) -> bool:
     """For the loaders that also take models and codebooks, where a path that exists comes first."""
     path = Path(name).expanduser()
-    return folder.holds_recipe(path) or (name in NAMES and not path.exists())
+    is_one_output = not path.is_dir() and is_output(path)
+    return folder.holds_recipe(path) or is_one_output or (name in NAMES and not path.exists())
 
 
 def is_output(path: Path) -> bool:

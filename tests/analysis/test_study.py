@@ -1,14 +1,15 @@
 import io
 import os
+import re
 import sys
 
 import nbclient
 import nbformat
 import pytest
 
-from compressor import telemetry
+from compressor import Tokenizer, telemetry
 from compressor.analysis import Study, plots, views
-from tests.helpers import NO_MODEL, ROOT, records, write_jsonl
+from tests.helpers import NO_MODEL, ROOT, SAMPLE, records, write_jsonl
 
 HOSTILE = "</pre><script>alert(1)</script> $\\bad{$ \x1b[2J é你"
 
@@ -47,28 +48,50 @@ def test_a_large_output_is_sampled_from_end_to_end(ew, tmp_path, out):
 def test_document_text_stays_text(ew, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"path": HOSTILE, "text": HOSTILE}])
     study = Study.load(path)
-    for html in (views.windows_html(study, study.items[0]), views.extremes_table(study)):
+    pages = views.extremes_table(study), views.recipes_table(study, "path")
+    for html in (views.windows_html(study, study.items[0]), *pages):
         assert "<script" not in html and "&lt;" in html
     assert views.windows_text(study, study.items[0], 999, False).replace(
         "|", ""
     ) == views.printable(HOSTILE)
-    assert "\x1b" not in ew("inspect", "--input_file", path)
+    assert "\x1b" not in ew("inspect", "--input_file", path, "--by", "path")
     coloured = ew("inspect", "--input_file", path, "--color")
     assert "\x1b[30;48" in coloured and "\x1b[2J" not in coloured
     for figure in (plots.ratios(study, "path"), plots.scores(study, study.items[0])):
         figure.savefig(io.BytesIO())
 
 
-@pytest.mark.parametrize("on_output", [False, True])
-def test_the_notebook_runs(on_output, ew, corpus, out, monkeypatch):
+def test_recipes_are_compared_with_bpe_by_a_field(ew, tmp_path, out):
+    path = write_jsonl(tmp_path / "a.jsonl", [{**r, "text": r["text"][:500]} for r in SAMPLE])
+    ew("run", "--input_file", path, "--output_dir", out, "--recipe", "general-v1")
+    english = [r["text"][:500] for r in SAMPLE if r["language"] == "English"]
+    ids = Tokenizer.load("general-v1").encode_batch(english, add_special_tokens=False)
+    size = sum(len(text.encode()) for text in english)
+    ratio = f"{size / sum(map(len, ids)):.2f}"
+    for source, first in ((out, ["stored", "general-v1"]), (path, ["general-v1"])):
+        ew("inspect", "--input_file", source, "--by", "language", "--recipe", "general-v1",
+           "--recipe", "code-v1", "--documents", 0)  # fmt: skip
+        header, *rows = (
+            re.split(r"  +", line) for line in ew.stdout.split("symbol:\n")[1].splitlines()
+        )
+        assert header == ["language", "Bytes", *first, "code-v1", "code BPE", "general BPE"]
+        (row,) = (row for row in rows if row[0] == "English")
+        assert row[1 : 2 + len(first)] == [f"{size:,}", *[ratio] * len(first)] and len(rows) == 5
+    assert "no document has a short field 'lang'" in ew.refuses(
+        "inspect", "--input_file", out, "--by", "lang"
+    )
+
+
+@pytest.mark.parametrize("recipe", [None, "code-v1", "general-v1"])
+def test_the_notebook_runs(recipe, ew, corpus, out, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
     book = nbformat.read(ROOT / "notebooks" / "compression_ratios.ipynb", 4)
     cells = [cell for cell in book.cells if cell.cell_type == "code"]
-    if on_output:
-        ew("run", "--input_file", corpus, "--output_dir", out)
+    if on_output := recipe is not None:
+        ew("run", "--input_file", corpus, "--output_dir", out, "--recipe", recipe)
         cells[0].source = cells[0].source.replace("PATH = None", f"PATH = {str(out)!r}")
     nbclient.NotebookClient(book, timeout=600).execute()
     shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
-    assert sum("image/png" in data for data in shown) == 6
+    assert sum("image/png" in data for data in shown) == 7
     tables = "".join(data.get("text/html", "") for data in shown)
-    assert ("39 documents" in tables) == on_output
+    assert ("39 documents" in tables) == on_output and "general BPE" in tables

@@ -2,9 +2,12 @@ import json
 import zlib
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from compressor import Codec, Tokenizer
+from compressor.fitting import choosing
 from compressor.jobs.holding_out import is_held_out
 from tests.helpers import SAMPLE, TEXTS, read_jsonl, write_jsonl
 
@@ -157,9 +160,25 @@ def test_held_out_documents_are_never_fitted(fit):
     assert not [s for s in strings(fit([*TEXTS[:9], *secrets], bits=16)) if b"zqx" in s]
 
 
-def test_a_large_input_is_sampled(fit):
-    log = fit(documents(random_words("abcdef", 99, 0), 3000), "--sample_bytes", 200_000).log
-    assert 150_000 < int(log.split("Fitting on ")[1].split()[0].replace(",", "")) < 250_000
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "many files"])
+def test_a_large_input_is_sampled(form, ew, tmp_path, out):
+    rows = [{"text": text} for text in documents(random_words("abcdef", 9, 0), 6000)]
+    folder = tmp_path / "in"
+    folder.mkdir()
+    if form == "parquet":  # one row group, which is smaller on disk than the sample
+        pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet", compression="zstd")
+    else:
+        for number in range(files := 1 if form == "jsonl" else 200):
+            write_jsonl(folder / f"{number}.jsonl", rows[number::files])
+    log = ew("fit", "--input_file", folder, "--output_dir", out, "--sample_bytes", 5_000_000,
+             "--output_window_size", 8)  # fmt: skip
+    assert 2_500_000 < int(log.split("Fitting on ")[1].split()[0].replace(",", "")) < 5_000_000
+
+
+def test_counting_pairs_in_passes_changes_nothing(fit, monkeypatch):
+    whole = fit(PYTHON[:20])
+    monkeypatch.setattr(choosing, "_PAIRS_AT_ONCE", 10_000)
+    assert fit(PYTHON[:20]).fingerprint == whole.fingerprint
 
 
 def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):

@@ -120,6 +120,7 @@ def test_a_fitted_recipe_loads_no_torch(corpus, out):
 def test_an_output_yields_its_recipe(flags, ew, corpus, out, tmp_path):
     ew("run", "--input_file", corpus, "--output_dir", out, *flags)
     assert_reproduces(out, out / corpus.name)
+    assert_reproduces(out / corpus.name, out / corpus.name)
     Tokenizer.load(out).save(tmp_path / "saved")
     ew(
         "run",
@@ -170,7 +171,9 @@ def test_format_1_yields_its_recipe_given_its_model():
     tokenizer = Tokenizer.load(folder / "chunk.1.jsonl", entropy_model_path=str(folder / "model"))
     originals = read_jsonl(DATA / "format-1-original.jsonl")
     for row, original in zip(read_jsonl(folder / "chunk.1.jsonl"), originals, strict=True):
-        ids = tokenizer.encode(original[row["entropy_dropped_text"]["key"]], add_special_tokens=False)
+        ids = tokenizer.encode(
+            original[row["entropy_dropped_text"]["key"]], add_special_tokens=False
+        )
         assert tokenizer.codec.to_field(ids - 64) == row["m1_ac_ow12"]
 
 
@@ -238,6 +241,8 @@ def test_stages_and_readers_refuse_another_recipes_output(ew, corpus, tmp_path):
     assert "the same --recipe" in ew.refuses(
         "compress", "--input_file", fitted, "--output_dir", out
     )
+    with pytest.raises(CompressorError, match="pass the same recipe"):
+        CompressedDataset(fitted)
     ew("compress", "--input_file", lines, "--output_dir", out)
     assert "codebook" in ew.refuses("verify", "--input_file", out, "--recipe", "general-v1")
     for load in (CompressedDataset, Study.load):
@@ -253,6 +258,16 @@ def test_plain_text_beside_a_fitted_output_is_coded_by_its_recipe(ew, corpus, ou
     dataset = CompressedDataset([out, corpus], None, compression_rate=1, shuffle=False)
     samples = [sample["input_ids"].tolist() for sample in pickle.loads(pickle.dumps(dataset))]
     assert len(samples) == 80 and samples[:40] == samples[40:]
+
+
+def test_a_fitted_codec_alone_gets_no_foreign_cuts(corpus):
+    def ids(**options):
+        dataset = CompressedDataset(corpus, None, compression_rate=1, shuffle=False, **options)
+        return [sample["input_ids"].tolist() for sample in dataset]
+
+    assert ids(codec=Codec.load("general-v1")) == ids(recipe="general-v1")
+    with pytest.raises(CompressorError, match="pass its recipe"):
+        ids(codec=Codec.load(DATA / "format-2" / "model-recipe"))
 
 
 def test_a_mixed_folder_still_decodes(ew, corpus, tmp_path, out, caplog):

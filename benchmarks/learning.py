@@ -1,0 +1,172 @@
+"""How well the judges learn Python from each kind of symbols.
+
+python -m benchmarks.learning [ROW ...]   judges some rows ahead of time, by their keys in ROWS
+"""
+
+import hashlib
+import json
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from functools import cache, partial
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks import common, corpora, peers
+from benchmarks.common import Table
+from compressor import Codec
+from compressor.evaluation import candidates, judging
+from compressor.evaluation.candidates import Candidate
+from compressor.evaluation.settings import JudgeSettings
+from compressor.jobs import fields
+from compressor.jobs.holding_out import is_held_out
+from compressor.records import record
+from compressor.threads import core_count
+
+TRAINING_BYTES = 24_000_000
+DENSE = 7
+WORK = corpora.FOLDER / "learning"
+
+
+def training_file() -> Path:
+    def first() -> list[dict[str, str]]:
+        records, size = [], 0
+        for line in corpora.fetch("train-python").read_text().splitlines():
+            if size < TRAINING_BYTES:
+                records.append(json.loads(line))
+                size += len(records[-1]["text"].encode())
+        return records
+
+    return corpora.stored("train-python-24", first)
+
+
+@cache
+def training_texts() -> list[bytes]:
+    """Those that `fit` uses, so that every codebook and BPE has seen the same text."""
+    texts = (json.loads(line)["text"].encode() for line in training_file().read_text().splitlines())
+    return [text for text in texts if not is_held_out(text)]
+
+
+def fit(name: str, source: Path, *flags) -> str:
+    common.run("fit", "--input_file", source, "--output_dir", WORK / name, "--overwrite", *flags)
+    return str(WORK / name)
+
+
+def fitted(name: str, *flags) -> Candidate:
+    return candidates.from_recipe(fit(name, training_file(), *flags))
+
+
+def by_quantiles(score: str, refit: bool = False) -> Candidate:
+    """The published method. Its cuts are kept on disk, since the model takes minutes."""
+    folder, starts = corpora.FOLDER / f"split-{score}", {}
+    for source in (training_file(), corpora.fetch("benchmark")):
+        common.run("split", "--input_file", source, "--output_dir", folder, "--apply_line_split",
+                   "--score", score)  # fmt: skip
+        for parsed in map(record.parse, (folder / source.name).read_bytes().splitlines()):
+            text = record.text_of(parsed, None)
+            starts[text] = fields.read_segments(parsed, len(text))
+    codec = Codec.load(fit(score, folder / training_file().name, *BY_PROJECT) if refit else None)
+    return Candidate(
+        score, codec.vocab_size, lambda texts: codec.encode_batch(texts, [starts[t] for t in texts])
+    )
+
+
+def bpe(within: str) -> Candidate:
+    return candidates.from_tokenizer(within, peers.bpe(f"python-{within}", within, training_texts))
+
+
+BY_PROJECT = ("--project_key", "package")
+# key: the row's title, its candidate, and whether the transformer judges it
+ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
+    "regex": ("BPE in GPT-4's regex", partial(bpe, "regex"), True),
+    "line": ("BPE anywhere in a line", partial(bpe, "line"), True),
+    "fit": ("`fit`", partial(fitted, "default", *BY_PROJECT), True),
+    "dense": (
+        f"`fit --max_surprisal {DENSE}`",
+        partial(fitted, "dense", *BY_PROJECT, "--max_surprisal", DENSE),
+        True,
+    ),
+    "general": ("`general-v1`", partial(candidates.from_recipe, "general-v1"), True),
+    "code": ("`code-v1`", partial(by_quantiles, "surprisal"), True),
+    "entropy": ("`run --score entropy`", partial(by_quantiles, "entropy"), True),
+    "code-refit": (
+        "`code-v1`'s cuts, fitted codebook",
+        partial(by_quantiles, "surprisal", True),
+        False,
+    ),
+    "entropy-refit": (
+        "`--score entropy`, fitted codebook",
+        partial(by_quantiles, "entropy", True),
+        False,
+    ),
+    "words": (
+        "`fit --max_surprisal 0`",
+        partial(fitted, "words", *BY_PROJECT, "--max_surprisal", 0),
+        False,
+    ),
+    "no-projects": ("`fit`, without `--project_key`", partial(fitted, "no-projects"), False),
+    "by-model": (
+        "`fit --entropy_model_path bundled`",
+        partial(fitted, "by-model", *BY_PROJECT, "--entropy_model_path", "bundled"),
+        False,
+    ),
+}
+
+
+def judged(key: str) -> dict:
+    """Results are kept by a hash of the symbols, so a stopped run goes on where it was."""
+    _, make, by_transformer = ROWS[key]
+    candidate, train = make(), training_texts()
+    texts = [text.encode() for text in common.texts()]
+    coded = candidate.encode([*texts, *train])
+    hashed = hashlib.sha256(b"".join(symbols.astype("<i4").tobytes() for symbols in coded))
+    path = WORK / f"{key}-{hashed.hexdigest()[:16]}.json"
+    if not path.exists():
+        found = {"ratio": sum(map(len, texts)) / sum(map(len, coded[: len(texts)]))}
+        found["ngram"] = asdict(judging.judge(candidate, train, texts[::3], JudgeSettings()))
+        if by_transformer:
+            settings = JudgeSettings(judge="transformer")
+            found["transformer"] = asdict(judging.judge(candidate, train, texts[::9], settings))
+        WORK.mkdir(exist_ok=True)
+        path.write_text(json.dumps(found))
+    return json.loads(path.read_text())
+
+
+def measure() -> Table:
+    # One thread for each row: the judge is too small to share. glibc is told to keep its pages.
+    single = {
+        "OMP_NUM_THREADS": "1",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    }
+    training_file(), common.texts()
+    spawn = multiprocessing.get_context("spawn")
+    with patch.dict(os.environ, single), ProcessPoolExecutor(core_count(), spawn) as pool:
+        found = dict(zip(ROWS, pool.map(judged, ROWS), strict=True))
+    rows, points, base = [], {}, found["regex"]["transformer"]["bits_per_byte"]
+    for key, own in found.items():
+        cells = ["", "", ""]
+        if trained := own.get("transformer"):
+            bits, seeds = trained["bits_per_byte"], trained["by_seed"]
+            cells = [f"{bits:.3f}", f"{max(seeds) - min(seeds):.3f}", f"{bits / base - 1:+.1%}"]
+            points[ROWS[key][0].replace("`", "")] = own["ratio"], bits
+        rows.append(
+            (ROWS[key][0], f"{own['ratio']:.2f}", f"{own['ngram']['bits_per_byte']:.3f}", *cells)
+        )
+    header = (
+        "Symbols",
+        "Bytes per symbol",
+        "N-gram",
+        "Transformer",
+        "Seeds differ by",
+        "Beside the regex BPE",
+    )
+    return Table(header, rows, points=points)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        print(name, judged(name), flush=True)
