@@ -53,7 +53,6 @@ def measure() -> Table:
             "the model for each window",
             rate(paper),
             f"{ours / paper:,.0f}x",
-            "1000x",
         ),
         (
             name,
@@ -61,10 +60,9 @@ def measure() -> Table:
             "json.loads and json.dumps",
             rate(rewrite),
             f"{rewrite / ours:.2f}x its time",
-            "at most 3x",
         ),
     ]
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result", "Target"), rows)
+    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows)
 
 
 def _one_width(bits: int, texts, starts) -> tuple[float, ...]:

@@ -37,16 +37,13 @@ def measure() -> Table:
         rounds.append(common.in_turn(1, works))
     speed = {name: size / median(one[name] for one in rounds) for name in rounds[0]}
     pairs = [
-        ("Codec.encode, with cuts", "tiktoken", "20x"),
-        ("Codec.encode, with cuts", "gigatoken, first sight", "2x"),
-        ("Codec.encode, with cuts", "gigatoken, repeat", ""),
-        ("Codec.encode, no cuts", "tiktoken", "20x"),
-        ("Codec.decode", "tiktoken's decode", "2x"),
-        ("table split + encode", "tiktoken", "1x"),
+        ("Codec.encode, with cuts", "tiktoken"),
+        ("Codec.encode, with cuts", "gigatoken, first sight"),
+        ("Codec.encode, with cuts", "gigatoken, repeat"),
+        ("Codec.encode, no cuts", "tiktoken"),
+        ("Codec.decode", "tiktoken's decode"),
+        ("table split + encode", "tiktoken"),
     ]
-    rows = [
-        (a, rate(speed[a]), b, rate(speed[b]), f"{speed[a] / speed[b]:.1f}x", target)
-        for a, b, target in pairs
-    ]
+    rows = [(a, rate(speed[a]), b, rate(speed[b]), f"{speed[a] / speed[b]:.1f}x") for a, b in pairs]
     bars = {name: value / 1e6 for name, value in speed.items() if "decode" not in name}
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result", "Target"), rows, bars)
+    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows, bars)

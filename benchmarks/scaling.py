@@ -105,9 +105,9 @@ def many_shards() -> Table:
     two = common.stage("launch", common.repeated(2), *flags, "--jobs", 2, threads=2)
     speed_up = one.seconds / two.seconds
     rows = [
-        ("`launch --dry_run`, 16 files x 64 shards", f"{planning:.1f} s", "seconds"),
-        ("`report --html`, 1,024 finished shards", f"{reporting:.1f} s", "seconds"),
-        ("`launch`, two workers over one single-threaded one", f"{speed_up:.2f}x", "1.7x"),
-        ("Telemetry's share of the fastest stage", f"{share:.2%}", "under 1%"),
+        ("`launch --dry_run`, 16 files x 64 shards", f"{planning:.1f} s"),
+        ("`report --html`, 1,024 finished shards", f"{reporting:.1f} s"),
+        ("`launch`, two workers over one single-threaded one", f"{speed_up:.2f}x"),
+        ("Telemetry's share of the fastest stage", f"{share:.2%}"),
     ]
-    return Table(("Measure", "Result", "Target"), rows)
+    return Table(("Measure", "Result"), rows)

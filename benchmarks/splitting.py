@@ -43,7 +43,6 @@ def measure() -> Table:
             "padded fp32 batches",
             rate(padded),
             f"{ours / padded:.1f}x",
-            "12x with bf16",
         ),
         (
             name,
@@ -51,10 +50,9 @@ def measure() -> Table:
             f"{flops / 1e9:.0f} GFLOP/s / (2 x parameters)",
             rate(limit),
             f"{ours / limit:.0%}",
-            "50%",
         ),
     ]
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result", "Target"), rows)
+    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows)
 
 
 def agreement() -> Table:
