@@ -12,7 +12,7 @@ from benchmarks import common, corpora, general_text, peers
 from benchmarks.common import Process, Table, rate
 from compressor import Tokenizer
 from compressor.evaluation import candidates, ngram
-from compressor.jobs.holding_out import is_held_out
+from compressor.records.holding_out import is_held_out
 
 TESTS = {
     "benchmark": "Benchmark corpus",

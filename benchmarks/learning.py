@@ -21,9 +21,9 @@ from compressor import Codec
 from compressor.evaluation import candidates, judging
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
-from compressor.jobs import fields
-from compressor.jobs.holding_out import is_held_out
+from compressor.outputs import added_fields
 from compressor.records import record
+from compressor.records.holding_out import is_held_out
 from compressor.threads import core_count
 
 TRAINING_BYTES = 24_000_000
@@ -67,7 +67,7 @@ def by_quantiles(score: str, refit: bool = False) -> Candidate:
                    "--score", score)  # fmt: skip
         for parsed in map(record.parse, (folder / source.name).read_bytes().splitlines()):
             text = record.text_of(parsed, None)
-            starts[text] = fields.read_segments(parsed, len(text))
+            starts[text] = added_fields.read_segments(parsed, len(text))
     codec = Codec.load(fit(score, folder / training_file().name, *BY_PROJECT) if refit else None)
     return Candidate(
         score, codec.vocab_size, lambda texts: codec.encode_batch(texts, [starts[t] for t in texts])

@@ -89,7 +89,7 @@ def train(**values: Any) -> None:
 def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
     """Count a corpus's bytes, for --firstbyte_prob_path."""
     windows = (fill(SplitSettings, values), fill(CodeSettings, values)) if at != "bytes" else None
-    from compressor.jobs.count_prior import count_prior
+    from compressor.fitting.count_prior import count_prior
 
     reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
     counted = count_prior(input_file, output_file, reading, smoothing, size, windows)
@@ -111,7 +111,7 @@ def calibrate(
 ) -> None:
     """Find the fixed thresholds for the given quantiles, or for a wanted ratio."""
     settings = fill(ReadSettings, values), fill(SplitSettings, values), fill(CodeSettings, values)
-    from compressor.jobs import calibrate as job
+    from compressor.fitting import calibrate as job
 
     found = job.calibrate(input_file, *settings, values["sample_bytes"] or None, bytes_per_symbol)
     if as_json:

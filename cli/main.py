@@ -17,7 +17,7 @@ import click
 import compressor
 from compressor.cli import evaluate, fitting, launch, outputs, shards
 from compressor.errors import CompressorError, first_line
-from compressor.jobs import recorder  # noqa: F401 (its import marks the start of the process)
+from compressor.outputs import recorder  # noqa: F401 (its import marks the start of the process)
 
 _CONTEXT: dict[str, Any] = {
     "token_normalize_func": lambda word: word.replace("-", "_"),

@@ -30,7 +30,7 @@ text_key = click.option("--text_key", help=HELP["text_key"])
 @click.option("--overwrite", is_flag=True, help="Replace earlier chunks.")
 def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite: bool) -> None:
     """Join the parts of every output in a folder."""
-    from compressor.jobs.merge import merge_folder
+    from compressor.outputs.merge import merge_folder
 
     merged = merge_folder(output_dir, keep_parts)
     for output, made in merged:
@@ -40,7 +40,7 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
                 f"Warning: {output.path} is empty, and would make the trainer hang", err=True
             )
     if num_chunks:
-        from compressor.jobs.rechunk import rechunk
+        from compressor.outputs.rechunk import rechunk
 
         output_dir = rechunk(merged, num_chunks, overwrite)
         click.echo(f"Wrote {num_chunks} chunk(s) in {output_dir}")
@@ -60,7 +60,7 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @takes_recipe(cuts=False, codes=True)
 def verify(input_file: str, text_key: str | None, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
-    from compressor.jobs.verify import verify_all
+    from compressor.outputs.verify import verify_all
 
     for label, counts in verify_all(input_file, fill(CodeSettings, values), text_key):
         click.echo(f"Verified: {label}: {counts}")
@@ -84,7 +84,7 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
 def inspect(**values: Any) -> None:
     """Show a sample's ratios beside other recipes and BPE, and its text marked by window."""
     from compressor.analysis import Study, peers, views
-    from compressor.jobs import inputs
+    from compressor.outputs import inputs
 
     recipes, name = values["recipe"], values["input_file"]
     labels = [] if name is None else inputs.expand(name)

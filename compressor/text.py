@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from compressor.errors import CompressorError
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 Text = str | bytes
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from compressor import ids as special
 from compressor.coding.codec import Codec, as_string
 from compressor.errors import CompressorError
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.finding import find
 from compressor.recipes.recipe import Recipe

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 RAW, OPENS_WINDOW, INSIDE_WINDOW = 0, 1, 2
 FREE, ASKED, NEXT_ITEM = 0, 1, 2  # entries of `Tree.counts`

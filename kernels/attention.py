@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.intrinsics import LANES, weighted_rows
-from compressor.kernels.jit import Array, float_kernel
+from compressor.kernels.jit import float_kernel
 
 
 @float_kernel

@@ -6,7 +6,8 @@ table[state, byte] holds the next state in its high 16 bits and the byte's score
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 SCORE_UNIT = 1024
 

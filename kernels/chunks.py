@@ -5,7 +5,8 @@ A span is a chunk with the byte before it, which serves only as context.
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 NEWLINE = 10
 

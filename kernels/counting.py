@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.edges import CUT
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import kernel
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from compressor.kernels.jit import Array, brief_kernel, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import brief_kernel, kernel
 
 
 @kernel

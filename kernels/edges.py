@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 EDGE, CUT = 1, 2  # a window may cross an edge, and never a cut
 # moves[state, class] is the next state times 4, plus these.

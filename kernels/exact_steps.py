@@ -6,7 +6,8 @@ Arrays are float64 and hold integers, so sums may be reordered; nothing else may
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from compressor.kernels.jit import Array, brief_kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import brief_kernel
 
 QUOTE, BACKSLASH, COLON, COMMA = b'"\\:,'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.edges import CUT
 from compressor.kernels.intrinsics import choose
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.jit import kernel
 from compressor.kernels.trie import LABEL_BITS
 
 SYMBOL_SHIFT = 40

@@ -5,7 +5,8 @@ A code of `bits` bits is bits / pack_bits symbols, most significant first.
 
 import numpy as np
 
-from compressor.kernels.jit import Array, brief_kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import brief_kernel
 
 
 @brief_kernel

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from compressor.kernels.jit import Array, kernel
+from compressor.kernels.arrays import Array
+from compressor.kernels.jit import kernel
 
 LABEL_BITS = 10
 LEAF_BASE = 256  # belongs to no node with children

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.intrinsics import COPY_BYTES, choose, copy_block, lowest_bit, small_ones
-from compressor.kernels.jit import Array, brief_kernel, kernel
+from compressor.kernels.jit import brief_kernel, kernel
 from compressor.kernels.trie import LABEL_BITS, LEAF_BASE
 
 LABEL_MASK = (1 << LABEL_BITS) - 1

@@ -16,13 +16,14 @@ import numpy as np
 from compressor import bundled
 from compressor.coding.codec import Codec
 from compressor.errors import require
-from compressor.jobs import fields, inputs, sampling
-from compressor.jobs.documents import Document, documents_for
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import locate
+from compressor.outputs import added_fields, inputs
+from compressor.outputs.documents import Document, documents_for
 from compressor.recipes.finding import find
 from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe
+from compressor.records import sampling
 from compressor.records.source import ReadSettings
 from compressor.settings import CUT_SETTINGS, SplitSettings
 from compressor.splitting.splitter import Splitter, encode_texts
@@ -192,7 +193,12 @@ def _splitter(recipe: Recipe | None, scoring: SplitSettings) -> Splitter:
 
 def _item(document: Document, number: int) -> Item:
     text = document.raw().tobytes()
-    hidden = (*fields.TRAINER_KEYS, fields.SEGMENTS, fields.DROPPED, document.codec.field_name)
+    hidden = (
+        *added_fields.TRAINER_KEYS,
+        added_fields.SEGMENTS,
+        added_fields.DROPPED,
+        document.codec.field_name,
+    )
     short = {
         k: v for k, v in document.fields.items() if k not in hidden and len(v) < _LONGEST_VALUE
     }

@@ -13,12 +13,12 @@ from compressor.cluster.plan import LOGS, Plan, Task, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
-from compressor.jobs import claims, folder_codebook, manifest, merge
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Counts
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Encoding
 from compressor.models.checkpoint import locate
+from compressor.outputs import claims, folder_codebook, manifest, merge
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Counts
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings
 
@@ -87,7 +87,7 @@ def slurm_job(path: Path, number: int | None, say: Say) -> None:
 
 
 def finish(work: Work, say: Say) -> None:
-    from compressor.jobs.verify import verify
+    from compressor.outputs.verify import verify
 
     total, logs = Counts(), Path(work.output_dir) / LOGS
     logs.mkdir(exist_ok=True)

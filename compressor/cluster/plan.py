@@ -10,11 +10,11 @@ from tqdm import tqdm
 
 from compressor.cluster.settings import LaunchSettings
 from compressor.errors import require
-from compressor.jobs import claims, inputs
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Job
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Encoding
+from compressor.outputs import claims, inputs
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Job
 from compressor.records.files import is_url
 from compressor.records.source import ReadSettings, Source
 
@@ -75,7 +75,7 @@ def make(
     outputs = claims.outputs_for(sources, shard.output_dir)
     count, tasks, jobs, sizes = shard.num_processes, [], [], []
     for number, (source, output) in enumerate(zip(sources, outputs, strict=True)):
-        job = claims.job_for(stage, source, count)
+        job = claims.job_for(stage.name, stage.describe(source), source, count)
         jobs.append((output, job))
         done = set() if shard.overwrite else _done(source, output, job)
         own = [

@@ -12,7 +12,7 @@ from compressor.cluster import task
 from compressor.cluster.plan import LOGS, Work
 from compressor.cluster.settings import SlurmSettings
 from compressor.errors import require
-from compressor.jobs import manifest
+from compressor.outputs import manifest
 
 USUAL_ARRAY_SIZE = 1000
 

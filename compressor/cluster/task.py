@@ -11,8 +11,8 @@ from pathlib import Path
 from compressor import storage
 from compressor.cluster.plan import LOGS, Task, Work
 from compressor.errors import CompressorError
-from compressor.jobs import claims
-from compressor.jobs.layout import Output
+from compressor.outputs import claims
+from compressor.outputs.layout import Output
 
 TAIL_LINES = 5
 GRACE_SECONDS = 10

@@ -123,7 +123,7 @@ class Request:
         return arrayfile.cached("codebook", key, lambda: self._build(prior))
 
     def _build(self, prior: priors.Prior) -> ArrayFile:
-        from compressor.coding import table
+        from compressor.coding import ranked
         from compressor.models import devices, weights
         from compressor.models.scorers import TreeScorer
 
@@ -137,4 +137,4 @@ class Request:
             return wide.build(model, prior, self.bits, longest, self.identity)
         rows = self._settings.max_compression_batch_size * longest
         scorer = TreeScorer(model, device, "fp32", rows)
-        return table.build(scorer.next_byte, prior, self.bits, longest, self.identity)
+        return ranked.build(scorer.next_byte, prior, self.bits, longest, self.identity)

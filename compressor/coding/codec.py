@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from compressor import telemetry
 from compressor.arrayfile import ArrayFile
-from compressor.coding import codebooks, field
+from compressor.coding import codebooks, stored_symbols
 from compressor.coding.fitted import FittedCoder
-from compressor.coding.table import TableCoder
+from compressor.coding.ranked import RankedCoder
 from compressor.errors import CompressorError, require
+from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import are_starts
-from compressor.kernels.jit import Array
 from compressor.models.config import ModelConfig
 from compressor.recipes import finding
 from compressor.settings import MAX_TABLE_BITS, CodeSettings
@@ -47,8 +47,8 @@ class Codec:
             settings, compression_model_path=None, firstbyte_prob_path=None, codebook=None
         )
         self.bits: int = codebook.about["bits"]
-        self.pack_bits = field.choose_pack_bits(self.bits, pack_bits)
-        self._coder_bits = field.choose_pack_bits(self.bits)
+        self.pack_bits = stored_symbols.choose_pack_bits(self.bits, pack_bits)
+        self._coder_bits = stored_symbols.choose_pack_bits(self.bits)
         self._coder: Coder
         self.is_fitted: bool = codebook.about["kind"] == codebooks.FITTED
         self._code_count = 1 << self.pack_bits
@@ -57,7 +57,7 @@ class Codec:
             if self.pack_bits == self.bits:
                 self._code_count = self._coder.code_count
         elif self.bits <= MAX_TABLE_BITS:
-            self._coder = TableCoder(codebook, settings)
+            self._coder = RankedCoder(codebook, settings)
         else:
             from compressor.coding.wide import WideCoder
 
@@ -147,7 +147,7 @@ class Codec:
         own = self._for_coder(symbols)
         lengths = self._coder.window_lengths(own)
         spans = np.stack((lengths.cumsum() - lengths, lengths.cumsum()), axis=1)
-        is_code = own[field.window_openers(own, self.bits // self._coder_bits)] >= 256
+        is_code = own[stored_symbols.window_openers(own, self.bits // self._coder_bits)] >= 256
         return spans.repeat(np.where(is_code, self.bits // self.pack_bits, 1), axis=0)
 
     def window(self, code: int) -> bytes:
@@ -158,25 +158,27 @@ class Codec:
 
     def to_field(self, symbols: ArrayLike) -> str:
         """The symbols as an output file stores them, under `field_name`."""
-        return field.write(as_integers(symbols, "symbols"), self.bits, self.pack_bits).decode()
+        return stored_symbols.write(
+            as_integers(symbols, "symbols"), self.bits, self.pack_bits
+        ).decode()
 
     def from_field(self, stored: str | bytes) -> Array:
-        return field.read(stored, self.bits, self.pack_bits)
+        return stored_symbols.read(stored, self.bits, self.pack_bits)
 
     @property
     def field_name(self) -> str:
-        return field.name(self.bits)
+        return stored_symbols.name(self.bits)
 
     def _from_coder(self, symbols: Array) -> Array:
         if self.pack_bits == self._coder_bits:
             return symbols
-        return field.repack(symbols, self.bits, self._coder_bits, self.pack_bits)
+        return stored_symbols.repack(symbols, self.bits, self._coder_bits, self.pack_bits)
 
     def _for_coder(self, symbols: ArrayLike) -> Array:
         array = as_integers(symbols, "symbols")
         if self.pack_bits == self._coder_bits:
             return array
-        return field.repack(array, self.bits, self.pack_bits, self._coder_bits)
+        return stored_symbols.repack(array, self.bits, self.pack_bits, self._coder_bits)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self._codebook, self._settings, self.pack_bits)

@@ -17,9 +17,9 @@ from compressor.coding.pieces import Edges, end_to_end
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL
 from compressor.kernels import matching, trie
+from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.intrinsics import COPY_BYTES
-from compressor.kernels.jit import Array
 
 VERSION = 2
 BYTES = [bytes([byte]) for byte in range(256)]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compressor.coding.prior import Prior
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.progress import Progress
 
 # (strings [n, longest], their lengths [n]) to the surprisal of each next byte [n, 256]

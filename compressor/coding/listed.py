@@ -9,8 +9,8 @@ import numpy as np
 from compressor.arrayfile import ArrayFile
 from compressor.errors import CompressorError, require
 from compressor.kernels import walk
+from compressor.kernels.arrays import Array
 from compressor.kernels.intrinsics import COPY_BYTES
-from compressor.kernels.jit import Array
 from compressor.threads import ordered_map
 
 _GROUP_BYTES = 1 << 20  # coded in one call, with the GIL released

@@ -14,7 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from compressor.kernels import edges
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 NO_CUTS = np.zeros(0, np.int64)
 MOST_DIGITS = 3

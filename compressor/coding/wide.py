@@ -16,12 +16,12 @@ import numpy as np
 import torch
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding import field
+from compressor.coding import stored_symbols
 from compressor.coding.prior import Prior
 from compressor.errors import CompressorError, require
 from compressor.kernels import arithmetic
 from compressor.kernels.arithmetic import ASKED, FREE, NEXT_ITEM, OPENS_WINDOW, RAW
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.config import ModelConfig
 from compressor.models.devices import BatchSize, choose_device, limit_threads
 from compressor.models.exact import ExactModel
@@ -127,7 +127,7 @@ class WideCoder:
             f"{codebook.path} is not a consistent codebook",
         )
         bits = codebook.about["bits"]
-        self._pack_bits = field.choose_pack_bits(bits)
+        self._pack_bits = stored_symbols.choose_pack_bits(bits)
         self._shifts = np.arange(0, bits, self._pack_bits, dtype=np.uint64)[::-1]
         self._raw_up_to = 0 if settings.force_padding_to_threshold else (bits + 7) // 8
         self._walker: _Walker | None = None
@@ -187,9 +187,9 @@ class WideCoder:
 
     def _windows(self, symbols: Array) -> tuple[Array, Array]:
         """Each window's first symbol, and the codes."""
-        field.write(symbols, self._codebook.about["bits"], self._pack_bits)  # checks them
+        stored_symbols.write(symbols, self._codebook.about["bits"], self._pack_bits)  # checks them
         pieces = (symbols[symbols >= 256] - 256).astype(np.uint64).reshape(-1, len(self._shifts))
-        opens = field.window_openers(symbols, len(self._shifts))
+        opens = stored_symbols.window_openers(symbols, len(self._shifts))
         return symbols[opens], (pieces << self._shifts).sum(1, dtype=np.uint64)
 
     def _run(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:

@@ -19,9 +19,9 @@ from compressor.data.mixing import Schedule
 from compressor.data.order import START, Cursor, Order
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL, PAD
-from compressor.jobs import inputs
-from compressor.jobs.documents import Document, documents_for
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
+from compressor.outputs import inputs
+from compressor.outputs.documents import Document, documents_for
 from compressor.recipes.finding import find
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least

@@ -9,7 +9,7 @@ import numpy as np
 
 from compressor.errors import require
 from compressor.ids import BOS, COMPRESSED_OPEN, EOS, FIRST_SYMBOL, RAW_OPEN
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 _ORDERS = ("raw_compressed", "compressed_raw", "random")
 MODES = (

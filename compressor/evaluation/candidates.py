@@ -10,7 +10,7 @@ import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel, Split
 
 from compressor.errors import CompressorError, first_line
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.splitting.splitter import encode_texts
 from compressor.text import as_array
 from compressor.tokenizer import Tokenizer

@@ -11,7 +11,8 @@ from compressor.evaluation import candidates
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.judging import Result, judge
 from compressor.evaluation.settings import EvaluateSettings, JudgeSettings
-from compressor.jobs import holding_out, inputs, sampling
+from compressor.outputs import inputs
+from compressor.records import holding_out, sampling
 from compressor.records.source import ReadSettings
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from compressor.evaluation import ngram
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import PRESETS, JudgeSettings
 from compressor.ids import FIRST_SYMBOL
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.text import as_array
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.counting import number, seen_before
-from compressor.kernels.jit import Array
 
 ORDER = 4
 TUNING_ONE_IN = 20

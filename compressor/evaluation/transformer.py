@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from compressor.errors import require
 from compressor.evaluation.settings import Preset
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.devices import has_bf16
 from compressor.models.transformer import Block, rotary_angles
 from compressor.progress import Progress

@@ -12,7 +12,7 @@ from compressor.coding.pieces import NO_CUTS, Edges, end_to_end
 from compressor.fitting.joining import JOIN_WORTH, Pairs, Rule, Windows, keeps_characters_whole
 from compressor.fitting.sample import Sample
 from compressor.kernels import counting, matching
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.progress import Progress
 
 WORD_ROUNDS, JOIN_ROUNDS = 8, 8  # windows stay inside pieces at first, so that words come first

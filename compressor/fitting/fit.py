@@ -13,10 +13,11 @@ from compressor.errors import CompressorError, require
 from compressor.fitting import joining, sample
 from compressor.fitting.choosing import choose_strings
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
-from compressor.jobs import folder_recipe, holding_out, inputs
 from compressor.models.checkpoint import locate
+from compressor.outputs import folder_recipe, inputs
 from compressor.recipes import folder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
+from compressor.records import holding_out
 from compressor.records.files import is_url
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, SplitSettings

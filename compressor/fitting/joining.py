@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from compressor.coding import pieces
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.splitting.splitter import Splitter
 
 LEAST_ATTRACTION = 2.0  # bits by which a window must make the next one less surprising

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from compressor.errors import BadRecord, require
-from compressor.jobs import fields, holding_out, sampling
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
+from compressor.outputs import added_fields
 from compressor.progress import Progress
-from compressor.records import reading, record
+from compressor.records import holding_out, reading, record, sampling
 from compressor.records.source import RawRecord, Source
 
 log = logging.getLogger(__name__)
@@ -71,17 +71,17 @@ def _read(
     name: str, sources: Sequence[Source], size: int | None, project_key: str | None, split: bool
 ) -> list[_Document]:
     def document(source: Source, raw: RawRecord) -> _Document | None:
-        def take(parsed: record.Fields) -> _Document:
+        def take(parsed: record.Record) -> _Document:
             text = record.text_of(parsed, source.settings.text_key)
             if project_key is not None and project_key not in parsed:
                 raise BadRecord(f"no {project_key!r} field, which --project_key names")
-            if not split and fields.SEGMENTS in parsed:
+            if not split and added_fields.SEGMENTS in parsed:
                 raise BadRecord(
                     "it was split, but its manifest is missing, so a recipe could not repeat its "
                     "cuts; fit on the folder that entropy-split wrote, or on plain text"
                 )
             project = b"" if project_key is None else bytes(parsed[project_key])
-            starts = fields.read_segments(parsed, len(text)) if split else None
+            starts = added_fields.read_segments(parsed, len(text)) if split else None
             return _Document(b"" if project == b"null" else project, text, starts)
 
         return reading.extract(source, raw, take)

@@ -1,14 +1,13 @@
-"""Records in blocks: read, transformed, and turned into output lines and rejects."""
+"""A block of records: parsed, transformed, and turned into output lines and rejects."""
 
 import json
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from compressor import telemetry
 from compressor.errors import CompressorError
-from compressor.jobs.manifest import Counts
+from compressor.outputs.manifest import Counts
 from compressor.records import reading, record
 from compressor.records.source import RawRecord, Source
 from compressor.records.streams import BUFFER_BYTES
@@ -23,24 +22,6 @@ class Done:
     lines: bytes
     bad: list[tuple[RawRecord, CompressorError]]
     counts: Counts
-
-
-def read(
-    source: Source, start: int, stop: int, most_records: int, most_bytes: int
-) -> Iterator[list[RawRecord]]:
-    """Where a block ends depends only on where it starts, so a resumed run has the same blocks."""
-    records = source.read(start, stop)
-    while True:
-        block = []
-        with telemetry.span("data_load") as span:
-            for raw in records:
-                block.append(raw)
-                span.bytes += len(raw.data)
-                if len(block) == most_records or span.bytes >= most_bytes or raw.oversized:
-                    break
-        if not block:
-            return
-        yield block
 
 
 def process(source: Source, transform: "Transform", block: list[RawRecord]) -> Done:
@@ -62,10 +43,6 @@ def process(source: Source, transform: "Transform", block: list[RawRecord]) -> D
         raise CompressorError(f"{source.where(bad[0][0])}: {bad[0][1]}")
     lines = record.render([fields for fields in outcomes if isinstance(fields, dict)])
     return Done(block, lines, bad, counts + Counts(rejected=len(bad)))
-
-
-def checksum(raw: RawRecord, previous: int) -> int:
-    return zlib.crc32(b"\n", zlib.crc32(raw.data, previous))
 
 
 def reject_line(source: Source, raw: RawRecord, problem: CompressorError) -> Iterator[bytes]:

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import blocks, claims, inputs, journal, layout
-from compressor.jobs.journal import Checkpoint, Journal
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Counts, Share
-from compressor.jobs.recorder import Recorder
+from compressor.jobs import blocks
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
-from compressor.jobs.writing import move_elected
+from compressor.outputs import claims, inputs, journal, layout
+from compressor.outputs.journal import Checkpoint, Journal
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Counts, Share
+from compressor.outputs.recorder import Recorder
+from compressor.outputs.writing import move_elected
 from compressor.progress import Progress
+from compressor.records import reading
 from compressor.records.source import END, ReadSettings, Source
 from compressor.threads import ordered_map
 
@@ -34,9 +36,9 @@ class Result:
     rejects: str
 
 
-def run(stage: Stage, settings: ShardSettings, reading: ReadSettings) -> list[Result]:
+def run(stage: Stage, settings: ShardSettings, how: ReadSettings) -> list[Result]:
     """This process's shard of each input."""
-    sources = inputs.find(settings.input_file, reading)
+    sources = inputs.find(settings.input_file, how)
     outputs = claims.outputs_for(sources, settings.output_dir)
     shards = [_Shard(stage, *pair, settings) for pair in zip(sources, outputs, strict=True)]
     if not settings.overwrite:
@@ -48,7 +50,9 @@ def run(stage: Stage, settings: ShardSettings, reading: ReadSettings) -> list[Re
 class _Shard:
     def __init__(self, stage: Stage, source: Source, output: Output, settings: ShardSettings):
         self._stage, self._source, self.output, self._settings = stage, source, output, settings
-        self.job = claims.job_for(stage, source, settings.num_processes)
+        self.job = claims.job_for(
+            stage.name, stage.describe(source), source, settings.num_processes
+        )
         self._index = settings.process_id
         self._work = output.work_folder(self.job, self._index)
         self._target = output if settings.num_processes == 1 else output.part(self.job, self._index)
@@ -113,7 +117,7 @@ class _Shard:
     def _write(self, work: Journal, transform: "Transform", recorder: Recorder) -> None:
         source, settings, state = self._source, self._settings, work.state
         share, start = state.share, state.share.start
-        pending = blocks.read(
+        pending = reading.blocks(
             source, state.position, share.stop, settings.data_batch_size, state.block_bytes
         )
         workers = min(settings.num_workers, 1 if transform.pace.uses_all_cores else END)
@@ -128,7 +132,7 @@ class _Shard:
                 ):
                     crc32, position = share.crc32, done.raw[-1].resume
                     for raw in done.raw:
-                        crc32 = blocks.checksum(raw, crc32)
+                        crc32 = reading.checksum(raw, crc32)
                     share = replace(share, crc32=crc32, counts=share.counts + done.counts)
                     rejects = (c for bad in done.bad for c in blocks.reject_line(source, *bad))
                     work.add(done.lines, rejects, position, share)

@@ -10,7 +10,7 @@ from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.jobs import folder_codebook, inputs
+from compressor.outputs import folder_codebook, inputs
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.recipe import Recipe
 from compressor.records.source import Source

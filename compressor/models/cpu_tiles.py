@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from compressor.kernels import attention
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.devices import limit_threads
 from compressor.models.tiles import Tiles, read_out
 from compressor.models.transformer import Block, ByteModel

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
-from compressor.kernels.jit import Array
 from compressor.models.devices import BatchSize
 from compressor.models.tiles import Tiles, read_out
 from compressor.models.transformer import ByteModel

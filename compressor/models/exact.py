@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from compressor.kernels import exact_steps
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.config import ModelConfig
 from compressor.models.quantise import (
     LOG_BITS,

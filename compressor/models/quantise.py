@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from compressor.errors import require
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.transformer import ByteModel, rotary_angles
 
 RESIDUAL_BITS, VALUE_BITS, TABLE_BITS = 16, 12, 14

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from compressor.errors import require
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models import tiles
 from compressor.models.cpu_tiles import CpuTiles
 from compressor.models.device_tiles import DeviceTiles

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from compressor.kernels import chunks
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def coding_flags(path: Path, codebook: str) -> dict[str, Any]:
 
 
 def _outputs() -> ModuleType:
-    """The one import that points up: only `jobs` knows an output folder's layout."""
-    from compressor.jobs import folder_recipe
+    """The one import that points up: only `outputs` knows an output folder's layout."""
+    from compressor.outputs import folder_recipe
 
     return folder_recipe

@@ -9,8 +9,8 @@ import datasets
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.records import files
+from compressor.records.columnar import BATCH_ROWS, RowSource
 from compressor.records.source import RawRecord, ReadSettings, StoredSource, even_share
-from compressor.records.tables import BATCH_ROWS, RowSource
 
 _ROW_BITS = 40
 

@@ -1,9 +1,11 @@
-"""Records parsed one by one, for callers that write no output and so keep no rejects file."""
+"""Reading a source: in blocks, or parsed one by one for callers that keep no rejects file."""
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from compressor import telemetry
 from compressor.errors import BadRecord, CompressorError
 from compressor.records import record
 from compressor.records.source import RawRecord, Source
@@ -12,13 +14,13 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def parse(source: Source, raw: RawRecord) -> record.Fields:
+def parse(source: Source, raw: RawRecord) -> record.Record:
     if raw.oversized is not None:
         raise BadRecord(source.too_long())
     return record.parse(raw.data)
 
 
-def extract(source: Source, raw: RawRecord, take: Callable[[record.Fields], T]) -> T | None:
+def extract(source: Source, raw: RawRecord, take: Callable[[record.Record], T]) -> T | None:
     """What `take` makes of a record. A bad one is an error, or under "skip" a warning and None."""
     try:
         return take(parse(source, raw))
@@ -38,3 +40,25 @@ def texts(source: Source, start: int, stop: int) -> Iterator[tuple[bytes, int]]:
     for raw in source.read(start, stop):
         if (found := text(source, raw)) is not None:
             yield found, raw.resume
+
+
+def blocks(
+    source: Source, start: int, stop: int, most_records: int, most_bytes: int
+) -> Iterator[list[RawRecord]]:
+    """Where a block ends depends only on where it starts, so a resumed run has the same blocks."""
+    records = source.read(start, stop)
+    while True:
+        block = []
+        with telemetry.span("data_load") as span:
+            for raw in records:
+                block.append(raw)
+                span.bytes += len(raw.data)
+                if len(block) == most_records or span.bytes >= most_bytes or raw.oversized:
+                    break
+        if not block:
+            return
+        yield block
+
+
+def checksum(raw: RawRecord, previous: int) -> int:
+    return zlib.crc32(b"\n", zlib.crc32(raw.data, previous))

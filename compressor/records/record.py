@@ -11,9 +11,9 @@ import msgspec
 from compressor.errors import BadRecord
 
 MAX_DEPTH = 128
-Fields = dict[str, msgspec.Raw]
+Record = dict[str, msgspec.Raw]
 
-_fields = msgspec.json.Decoder(Fields).decode
+_fields = msgspec.json.Decoder(Record).decode
 _string = msgspec.json.Decoder(str).decode
 _AN_ARRAY = "the record is not a JSON object; if the file is one JSON array, name it *.json"
 _KINDS = {b"n": "null", b"t": "a boolean", b"f": "a boolean", b"[": "an array", b"{": "an object"}
@@ -26,7 +26,7 @@ def _outline() -> Any:
     return outline
 
 
-def parse(line: bytes) -> Fields:
+def parse(line: bytes) -> Record:
     depth, members = _outline()(line)
     if depth > MAX_DEPTH:
         raise BadRecord(f"the JSON is nested more than {MAX_DEPTH} levels deep")
@@ -50,7 +50,7 @@ def parse(line: bytes) -> Fields:
     return fields
 
 
-def _parse_leniently(line: str) -> Fields:
+def _parse_leniently(line: str) -> Record:
     """Explain a fault, or accept what Python's own writer emits: NaN, Infinity, lone surrogates."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
     try:
@@ -97,7 +97,7 @@ def find_text_key(names: Collection[str], asked: str | None) -> str:
     )
 
 
-def string(fields: Fields, key: str) -> bytes:
+def string(fields: Record, key: str) -> bytes:
     """A string field as UTF-8."""
     if key not in fields:
         raise BadRecord(f"no {key!r} field")
@@ -110,7 +110,7 @@ def string(fields: Fields, key: str) -> bytes:
     raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")
 
 
-def text_of(fields: Fields, asked: str | None) -> bytes:
+def text_of(fields: Record, asked: str | None) -> bytes:
     return string(fields, find_text_key(fields, asked))
 
 
@@ -123,6 +123,6 @@ def value(python: object) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(python))
 
 
-def render(records: list[Fields]) -> bytes:
+def render(records: list[Record]) -> bytes:
     """The records as JSONL."""
     return msgspec.json.Encoder().encode_lines(records)

@@ -10,8 +10,8 @@ import msgspec
 from compressor import storage
 from compressor.cluster.plan import LOGS
 from compressor.errors import CompressorError
-from compressor.jobs.layout import MANIFEST
-from compressor.jobs.recorder import FOLDER
+from compressor.outputs.layout import MANIFEST
+from compressor.outputs.recorder import FOLDER
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary

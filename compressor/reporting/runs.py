@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from compressor import telemetry
-from compressor.jobs.recorder import FOLDER, LONGEST_SILENCE, SUFFIX
+from compressor.outputs.recorder import FOLDER, LONGEST_SILENCE, SUFFIX
 
 
 @dataclass

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import layout
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Counts, Job
-from compressor.jobs.recorder import TRAINING
+from compressor.outputs import layout
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Counts, Job
+from compressor.outputs.recorder import TRAINING
 from compressor.reporting.runs import Run
 from compressor.settings import default_pack_bits
 

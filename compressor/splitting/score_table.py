@@ -11,7 +11,7 @@ from compressor.coding.likeliest import likeliest_strings
 from compressor.coding.prior import Prior
 from compressor.errors import require
 from compressor.kernels import automaton
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import Checkpoint
 from compressor.settings import SplitSettings
 

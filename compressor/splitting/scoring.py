@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from compressor.coding.prior import Prior
+from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import chunk_spans
-from compressor.kernels.jit import Array
 from compressor.settings import SplitSettings
 
 if TYPE_CHECKING:

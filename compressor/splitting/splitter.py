@@ -15,7 +15,7 @@ from compressor.coding import prior as priors
 from compressor.coding.codec import Codec
 from compressor.errors import require
 from compressor.kernels import cuts
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import holds_model, locate
 from compressor.recipes import finding
 from compressor.settings import BY_CODEBOOK, SplitSettings

@@ -6,7 +6,7 @@ Scoring starts at line ends and at arbitrary chunk edges; coding starts at windo
 import numpy as np
 import torch
 
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 IGNORED = -100
 # Where a crop begins, its length (0: the whole context), and its share of a batch's bytes.

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from compressor.coding import prior as priors
-from compressor.coding import table
+from compressor.coding import ranked
 from compressor.coding.codec import Codec
+from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import segment_starts
-from compressor.kernels.jit import Array
 from compressor.models.scorers import TreeScorer
 from compressor.models.transformer import ByteModel
 from compressor.settings import MAX_WINDOW_BYTES, CodeSettings, SplitSettings
@@ -44,7 +44,7 @@ class Probe:
 
     def window_starts(self, pieces: list[bytes], bits: int) -> list[Array]:
         longest = min(MAX_WINDOW_BYTES, self._context)
-        codebook = table.build(
+        codebook = ranked.build(
             self._scorer.next_byte, self._prior, min(bits, TUNED_BITS), longest, {}
         )
         codec, rules = Codec(codebook, CodeSettings()), cut_rules(self._settings)

@@ -20,12 +20,12 @@ from torch.nn import functional as F
 from compressor import storage, telemetry
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, first_line, require
-from compressor.jobs import inputs
-from compressor.jobs.manifest import Job
-from compressor.jobs.recorder import TRAINING, Recorder
 from compressor.models import checkpoint, weights
 from compressor.models.devices import has_bf16
 from compressor.models.transformer import ByteModel
+from compressor.outputs import inputs
+from compressor.outputs.manifest import Job
+from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings

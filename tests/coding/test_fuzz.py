@@ -9,8 +9,8 @@ import pytest
 
 from compressor import Codec, CompressorError
 from compressor.arrayfile import ArrayFile
-from compressor.coding import field
-from compressor.jobs import manifest
+from compressor.coding import stored_symbols
+from compressor.outputs import manifest
 from compressor.records import record
 from tests.helpers import DATA
 
@@ -35,14 +35,14 @@ def mutations(data, count, focus=None):
 def test_field(bits, pack_bits):
     symbols = np.array([65, *[256 + 77] * (bits // pack_bits)] * 9)
     refused = 0
-    for packed in mutations(base64.b64decode(field.write(symbols, bits, pack_bits)), 2000):
+    for packed in mutations(base64.b64decode(stored_symbols.write(symbols, bits, pack_bits)), 2000):
         text = base64.b64encode(packed)
         try:
-            read = field.read(text, bits, pack_bits)
+            read = stored_symbols.read(text, bits, pack_bits)
         except CompressorError:
             refused += 1
         else:
-            assert field.write(read, bits, pack_bits) == text
+            assert stored_symbols.write(read, bits, pack_bits) == text
     assert 0 < refused < 2000
 
 

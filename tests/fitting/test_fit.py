@@ -8,7 +8,7 @@ import pytest
 
 from compressor import Codec, Tokenizer
 from compressor.fitting import choosing
-from compressor.jobs.holding_out import is_held_out
+from compressor.records.holding_out import is_held_out
 from tests.helpers import SAMPLE, TEXTS, read_jsonl, write_jsonl
 
 PYTHON = [record for record in SAMPLE if record["language"] == "Python"]

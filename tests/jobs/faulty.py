@@ -11,7 +11,7 @@ import signal
 import sys
 
 from compressor.cli.main import main
-from compressor.jobs import journal
+from compressor.outputs import journal
 
 fault, count, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 del sys.argv[1:4]

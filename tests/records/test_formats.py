@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from compressor import CompressorError
-from compressor.jobs import inputs
+from compressor.outputs import inputs
 from compressor.records import files, record
 from compressor.records.source import ReadSettings
 from compressor.records.streams import zstd

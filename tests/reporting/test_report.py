@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from compressor import telemetry
-from compressor.jobs import journal
+from compressor.outputs import journal
 from compressor.reporting import runs
 from compressor.reporting.summary import summarise
 from tests.helpers import NO_MODEL, read_jsonl, records, write_jsonl

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import blocks, layout, manifest
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Job, Manifest, Share
-from compressor.jobs.stages import Stage
+from compressor.outputs import layout, manifest
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Job, Manifest, Share
+from compressor.records import reading
 from compressor.records.files import is_url
 from compressor.records.source import Source
 
@@ -33,9 +34,9 @@ def outputs_for(sources: Sequence[Source], output_dir: str) -> list[Output]:
     return [Output(path) for path in taken]
 
 
-def job_for(stage: Stage, source: Source, num_processes: int) -> Job:
-    reading = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
-    return Job(stage.name, source.identity(), num_processes, {**stage.describe(source), **reading})
+def job_for(stage: str, settings: dict[str, Any], source: Source, num_processes: int) -> Job:
+    how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
+    return Job(stage, source.identity(), num_processes, {**settings, **how_read})
 
 
 def refuse_other_jobs(output: Output, job: Job) -> None:
@@ -90,5 +91,5 @@ def same_input(source: Source, share: Share, stop: int) -> bool:
         return True
     crc32 = 0
     for raw in source.read(share.start, stop):
-        crc32 = blocks.checksum(raw, crc32)
+        crc32 = reading.checksum(raw, crc32)
     return crc32 == share.crc32

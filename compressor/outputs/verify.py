@@ -8,12 +8,11 @@ from pathlib import Path
 from compressor import telemetry
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError, require
-from compressor.jobs import blocks, fields, folder_codebook, inputs
-from compressor.jobs.manifest import Counts
-from compressor.jobs.pacing import WITHOUT_MODEL
+from compressor.outputs import added_fields, folder_codebook, inputs
+from compressor.outputs.manifest import Counts
 from compressor.progress import Progress
 from compressor.records import reading, record
-from compressor.records.record import Fields
+from compressor.records.record import Record
 from compressor.records.source import END, RawRecord, ReadSettings, Source
 from compressor.settings import CodeSettings
 from compressor.threads import ordered_map
@@ -47,7 +46,7 @@ def verify(label: str, settings: CodeSettings, text_key: str | None = None) -> C
             check = partial(_check_text, source, manifests[0].job.stage == "split")
         counts, (start, stop) = Counts(), source.share(0, 1)
         with Progress(f"verify {Path(label).name}", None if stop == END else stop) as progress:
-            pending = blocks.read(source, start, stop, 4096, WITHOUT_MODEL)
+            pending = reading.blocks(source, start, stop, 4096, 1 << 20)
             for block, seen in ordered_map(lambda block: (block, check(block)), pending, 2):
                 counts += seen
                 progress.update(block[-1].resume)
@@ -66,7 +65,7 @@ def _check_codes(source: Source, codec: Codec, block: list[RawRecord]) -> Counts
     records = [reading.extract(source, raw, lambda parsed: parsed) or {} for raw in block]
     size = 0
     for raw, text in zip(
-        block, fields.decode(codec, records, source.settings.text_key), strict=True
+        block, added_fields.decode(codec, records, source.settings.text_key), strict=True
     ):
         if isinstance(text, CompressorError):
             raise CompressorError(f"{source.where(raw)}: {text}")
@@ -75,10 +74,10 @@ def _check_codes(source: Source, codec: Codec, block: list[RawRecord]) -> Counts
 
 
 def _check_text(source: Source, has_segments: bool, block: list[RawRecord]) -> Counts:
-    def size_of(parsed: Fields) -> int:
+    def size_of(parsed: Record) -> int:
         size = len(record.text_of(parsed, source.settings.text_key))
         if has_segments:
-            fields.read_segments(parsed, size)
+            added_fields.read_segments(parsed, size)
         return size
 
     sizes = [reading.extract(source, raw, size_of) or 0 for raw in block]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compressor import storage
 from compressor.errors import require
-from compressor.jobs.layout import Stored
-from compressor.jobs.manifest import Content
+from compressor.outputs.layout import Stored
+from compressor.outputs.manifest import Content
 
 _COPY_BYTES = 1 << 20
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import folder_codebook, layout, manifest
-from compressor.jobs.layout import Output
-from compressor.jobs.manifest import Counts, Manifest
-from compressor.jobs.writing import concatenate, move_elected, publishing
+from compressor.outputs import folder_codebook, layout, manifest
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Counts, Manifest
+from compressor.outputs.writing import concatenate, move_elected, publishing
 
 
 def merge_folder(folder: Path, keep_parts: bool = False) -> list[tuple[Output, Manifest]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from compressor.errors import CompressorError, require
 from compressor.kernels import packing
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.settings import default_pack_bits
 
 PREFIX = "m1_ac_ow"

@@ -11,9 +11,10 @@ from compressor import storage
 from compressor.coding import prior as priors
 from compressor.coding.codec import Codec
 from compressor.errors import require
-from compressor.jobs import inputs, sampling
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
+from compressor.outputs import inputs
 from compressor.progress import Progress
+from compressor.records import sampling
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting.splitter import Splitter, encode_texts

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from compressor import storage
 from compressor.errors import require
-from compressor.jobs import fields, folder_codebook, layout, manifest
-from compressor.jobs.layout import Output, Stored
-from compressor.jobs.manifest import Counts, Job, Manifest
-from compressor.jobs.writing import Sink
+from compressor.outputs import added_fields, folder_codebook, layout, manifest
+from compressor.outputs.layout import Output, Stored
+from compressor.outputs.manifest import Counts, Job, Manifest
+from compressor.outputs.writing import Sink
 from compressor.progress import Progress
 from compressor.recipes.folder import carry_model
 from compressor.records import record
@@ -63,6 +63,6 @@ def _lines(merged: Merged) -> Iterator[bytes]:
 
 def _counts(line: bytes, made: Manifest) -> Counts:
     parsed = record.parse(line[:-1])
-    symbols = fields.read_symbols(parsed, made.job.settings["output_window_size"])
-    size = fields.text_size(parsed, made.job.settings["text_key"])
+    symbols = added_fields.read_symbols(parsed, made.job.settings["output_window_size"])
+    size = added_fields.text_size(parsed, made.job.settings["text_key"])
     return Counts(records=1, text_bytes=size, symbols=len(symbols))

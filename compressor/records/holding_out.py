@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 
 ONE_IN = 16
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compressor.coding import field
+from compressor.coding import stored_symbols
 from compressor.kernels import packing
 from tests.helpers import DATA
 
@@ -15,12 +15,15 @@ VECTORS = json.loads((DATA / "trainer-vectors.json").read_text())["fields"]
 @pytest.mark.parametrize("vector", VECTORS, ids=lambda vector: vector["name"])
 def test_fields_match_the_trainers(vector):
     sizes = vector["window_bits"], vector["pack_bits"]
-    assert field.read(vector["field"], *sizes).tolist() == vector["symbols"]
-    assert field.write(np.array(vector["symbols"], np.int64), *sizes).decode() == vector["field"]
+    assert stored_symbols.read(vector["field"], *sizes).tolist() == vector["symbols"]
+    assert (
+        stored_symbols.write(np.array(vector["symbols"], np.int64), *sizes).decode()
+        == vector["field"]
+    )
 
 
 def test_default_pack_bits():
-    assert [field.choose_pack_bits(b) for b in (8, 20, 21, 23, 24, 32, 64)] == [
+    assert [stored_symbols.choose_pack_bits(b) for b in (8, 20, 21, 23, 24, 32, 64)] == [
         8,
         20,
         7,

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from compressor import storage, telemetry
 from compressor.errors import CompressorError, require
-from compressor.jobs import manifest
-from compressor.jobs.layout import Stored
-from compressor.jobs.manifest import Content, Job, Manifest, Share
-from compressor.jobs.writing import Sink, concatenate, publishing
+from compressor.outputs import manifest
+from compressor.outputs.layout import Stored
+from compressor.outputs.manifest import Content, Job, Manifest, Share
+from compressor.outputs.writing import Sink, concatenate, publishing
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 8.0

@@ -8,8 +8,8 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import manifest
-from compressor.jobs.manifest import Job, Manifest
+from compressor.outputs import manifest
+from compressor.outputs.manifest import Job, Manifest
 
 MANIFEST, REJECTS, PARTS = ".manifest.json", ".rejects", ".parts"
 

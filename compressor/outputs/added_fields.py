@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from compressor.coding import field
+from compressor.coding import stored_symbols
 from compressor.errors import BadRecord, CompressorError
 from compressor.kernels import packing
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
 from compressor.records import record
-from compressor.records.record import Fields
+from compressor.records.record import Record
 
 if TYPE_CHECKING:
     from compressor.coding.codec import Codec
@@ -35,23 +35,25 @@ def write_segments(starts: Array, size: int) -> msgspec.Raw:
     )
 
 
-def read_segments(fields: Fields, size: int) -> Array:
+def read_segments(fields: Record, size: int) -> Array:
     if SEGMENTS not in fields:
         raise BadRecord(
             f"no {SEGMENTS!r} field; run entropy-split first, or do both with `entropy-window run`"
         )
-    starts, fits = packing.unpack_lengths(field.from_base64(record.string(fields, SEGMENTS)), size)
+    starts, fits = packing.unpack_lengths(
+        stored_symbols.from_base64(record.string(fields, SEGMENTS)), size
+    )
     if not fits:
         raise BadRecord(f"{SEGMENTS!r} does not fit the text; one of them changed after the split")
     return starts
 
 
-def read_symbols(fields: Fields, bits: int, pack_bits: int | None = None) -> Array:
-    stored = record.string(fields, field.name(bits))
-    return field.read(stored, bits, field.choose_pack_bits(bits, pack_bits))
+def read_symbols(fields: Record, bits: int, pack_bits: int | None = None) -> Array:
+    stored = record.string(fields, stored_symbols.name(bits))
+    return stored_symbols.read(stored, bits, stored_symbols.choose_pack_bits(bits, pack_bits))
 
 
-def offer_text(fields: Fields, key: str) -> None:
+def offer_text(fields: Record, key: str) -> None:
     """Put the text where the trainer looks: it reads `text` if there is one, else `content`."""
     seen = next((name for name in TRAINER_KEYS if name in fields), None)
     if seen is None or (seen == "content" != key):
@@ -63,31 +65,31 @@ def offer_text(fields: Fields, key: str) -> None:
         )
 
 
-def drop_text(fields: Fields, key: str, text: bytes) -> Fields:
+def drop_text(fields: Record, key: str, text: bytes) -> Record:
     note = record.value(Dropped(key, len(text), zlib.crc32(text)))
     return _replaced(fields, key, DROPPED, note)
 
 
-def restore_text(fields: Fields, text: bytes) -> Fields:
+def restore_text(fields: Record, text: bytes) -> Record:
     if (note := dropped(fields)) is None:
         return fields
     return _replaced(fields, DROPPED, note.key, record.value(text.decode()))
 
 
-def dropped(fields: Fields) -> Dropped | None:
+def dropped(fields: Record) -> Dropped | None:
     try:
         return msgspec.json.decode(fields[DROPPED], type=Dropped) if DROPPED in fields else None
     except (msgspec.DecodeError, UnicodeError):
         raise BadRecord(f"{DROPPED!r} is damaged") from None
 
 
-def text_size(fields: Fields, text_key: str | None) -> int:
+def text_size(fields: Record, text_key: str | None) -> int:
     note = dropped(fields)
     return len(record.text_of(fields, text_key)) if note is None else note.bytes
 
 
 def decode(
-    codec: "Codec", records: Sequence[Fields], text_key: str | None
+    codec: "Codec", records: Sequence[Record], text_key: str | None
 ) -> list[bytes | CompressorError]:
     """Each record's text from its codes, checked against its stored text or checksum."""
     try:
@@ -102,7 +104,7 @@ def decode(
     return decode(codec, records[:half], text_key) + decode(codec, records[half:], text_key)
 
 
-def check_text(text: bytes, fields: Fields, text_key: str | None) -> bytes:
+def check_text(text: bytes, fields: Record, text_key: str | None) -> bytes:
     if (note := dropped(fields)) is None:
         same, what = text == record.text_of(fields, text_key), "text"
     else:
@@ -115,7 +117,7 @@ def check_text(text: bytes, fields: Fields, text_key: str | None) -> bytes:
     return text
 
 
-def _replaced(fields: Fields, old: str, new: str, value: msgspec.Raw) -> Fields:
+def _replaced(fields: Record, old: str, new: str, value: msgspec.Raw) -> Record:
     if new in fields:
         raise BadRecord(f"the record has both {old!r} and {new!r}")
     return dict((new, value) if key == old else (key, own) for key, own in fields.items())

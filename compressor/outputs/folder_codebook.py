@@ -8,7 +8,7 @@ from compressor import storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
-from compressor.jobs import inputs
+from compressor.outputs import inputs
 from compressor.records.files import is_url
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ from compressor.coding.listed import ListedCoder
 from compressor.coding.prior import Prior
 from compressor.errors import require
 from compressor.kernels import trie, walk
+from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.intrinsics import COPY_BYTES
-from compressor.kernels.jit import Array
 from compressor.settings import CodeSettings
 
 
@@ -37,7 +37,7 @@ def build(
     return ArrayFile.of(about, arrays)
 
 
-class TableCoder(ListedCoder):
+class RankedCoder(ListedCoder):
     def __init__(self, codebook: ArrayFile, settings: CodeSettings) -> None:
         super().__init__(codebook, {"slots": "<u4", "slot_symbols": "<u4"})
         self._slots = slots = codebook.arrays["slots"]

@@ -8,8 +8,8 @@ from typing import Any
 
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
-from compressor.jobs import layout
-from compressor.jobs.manifest import Manifest
+from compressor.outputs import layout
+from compressor.outputs.manifest import Manifest
 from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.splitting.describing import cuts_in

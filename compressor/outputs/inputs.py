@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from compressor.errors import require
-from compressor.jobs import layout
-from compressor.jobs.manifest import Manifest
+from compressor.outputs import layout
+from compressor.outputs.manifest import Manifest
 from compressor.records import files
 from compressor.records.json_sources import json_source
 from compressor.records.source import END, ReadSettings, Source
@@ -66,7 +66,7 @@ def open_source(label: str, settings: ReadSettings) -> Source:
     suffix = files.split_name(label)[1]
     parquet = magic.startswith(b"PAR1") or suffix in (".parquet", ".pq")
     if parquet or magic.startswith((b"ARROW1", b"\xff" * 4)) or suffix in (".arrow", ".ipc"):
-        from compressor.records.tables import ArrowFile, ParquetFile
+        from compressor.records.columnar import ArrowFile, ParquetFile
 
         return (ParquetFile if parquet else ArrowFile)(file, settings)
     return json_source(file, settings)

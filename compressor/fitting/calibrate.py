@@ -12,10 +12,11 @@ import numpy as np
 
 from compressor.coding.codec import Codec
 from compressor.errors import require
-from compressor.jobs import inputs, sampling
+from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import segment_starts
-from compressor.kernels.jit import Array
+from compressor.outputs import inputs
 from compressor.progress import Progress
+from compressor.records import sampling
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting.splitter import Splitter

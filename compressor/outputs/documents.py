@@ -7,14 +7,14 @@ from pathlib import Path
 
 from compressor.coding import codebooks
 from compressor.coding.codec import Codec
-from compressor.coding.field import choose_pack_bits
 from compressor.coding.fitted import has_edges
+from compressor.coding.stored_symbols import choose_pack_bits
 from compressor.errors import CompressorError, require
-from compressor.jobs import fields, folder_recipe, inputs, sampling
-from compressor.jobs.manifest import Counts
-from compressor.kernels.jit import Array
+from compressor.kernels.arrays import Array
+from compressor.outputs import added_fields, folder_recipe, inputs
+from compressor.outputs.manifest import Counts
 from compressor.recipes.recipe import Recipe
-from compressor.records import reading, record
+from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
 from compressor.splitting.splitter import Splitter
 from compressor.text import as_array
@@ -22,7 +22,7 @@ from compressor.text import as_array
 
 @dataclass
 class Document:
-    fields: record.Fields
+    fields: record.Record
     codec: Codec
     where: tuple[Source, RawRecord]
     text: bytes | None = None  # None if it was dropped
@@ -33,7 +33,7 @@ class Document:
         if self.text is None:
             self.text = self.codec.decode_bytes(self.symbols)
             try:
-                fields.check_text(self.text, self.fields, None)
+                added_fields.check_text(self.text, self.fields, None)
             except CompressorError as problem:
                 raise CompressorError(f"{self.where[0].where(self.where[1])}: {problem}") from None
         return as_array(self.text)
@@ -124,15 +124,15 @@ class Documents:
         return documents
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
-        def take(parsed: record.Fields) -> Document:
+        def take(parsed: record.Record) -> Document:
             codec, document = self.codec, Document(parsed, self.codec, (source, raw))
             coded = codec.field_name in parsed
-            if not (coded and fields.DROPPED in parsed):
+            if not (coded and added_fields.DROPPED in parsed):
                 document.text = record.text_of(parsed, source.settings.text_key)
             if coded:
-                document.symbols = fields.read_symbols(parsed, codec.bits, codec.pack_bits)
-            elif fields.SEGMENTS in parsed:
-                document.starts = fields.read_segments(parsed, len(document.text or b""))
+                document.symbols = added_fields.read_symbols(parsed, codec.bits, codec.pack_bits)
+            elif added_fields.SEGMENTS in parsed:
+                document.starts = added_fields.read_segments(parsed, len(document.text or b""))
             return document
 
         return reading.extract(source, raw, take)
