@@ -56,7 +56,7 @@ def launch(**values: Any) -> None:
     if values["recipe"] not in (None, *NAMES):
         values["recipe"] = os.path.abspath(os.path.expanduser(values["recipe"]))
     resolved = with_recipe(values, settings.stage != "compress", settings.stage != "split")
-    stage = shards.encoding(settings.stage, resolved)
+    stage = shards.stage_for(settings.stage, resolved)
     # A default that was spelled out to the shards could contradict the recipe.
     shared = values if values["recipe"] is None else given(values)
     shared = shared | {"input_file": None, "output_dir": None}

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
+
+if TYPE_CHECKING:
+    from compressor.jobs.stages import Launchable
 
 DECODING_SKIPS = (
     "compression_model_path", "firstbyte_prob_path", "iterative_compress",
@@ -29,18 +32,19 @@ def _ignored(name: str) -> Callable[[F], F]:
     return click.option(name, help="Accepted for launch scripts; this stage does not load it.")
 
 
-def encoding(stage: str, values: dict[str, Any]) -> Any:
-    split = None if stage == "compress" else fill(SplitSettings, values)
-    code = None if stage == "split" else fill(CodeSettings, values)
-    from compressor.jobs.stages import Encoding
+def stage_for(name: str, values: dict[str, Any]) -> "Launchable":
+    from compressor.jobs import stages
 
-    made = Encoding(split, code, code is not None and values["drop_text"], values["recipe"])
-    if made.drop_text:
+    if name == "split":
+        return stages.Split(fill(SplitSettings, values))
+    split = stages.Split(fill(SplitSettings, values)) if name == "run" else None
+    compress = stages.Compress(fill(CodeSettings, values), values["drop_text"], values["recipe"])
+    if compress.drop_text:
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
         )
         click.echo(warning, err=True)
-    return made
+    return compress if split is None else stages.Run(split, compress)
 
 
 def _shard_settings(values: dict[str, Any]) -> ShardSettings:
@@ -61,10 +65,11 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
     settings, reading = _shard_settings(values), fill(ReadSettings, values)
     from compressor.jobs import runner, stages
 
+    stage: stages.Stage
     if name == "decompress":
-        stage = stages.Decoding(fill(CodeSettings, values), settings.num_processes == 1)
+        stage = stages.Decompress(fill(CodeSettings, values), settings.num_processes == 1)
     else:
-        stage = encoding(name, values)
+        stage = stage_for(name, values)
     results = runner.run(stage, settings, reading)
     place = f"shard {settings.process_id} of {settings.num_processes}"
     for result in results:

@@ -2,7 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from compressor.errors import require
 
@@ -23,6 +25,12 @@ CUT_SETTINGS = (
 
 def default_pack_bits(bits: int) -> int:
     return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
+
+
+def given_options(settings: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a loader that are fields of these settings, less those left at None."""
+    names = (field.name for field in fields(settings))
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

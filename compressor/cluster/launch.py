@@ -4,19 +4,16 @@ import logging
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from compressor import storage
 from compressor.cluster import local, on_ray, plan, slurm, task
 from compressor.cluster.plan import LOGS, Plan, Task, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
-from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Encoding
-from compressor.models.checkpoint import locate
-from compressor.outputs import claims, folder_codebook, manifest, merge
+from compressor.jobs.stages import Launchable
+from compressor.outputs import claims, manifest, merge
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts
 from compressor.records.source import ReadSettings
@@ -28,7 +25,7 @@ MOST_TAILS = 10
 
 
 def launch(
-    stage: Encoding,
+    stage: Launchable,
     shard: ShardSettings,
     reading: ReadSettings,
     settings: LaunchSettings,
@@ -38,10 +35,8 @@ def launch(
 ) -> None:
     planned = plan.make(stage, shard, reading, settings, arguments)
     work, here = planned.work, settings.executor == "local"
-    device = (stage.split or stage.code or CodeSettings()).device
-    gpus = _check_model_and_count_gpus(stage, device, here) if work.tasks else 0
-    if stage.request is not None and not shard.overwrite:
-        folder_codebook.existing(stage.request, Path(work.output_dir))
+    stage.check(Path(work.output_dir), shard.overwrite)
+    gpus = _count_gpus(stage.model_device, here) if work.tasks else 0
     places = local.slots(settings, gpus, len(work.tasks))
     say(f"Plan: {stage.name} on {settings.executor}; {planned}")
     if here:
@@ -62,7 +57,7 @@ def launch(
         hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
         say(slurm.submit(scripts[-1]) if on_slurm.run else hint)
         return
-    wants_gpu = stage.runs_model and device != "cpu"
+    wants_gpu = stage.model_device not in (None, "cpu")
     results = local.execute(work, places) if here else on_ray.execute(work, settings, wants_gpu)
     _raise_for(work, _follow(work, results))
     if settings.num_nodes > 1 and not all(
@@ -106,15 +101,13 @@ def finish(work: Work, say: Say) -> None:
     say(f"Next: entropy-window report {shlex.quote(work.output_dir)}")
 
 
-def _check_model_and_count_gpus(stage: Encoding, device: str, here: bool) -> int:
-    if not stage.runs_model:
+def _count_gpus(device: str | None, here: bool) -> int:
+    if device is None:
         return 0
     import torch
 
-    from compressor.models import devices, weights
+    from compressor.models import devices
 
-    if stage.split is not None and stage.split.segmentation == "entropy":
-        weights.load(locate(stage.split.entropy_model_path))
     require(
         not device.startswith("cuda:"),
         "launch chooses each job's GPU; use --device cuda, and CUDA_VISIBLE_DEVICES to limit them",
@@ -127,15 +120,10 @@ def _check_model_and_count_gpus(stage: Encoding, device: str, here: bool) -> int
     return gpus
 
 
-def _prepare(stage: Encoding, planned: Plan, overwrite: bool, here: bool) -> None:
+def _prepare(stage: Launchable, planned: Plan, overwrite: bool, here: bool) -> None:
     """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
-    if stage.code is not None:
-        request = codebooks.Request(stage.code if here else replace(stage.code, device="cpu"))
-        folder_codebook.settle(request, Path(planned.work.output_dir), overwrite)
-    if stage.split is not None and stage.split.scorer == "table" and planned.work.tasks:
-        from compressor.splitting.splitter import Splitter
-
-        Splitter.load(**vars(stage.split if here else replace(stage.split, device="cpu")))
+    if planned.work.tasks:
+        stage.prepare(Path(planned.work.output_dir), overwrite, on_cpu=not here)
     for output, job in planned.jobs:
         if overwrite or not output.manifest_path.exists():
             claims.register(output, job, overwrite)

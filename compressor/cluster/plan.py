@@ -11,7 +11,7 @@ from tqdm import tqdm
 from compressor.cluster.settings import LaunchSettings
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Encoding
+from compressor.jobs.stages import Launchable
 from compressor.outputs import claims, inputs
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
@@ -19,9 +19,7 @@ from compressor.records.files import is_url
 from compressor.records.source import ReadSettings, Source
 
 LOGS = "logs"
-# Output bytes for each byte of JSONL input, rounded up from code; compressed inputs grow more.
-_GROWTH = {"split": 1.2, "compress": 1.6, "run": 1.6}
-_GROWTH_WITHOUT_TEXT, _COMPRESSED_INPUT = 0.7, 4
+_COMPRESSED_INPUT = 4  # how much a compressed input is taken to grow when it is decoded
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -63,7 +61,7 @@ class Plan:
 
 
 def make(
-    stage: Encoding,
+    stage: Launchable,
     shard: ShardSettings,
     reading: ReadSettings,
     launch: LaunchSettings,
@@ -84,8 +82,7 @@ def make(
             if (number * count + index) % launch.num_nodes == launch.node and index not in done
         ]
         tasks += own
-        growth = _GROWTH_WITHOUT_TEXT if stage.drop_text else _GROWTH[stage.name]
-        size = source.size() * growth * (1 if source.seeks else _COMPRESSED_INPUT)
+        size = source.size() * stage.growth * (1 if source.seeks else _COMPRESSED_INPUT)
         sizes.append(size * len(own) / count)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     require(os.access(existing, os.W_OK), f"{existing} is not writable")

@@ -18,7 +18,7 @@ from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import are_starts
 from compressor.models.config import ModelConfig
 from compressor.recipes import finding
-from compressor.settings import MAX_TABLE_BITS, CodeSettings
+from compressor.settings import MAX_TABLE_BITS, CodeSettings, given_options
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
 from compressor.threads import default_threads
@@ -65,26 +65,37 @@ class Codec:
 
     @classmethod
     def load(
-        cls, path: StrPath | None = None, *, pack_bits: int | None = None, **options: Any
+        cls,
+        path: StrPath | None = None,
+        *,
+        pack_bits: int | None = None,
+        output_window_size: int | None = None,
+        iterative_compress: bool | None = None,
+        force_padding_to_threshold: bool | None = None,
+        compression_model_path: str | None = None,
+        firstbyte_prob_path: str | None = None,
+        codebook: str | None = None,
+        device: str | None = None,
+        max_compression_batch_size: int | None = None,
     ) -> "Codec":
         """The bundled codec, or that of a recipe, an output folder, a model or a codebook file.
 
-        Options are named as the flags of entropy-compress: output_window_size,
-        iterative_compress, force_padding_to_threshold, compression_model_path,
-        firstbyte_prob_path, codebook, device and max_compression_batch_size.
+        Options are the flags of entropy-compress. One left at None has the value that `path`
+        implies, or else the default of `entropy-window run`.
         """
-        CodeSettings(**options)  # refuses unknown and malformed options
+        options = given_options(CodeSettings, locals())
+        CodeSettings(**options)  # refuses malformed options
         if path is not None and finding.is_recipe(path):
             recipe = finding.find(path)
             return cls(recipe.read_codebook(), recipe.code_settings(options), pack_bits)
         place = None if path is None else Path(path).expanduser()
         implied = {} if place is None else codebooks.options_for(place)
         settings = CodeSettings(**implied | options)
-        codebook = codebooks.Request(settings).obtain()
+        found = codebooks.Request(settings).obtain()
         if place is not None and place.is_dir():
-            flags = finding.coding_flags(place, codebook.fingerprint)
+            flags = finding.coding_flags(place, found.fingerprint)
             settings = replace(settings, **{k: v for k, v in flags.items() if k not in options})
-        return cls(codebook, settings, pack_bits)
+        return cls(found, settings, pack_bits)
 
     @property
     def vocab_size(self) -> int:

@@ -24,7 +24,7 @@ from compressor.outputs import inputs
 from compressor.outputs.documents import Document, documents_for
 from compressor.recipes.finding import find
 from compressor.records.source import ReadSettings, Source
-from compressor.settings import check_at_least
+from compressor.settings import check_at_least, given_options
 from compressor.splitting.splitter import Splitter
 from compressor.text import as_integers
 
@@ -58,8 +58,8 @@ class CompressedDataset(IterableDataset[Sample]):
     cannot hang: the expected number for True, or about that many for each rank for an integer. A
     worker with more leaves the rest of this epoch unread, and one with fewer repeats documents.
 
-    `recipe`, or else `codec` and `splitter`, encode plain text. Other options are the reading
-    flags: text_key, encoding, split, dataset_config, max_record_bytes and on_bad_record.
+    `recipe`, or else `codec` and `splitter`, encode plain text. The options after them are the
+    reading flags.
     """
 
     def __init__(
@@ -80,7 +80,12 @@ class CompressedDataset(IterableDataset[Sample]):
         recipe: storage.StrPath | None = None,
         codec: Codec | None = None,
         splitter: Splitter | None = None,
-        **reading: Any,
+        text_key: str | None = None,
+        encoding: str | None = None,
+        split: str | None = None,
+        dataset_config: str | None = None,
+        max_record_bytes: int = ReadSettings.max_record_bytes,
+        on_bad_record: str = "stop",
     ) -> None:
         joined = dist.is_available() and dist.is_initialized()
         self.rank = rank if rank is not None else dist.get_rank() if joined else 0
@@ -93,7 +98,7 @@ class CompressedDataset(IterableDataset[Sample]):
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._labels = [label for name in names for label in inputs.expand(os.fspath(name))]
         require(self._labels, "paths is empty")
-        self._reading = ReadSettings(**reading)
+        self._reading = ReadSettings(**given_options(ReadSettings, locals()))
         self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self.seq_len, self._equal_length = seq_len, equal_length
         self._shuffle, self._seed = shuffle, seed
@@ -180,22 +185,23 @@ class CompressedDataset(IterableDataset[Sample]):
         return max(1, int((ids / self.seq_len if self.seq_len else samples) / readers))
 
     def _samples(self, at: _Position) -> Iterator[Sample]:
-        """`at` is kept true at every yield, when only its document is partly used."""
-        quota, held, room = self._quota(at), [], self.seq_len
+        """Pack the documents' ids. At every yield, `at` says exactly where to go on from."""
+        quota, held, filled = self._quota(at), [], 0
         if at.yielded >= quota:
             return
-        for sample in self._unused(at):
-            while len(sample):
-                piece, sample = sample[:room], sample[room or len(sample) :]
+        for ids in self._unused(at):
+            while len(ids):
+                room = len(ids) if self.seq_len is None else self.seq_len - filled
+                piece, ids = ids[:room], ids[room:]
                 held.append(piece)
                 at.used += len(piece)
-                room = room and room - len(piece)
-                if not room:
+                filled += len(piece)
+                if len(piece) == room:
                     at.yielded += 1
                     yield _tensors(held, self.seq_len)
                     if at.yielded >= quota:
                         return
-                    held, room = [], self.seq_len
+                    held, filled = [], 0
         if held:
             at.yielded += 1
             yield _tensors(held, self.seq_len)

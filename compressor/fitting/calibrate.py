@@ -86,7 +86,7 @@ def calibrate(
         split.segmentation == "entropy", "this recipe cuts by no scores, so it has no thresholds"
     )
     sources = inputs.find(input_file, reading)
-    splitter = Splitter.load(**vars(split))
+    splitter = Splitter(split)
     with tempfile.TemporaryFile() as spool:
         sample = _Sample(spool, Codec.load(**vars(code)))
         with Progress("Scoring", sample_bytes) as progress:

@@ -8,6 +8,7 @@ must fall in the same places in every run.
 from typing import NamedTuple
 
 from compressor.coding.codec import Codec
+from compressor.splitting import methods
 from compressor.splitting.splitter import Splitter
 from compressor.threads import default_threads
 
@@ -15,7 +16,7 @@ SMALLEST, LARGEST, WITHOUT_MODEL = 4 << 10, 8 << 20, 1 << 20
 # Bytes times parameters in a block, for each CPU thread: 15 to 20 seconds on an AVX2 core.
 THREAD_BUDGET = 1e12
 GPU_THREADS = {"cuda": 200, "mps": 4}
-SLOWDOWN = {"auto": 1, "bf16": 2, "fp32": 3, "exact": 14, "wide": 5}
+WIDE_CODER_COST = 5  # as `methods.Method.cost`
 
 
 class Pace(NamedTuple):
@@ -25,11 +26,11 @@ class Pace(NamedTuple):
 
 def pace_of(splitter: Splitter | None, codec: Codec | None) -> Pace:
     models = []
-    if splitter is not None and splitter.num_parameters and splitter.settings.scorer == "model":
-        cost = splitter.num_parameters * SLOWDOWN[splitter.settings.precision]
+    if splitter is not None and (method := methods.choose(splitter.settings)) and method.cost:
+        cost = splitter.num_parameters * method.cost
         models.append((cost, splitter.device, splitter.settings.num_threads))
     if codec is not None and codec.num_parameters:
-        models.append((codec.num_parameters * SLOWDOWN["wide"], codec.device, None))
+        models.append((codec.num_parameters * WIDE_CODER_COST, codec.device, None))
     if not models:
         return Pace(WITHOUT_MODEL, False)
     per_byte = sum(

@@ -85,7 +85,7 @@ class _Shard:
         try:
             claims.register(self.output, self.job, settings.overwrite, self._work)
             if self._index == 0:  # one copy is enough, and a model can be large
-                self._stage.store_recipe(self._source, folder)
+                self._stage.store_model(self._source, folder)
             recorder.open(
                 folder, output=self.output.path.name, job=self.job.id, shard=self._index,
                 shards=settings.num_processes,

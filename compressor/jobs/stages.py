@@ -3,6 +3,8 @@
 Describing a stage loads neither torch nor Numba, so a finished shard is skipped at once.
 """
 
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,99 +12,175 @@ from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import require
+from compressor.models.checkpoint import locate
 from compressor.outputs import folder_codebook, inputs
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.recipe import Recipe
 from compressor.records.source import Source
 from compressor.settings import MAX_TABLE_BITS, CodeSettings, SplitSettings
-from compressor.splitting import describing
+from compressor.splitting import describing, methods
 
 if TYPE_CHECKING:
+    from compressor.coding.codec import Codec
     from compressor.jobs.transforms import Transform
     from compressor.splitting.splitter import Splitter
 
 
 class Stage(Protocol):
-    @property
-    def name(self) -> str: ...
+    name: str
+
     def describe(self, source: Source) -> dict[str, Any]:
         """The settings that decide the output. Devices and batch sizes are not among them."""
 
-    def load(self, source: Source, output_dir: Path, overwrite: bool) -> "Transform": ...
-    def store_recipe(self, source: Source, output_dir: Path) -> None:
+    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform": ...
+    def store_model(self, source: Source, folder: Path) -> None:
         """Add what the folder needs, besides manifests and codebook, to yield its recipe."""
 
 
-class Encoding:
-    """entropy-split, entropy-compress, or both in one pass."""
+class Launchable(Stage, Protocol):
+    """What `launch` asks of a stage before it starts any shard."""
 
-    def __init__(
-        self,
-        split: SplitSettings | None,
-        code: CodeSettings | None,
-        drop_text: bool = False,
-        recipe: Recipe | None = None,
-    ) -> None:
-        self.split, self.code, self.drop_text, self._recipe = split, code, drop_text, recipe
-        self.name = "run" if split and code else "split" if split else "compress"
-        self._splitter: Splitter | None = None
-        self._settings = {} if split is None else describing.describe(split)
-        self.request = None if code is None else codebooks.Request(code)
-        if code is not None and self.request is not None:
-            names = {"model": "compression_model", "prior": "compression_prior"}
-            self._settings |= {names.get(k, k): v for k, v in self.request.identity.items()}
-            self._settings |= {
-                "output_window_size": self.request.bits,
-                "iterative_compress": code.iterative_compress,
-                "force_padding_to_threshold": code.force_padding_to_threshold,
-                "drop_text": drop_text,
-            }
+    growth: float  # output bytes for each byte of JSONL, rounded up from source code
+    model_device: str | None  # the --device, if a model runs on the text
 
-    @property
-    def runs_model(self) -> bool:
-        """Whether a model runs on the text, so that a GPU would help."""
-        scores = self.split and (self.split.segmentation, self.split.scorer) == ("entropy", "model")
-        return bool(scores or (self.request and self.request.bits > MAX_TABLE_BITS))
+    def check(self, folder: Path, overwrite: bool) -> None:
+        """Refuse what every shard would refuse. Writes nothing."""
+
+    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+        """Build what the shards share, so that each need not."""
+
+
+class Split:
+    """entropy-split: add each record's cuts."""
+
+    name, growth = "split", 1.2
+
+    def __init__(self, settings: SplitSettings) -> None:
+        self._settings, self._cuts = settings, describing.describe(settings)
+        self._method = methods.choose(settings)
+        self.model_device = settings.device if self._method and self._method.cost else None
 
     def describe(self, source: Source) -> dict[str, Any]:
-        if self.split is not None:
-            return dict(self._settings)
+        return dict(self._cuts)
+
+    @cached_property
+    def splitter(self) -> "Splitter":
+        from compressor.splitting.splitter import loaded
+
+        return loaded(self._settings)
+
+    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+        from compressor.jobs.transforms import AddCuts
+
+        return AddCuts(self.splitter, source.settings.text_key)
+
+    def store_model(self, source: Source, folder: Path) -> None:
+        recipe_folder.store_model(folder, self._cuts, self._settings)
+
+    def check(self, folder: Path, overwrite: bool) -> None:
+        if self.model_device is not None:
+            from compressor.models import weights
+
+            weights.load(locate(self._settings.entropy_model_path))
+
+    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+        if self._method and not self._method.cost:  # a table, which loading puts in the cache
+            _ = Split(replace(self._settings, device="cpu") if on_cpu else self._settings).splitter
+
+
+class Compress:
+    """entropy-compress: turn each record's text and stored cuts into symbols."""
+
+    name = "compress"
+
+    def __init__(
+        self, settings: CodeSettings, drop_text: bool, recipe: Recipe | None = None
+    ) -> None:
+        self._settings, self.drop_text, self._recipe = settings, drop_text, recipe
+        self._request = codebooks.Request(settings)
+        self.growth = 0.7 if drop_text else 1.6
+        self.model_device = settings.device if self._request.bits > MAX_TABLE_BITS else None
+        names = {"model": "compression_model", "prior": "compression_prior"}
+        self.coding = {
+            **{names.get(key, key): value for key, value in self._request.identity.items()},
+            "output_window_size": self._request.bits,
+            "iterative_compress": settings.iterative_compress,
+            "force_padding_to_threshold": settings.force_padding_to_threshold,
+            "drop_text": drop_text,
+        }
+
+    def describe(self, source: Source) -> dict[str, Any]:
         earlier = _settings_of(source)  # keeps a record of how the input was cut
         if self._recipe is not None:
             self._recipe.check_output(source.label, earlier, None)
         require(
-            earlier.get("cut_codebook") in (None, self._settings.get("codebook")),
+            earlier.get("cut_codebook") in (None, self.coding.get("codebook")),
             f"{source.label} was split by a fitted recipe; pass the same --recipe to compress it",
         )
-        return {**earlier, **self._settings}
+        return {**earlier, **self.coding}
 
-    def store_recipe(self, source: Source, output_dir: Path) -> None:
-        if self.split is not None:
-            recipe_folder.store_model(output_dir, self._settings, self.split)
-        else:
-            recipe_folder.carry_model(Path(source.label).parent, output_dir, _settings_of(source))
-
-    def load(self, source: Source, output_dir: Path, overwrite: bool) -> "Transform":
+    def codec(self, folder: Path, overwrite: bool) -> "Codec":
         from compressor.coding.codec import Codec
-        from compressor.jobs.transforms import Encode
-        from compressor.splitting.splitter import Splitter
 
-        codec = None
-        if self.split is not None and self._splitter is None:
-            self._splitter = Splitter.load(**vars(self.split))
-        if self.code is not None and self.request is not None:
-            if self.request.bits > MAX_TABLE_BITS:
-                from compressor.models.devices import choose_device
+        if self.model_device is not None:
+            from compressor.models.devices import choose_device
 
-                choose_device(self.code.device, float64=True)
-            with telemetry.span("model_load"):
-                codec = Codec(
-                    folder_codebook.settle(self.request, output_dir, overwrite), self.code
-                )
-        return Encode(self._splitter, codec, source.settings.text_key, self.drop_text)
+            choose_device(self.model_device, float64=True)
+        with telemetry.span("model_load"):
+            return Codec(folder_codebook.settle(self._request, folder, overwrite), self._settings)
+
+    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+        from compressor.jobs.transforms import CodeAtStoredCuts
+
+        codec = self.codec(folder, overwrite)
+        return CodeAtStoredCuts(codec, source.settings.text_key, self.drop_text)
+
+    def store_model(self, source: Source, folder: Path) -> None:
+        recipe_folder.carry_model(Path(source.label).parent, folder, _settings_of(source))
+
+    def check(self, folder: Path, overwrite: bool) -> None:
+        if not overwrite:
+            folder_codebook.existing(self._request, folder)
+
+    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+        settings = replace(self._settings, device="cpu") if on_cpu else self._settings
+        folder_codebook.settle(codebooks.Request(settings), folder, overwrite)
 
 
-class Decoding:
+class Run:
+    """Both in one pass, with no cuts stored."""
+
+    name = "run"
+
+    def __init__(self, split: Split, compress: Compress) -> None:
+        self._split, self._compress = split, compress
+        self.growth = compress.growth
+        self.model_device = split.model_device or compress.model_device
+
+    def describe(self, source: Source) -> dict[str, Any]:
+        return {**self._split.describe(source), **self._compress.coding}
+
+    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+        from compressor.jobs.transforms import CutAndCode
+
+        splitter, codec = self._split.splitter, self._compress.codec(folder, overwrite)
+        return CutAndCode(splitter, codec, source.settings.text_key, self._compress.drop_text)
+
+    def store_model(self, source: Source, folder: Path) -> None:
+        self._split.store_model(source, folder)
+
+    def check(self, folder: Path, overwrite: bool) -> None:
+        self._split.check(folder, overwrite)
+        self._compress.check(folder, overwrite)
+
+    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+        self._compress.prepare(folder, overwrite, on_cpu)
+        self._split.prepare(folder, overwrite, on_cpu)
+
+
+class Decompress:
+    """Turn the symbols back into the original records."""
+
     name = "decompress"
 
     def __init__(self, settings: CodeSettings, whole_input: bool) -> None:
@@ -111,15 +189,15 @@ class Decoding:
     def describe(self, source: Source) -> dict[str, Any]:
         return {"codebook": self._codebook(source).fingerprint}
 
-    def load(self, source: Source, output_dir: Path, overwrite: bool) -> "Transform":
+    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
         from compressor.coding.codec import Codec
-        from compressor.jobs.transforms import Decode
+        from compressor.jobs.transforms import RestoreText
 
         if self._whole_input and source.settings.on_bad_record == "stop":
             inputs.own_pieces(source.label, thorough=True)
-        return Decode(Codec(self._codebook(source), self._settings), source.settings.text_key)
+        return RestoreText(Codec(self._codebook(source), self._settings), source.settings.text_key)
 
-    def store_recipe(self, source: Source, output_dir: Path) -> None:
+    def store_model(self, source: Source, folder: Path) -> None:
         """Plain text has no recipe."""
 
     def _codebook(self, source: Source) -> ArrayFile:

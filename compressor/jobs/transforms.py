@@ -1,12 +1,14 @@
-"""What a stage does to one block of records."""
+"""What each stage does to one block of records."""
 
 import logging
-from typing import Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol
 
 from compressor.coding import stored_symbols
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError
 from compressor.jobs.pacing import Pace, pace_of
+from compressor.kernels.arrays import Array
 from compressor.outputs import added_fields
 from compressor.outputs.manifest import Counts
 from compressor.records import record
@@ -25,69 +27,116 @@ class Transform(Protocol):
         """For each record, what to write or why it is bad. Runs on several threads at once."""
 
 
-class Encode:
-    def __init__(
-        self, splitter: Splitter | None, codec: Codec | None, text_key: str | None, drop_text: bool
-    ) -> None:
-        self._splitter, self._codec = splitter, codec
-        self._text_key, self._drop_text = text_key, drop_text
-        self._field = added_fields.SEGMENTS if codec is None else codec.field_name
-        self._replaced = False
-        self._uncut = bool(splitter and codec and splitter.is_implied_by(codec))
-        self.pace = pace_of(splitter, codec)
-        self.codebook = None if codec is None else codec.fingerprint
+class _Taken(NamedTuple):
+    """A good record, waiting for its new field."""
+
+    fields: Record
+    text: bytes
+    starts: Array | None = None
+
+
+class _AddField(ABC):
+    """Checks the records one by one, and then works on the good ones' texts as a batch."""
+
+    codebook: str | None = None
+
+    def __init__(self, field: str, text_key: str | None, pace: Pace) -> None:
+        self._field, self._text_key, self.pace = field, text_key, pace
+        self._warned = False
 
     def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         outcomes: list[Outcome] = []
-        good, texts, starts = [], [], []
+        good = []
         for fields in records:
+            if self._field in fields and not self._warned:
+                self._warned = True
+                log.warning("The input already has a field %s, which is replaced", self._field)
             try:
                 key = record.find_text_key(fields, self._text_key)
-                text = record.string(fields, key)
-                stored = None if self._splitter else added_fields.read_segments(fields, len(text))
-                fields = self._prepared(fields, key, text)
+                good.append(self._take(fields, key, record.string(fields, key)))
+                outcomes.append(good[-1].fields)
             except CompressorError as problem:
                 outcomes.append(problem)
-                continue
-            outcomes.append(fields)
-            good.append(fields)
-            texts.append(text)
-            starts += [] if stored is None else [stored]
-        if self._splitter is not None and not self._uncut:
-            starts = self._splitter.split_batch(texts)
-        symbols = 0
-        if (codec := self._codec) is None:
-            for fields, text, at in zip(good, texts, starts, strict=True):
-                fields[self._field] = added_fields.write_segments(at, len(text))
-        else:
-            threads = None if self.pace.uses_all_cores else 1
-            batch = codec.encode_batch(texts, None if self._uncut else starts, threads)
-            for fields, coded in zip(good, batch, strict=True):
-                fields[self._field] = record.quoted(
-                    stored_symbols.write(coded, codec.bits, codec.pack_bits)
-                )
-                symbols += len(coded)
-        segments = symbols if self._uncut else sum(map(len, starts))
-        return outcomes, Counts(len(good), 0, sum(map(len, texts)), segments, symbols)
+        read = Counts(records=len(good), text_bytes=sum(len(one.text) for one in good))
+        return outcomes, read + self._add(good)
 
-    def _prepared(self, fields: Record, key: str, text: bytes) -> Record:
-        if self._field in fields and not self._replaced:
-            self._replaced = True
-            log.warning("The input already has a field %s, which is replaced", self._field)
-        if self._codec is None:
-            return fields
+    @abstractmethod
+    def _take(self, fields: Record, key: str, text: bytes) -> _Taken: ...
+
+    @abstractmethod
+    def _add(self, good: list[_Taken]) -> Counts:
+        """Give each record the field, and count the segments and symbols."""
+
+
+class AddCuts(_AddField):
+    def __init__(self, splitter: Splitter, text_key: str | None) -> None:
+        super().__init__(added_fields.SEGMENTS, text_key, pace_of(splitter, None))
+        self._splitter = splitter
+
+    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
+        return _Taken(fields, text)
+
+    def _add(self, good: list[_Taken]) -> Counts:
+        starts = self._splitter.split_batch(one.text for one in good)
+        for one, own in zip(good, starts, strict=True):
+            one.fields[self._field] = added_fields.write_segments(own, len(one.text))
+        return Counts(segments=sum(map(len, starts)))
+
+
+class _AddSymbols(_AddField):
+    def __init__(self, codec: Codec, text_key: str | None, drop_text: bool, pace: Pace) -> None:
+        super().__init__(codec.field_name, text_key, pace)
+        self._codec, self._drop_text, self.codebook = codec, drop_text, codec.fingerprint
+
+    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
         fields.pop(added_fields.SEGMENTS, None)
         if self._drop_text:
-            return added_fields.drop_text(fields, key, text)
+            return _Taken(added_fields.drop_text(fields, key, text), text)
         added_fields.offer_text(fields, key)
-        return fields
+        return _Taken(fields, text)
+
+    def _code(self, good: list[_Taken], starts: list[Array] | None) -> Counts:
+        """Without starts, each window counts as a segment."""
+        codec, threads = self._codec, None if self.pace.uses_all_cores else 1
+        batch = codec.encode_batch([one.text for one in good], starts, threads)
+        for one, coded in zip(good, batch, strict=True):
+            stored = stored_symbols.write(coded, codec.bits, codec.pack_bits)
+            one.fields[self._field] = record.quoted(stored)
+        symbols = sum(map(len, batch))
+        segments = symbols if starts is None else sum(map(len, starts))
+        return Counts(segments=segments, symbols=symbols)
 
 
-class Decode:
+class CodeAtStoredCuts(_AddSymbols):
+    def __init__(self, codec: Codec, text_key: str | None, drop_text: bool) -> None:
+        super().__init__(codec, text_key, drop_text, pace_of(None, codec))
+
+    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
+        starts = added_fields.read_segments(fields, len(text))
+        return super()._take(fields, key, text)._replace(starts=starts)
+
+    def _add(self, good: list[_Taken]) -> Counts:
+        return self._code(good, [one.starts for one in good if one.starts is not None])
+
+
+class CutAndCode(_AddSymbols):
+    def __init__(
+        self, splitter: Splitter, codec: Codec, text_key: str | None, drop_text: bool
+    ) -> None:
+        super().__init__(codec, text_key, drop_text, pace_of(splitter, codec))
+        self._splitter = splitter
+
+    def _add(self, good: list[_Taken]) -> Counts:
+        if self._splitter.is_implied_by(self._codec):
+            return self._code(good, None)
+        return self._code(good, self._splitter.split_batch(one.text for one in good))
+
+
+class RestoreText:
+    codebook: str | None = None
+
     def __init__(self, codec: Codec, text_key: str | None) -> None:
-        self._codec, self._text_key = codec, text_key
-        self.pace = pace_of(None, codec)
-        self.codebook: str | None = None
+        self._codec, self._text_key, self.pace = codec, text_key, pace_of(None, codec)
 
     def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         outcomes: list[Outcome] = []

@@ -51,7 +51,10 @@ def refuse_other_jobs(output: Output, job: Job) -> None:
 
 
 def register(output: Output, job: Job, overwrite: bool, work: Path | None = None) -> None:
-    """Announce the job. Of two different jobs that start together, at least one sees the other."""
+    """Write the job's file, and only then look for the files of other jobs.
+
+    In that order, of two different jobs that start together, at least one sees the other.
+    """
     if overwrite:
         output.remove()
         for path in output.foreign(job):

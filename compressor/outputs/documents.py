@@ -48,7 +48,9 @@ def codec_for(sources: Sequence[Source], given: Codec | None, pack_bits: int | N
         folder = Path(label).parent
         beside = folder if made or codebooks.present(folder) else None
         codec = Codec.load(
-            codebook=beside and str(beside), output_window_size=bits, pack_bits=pack_bits
+            codebook=None if beside is None else str(beside),
+            output_window_size=bits,
+            pack_bits=pack_bits,
         )
     require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
     for label, manifest in made:

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,25 +12,16 @@ from numpy.typing import ArrayLike
 from compressor import telemetry
 from compressor.coding import prior as priors
 from compressor.coding.codec import Codec
-from compressor.errors import require
+from compressor.errors import CompressorError, require
 from compressor.kernels import cuts
 from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import holds_model, locate
 from compressor.recipes import finding
-from compressor.settings import BY_CODEBOOK, SplitSettings
-from compressor.splitting import score_table
+from compressor.settings import BY_CODEBOOK, SplitSettings, given_options
+from compressor.splitting import methods
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch
-
-if TYPE_CHECKING:
-    from compressor.models.scorers import Scorer
-
-
-class _Engine(NamedTuple):
-    scorer: "Scorer"
-    num_parameters: int
-    device: str
 
 
 class Splitter:
@@ -41,9 +31,10 @@ class Splitter:
         """Use `Splitter.load`."""
         self.settings = settings
         self._rules = cut_rules(settings)
-        self._loaded: dict[int, _Engine] = {}  # by process id
+        self._loaded: dict[int, methods.Engine] = {}  # by process id
         self._fingerprint = None
-        if settings.segmentation == "entropy":
+        self._method = methods.choose(settings)
+        if self._method:
             self._checkpoint = locate(settings.entropy_model_path)
             self._checkpoint.check_chunk_size(settings.chunk_size)
             self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path, True)
@@ -54,38 +45,54 @@ class Splitter:
             self._codec = Codec.load(codebook=settings.codebook)
 
     @classmethod
-    def load(cls, path: StrPath | None = None, **options: Any) -> "Splitter":
+    def load(
+        cls,
+        path: StrPath | None = None,
+        *,
+        entropy_model_path: str | None = None,
+        firstbyte_prob_path: str | None = None,
+        segmentation: str | None = None,
+        scorer: str | None = None,
+        score: str | None = None,
+        base_global_quantile: float | None = None,
+        base_monotonic_quantile: float | None = None,
+        global_threshold: float | None = None,
+        monotonic_threshold: float | None = None,
+        chunk_size: int | None = None,
+        apply_line_split: bool | None = None,
+        segment_size: int | None = None,
+        precision: str | None = None,
+        device: str | None = None,
+        max_entropy_batch_size: int | None = None,
+        num_threads: int | None = None,
+    ) -> "Splitter":
         """The bundled model's splitter, or that of a recipe, an output or a model.
 
-        Options are named as the flags of entropy-split, such as base_global_quantile,
-        chunk_size, score, scorer, segmentation, precision and device.
+        Options are the flags of entropy-split. One left at None has the recipe's value, or else
+        the default of `entropy-window run`.
         """
+        options = given_options(SplitSettings, locals())
         settings = SplitSettings(**options)
         if path is not None and _names_a_recipe(path):
             settings = finding.find(path).split_settings(options)
         elif path is not None:
             settings = replace(settings, entropy_model_path=os.fspath(path))
-        splitter = cls(settings)
-        if splitter.settings.segmentation == "entropy":
-            splitter._engine()
-        return splitter
+        return loaded(settings)
 
     @property
     def num_parameters(self) -> int:
         """The model's size, counting only the byte ids of its vocabulary; 0 if none is used."""
-        return self._engine().num_parameters if self.settings.segmentation == "entropy" else 0
+        return self._engine().num_parameters if self._method else 0
 
     @property
     def device(self) -> str:
-        return self._engine().device if self.settings.segmentation == "entropy" else "cpu"
+        return self._engine().device if self._method else "cpu"
 
     def scores(self, text: Text) -> Array:
         """One float32 score in bits for each UTF-8 byte."""
         return self.scores_batch([text])[0]
 
     def scores_batch(self, texts: Iterable[Text]) -> list[Array]:
-        kind = self.settings.segmentation
-        require(kind == "entropy", f"segmentation={kind!r} uses no model, so it has no scores")
         batch, engine = as_batch(texts), self._engine()
         with telemetry.span("scoring", sum(map(len, batch)), engine.device):
             return score_documents(batch, engine.scorer, self._first_byte, self.settings)
@@ -96,7 +103,7 @@ class Splitter:
 
     def split_batch(self, texts: Iterable[Text]) -> list[Array]:
         """Faster than `split` in a loop: what the texts have in common is scored once."""
-        if self.settings.segmentation == "entropy":
+        if self._method:
             return [cuts.segment_starts(s, self._rules) for s in self.scores_batch(texts)]
         if (codec := self._codec) is not None:
             return [codec.offsets(symbols)[:, 0].copy() for symbols in codec.encode_batch(texts)]
@@ -126,38 +133,17 @@ class Splitter:
         fixed = self.settings.segmentation == "fixed"
         return np.arange(0, len(data), self.settings.segment_size if fixed else len(data) + 1)
 
-    def _engine(self) -> _Engine:
+    def _engine(self) -> methods.Engine:
         """Each process loads its own: threads, locks and CUDA state do not survive a fork."""
+        if self._method is None:
+            kind = self.settings.segmentation
+            raise CompressorError(f"segmentation={kind!r} uses no model, so it has no scores")
         pid = os.getpid()
         if pid not in self._loaded:
             with telemetry.span("model_load"):
-                self._loaded.setdefault(pid, self._load())
+                engine = self._method.load(self._checkpoint, self._prior, self.settings)
+                self._loaded.setdefault(pid, engine)
         return self._loaded[pid]
-
-    def _load(self) -> _Engine:
-        settings = self.settings
-        if settings.scorer == "table":
-            table = score_table.load(self._checkpoint, self._prior, settings)
-            return _Engine(table, table.num_parameters, "cpu")
-        from compressor.models import devices, scorers, weights
-
-        device = devices.choose_device(settings.device, float64=settings.precision == "exact")
-        model = weights.load(self._checkpoint)
-        size, threads = settings.max_entropy_batch_size, settings.num_threads
-        scorer: Scorer
-        if settings.precision == "exact":
-            from compressor.models.exact import ExactModel
-            from compressor.models.quantise import quantise
-
-            exact = ExactModel(model.config, quantise(model, settings.chunk_size), device)
-            scorer = scorers.BatchScorer(exact.scores, device, size, threads)
-        elif settings.precision == "fp32":
-            plain = partial(scorers.float_scores, model.to(device))
-            scorer = scorers.BatchScorer(plain, device, size, threads)
-        else:
-            rows = size * settings.chunk_size
-            scorer = scorers.TreeScorer(model, device, settings.precision, rows, threads)
-        return _Engine(scorer, model.config.num_parameters, str(device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Settings and hashes only: small, and the same in every run, as `datasets` caches need."""
@@ -169,6 +155,14 @@ class Splitter:
 
     def __repr__(self) -> str:
         return f"<Splitter by {self.settings.segmentation}, model {str(self._fingerprint)[:12]}>"
+
+
+def loaded(settings: SplitSettings) -> Splitter:
+    """A splitter whose model is read now, so that a bad one is refused before any work."""
+    splitter = Splitter(settings)
+    if splitter._method:
+        splitter._engine()
+    return splitter
 
 
 def _restore(settings: SplitSettings, fingerprint: str, first_byte: bytes) -> Splitter:

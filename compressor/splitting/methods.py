@@ -1,0 +1,79 @@
+"""The ways to score: which one some settings choose, what it costs, and where it runs.
+
+Choosing loads neither torch nor Numba; `Method.load` does.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from compressor.coding.prior import Prior
+from compressor.models.checkpoint import Checkpoint
+from compressor.settings import SplitSettings
+
+if TYPE_CHECKING:
+    from compressor.models.scorers import Scorer
+
+
+class Engine(NamedTuple):
+    scorer: "Scorer"
+    num_parameters: int
+    device: str
+
+
+@dataclass(frozen=True)
+class Method:
+    load: Callable[[Checkpoint, Prior, SplitSettings], Engine]
+    cost: int  # time for each byte and parameter, where the tree takes 1; 0 if no model runs
+
+
+def choose(settings: SplitSettings) -> Method | None:
+    """None if the cuts need no scores."""
+    if settings.segmentation != "entropy":
+        return None
+    if settings.scorer == "table":
+        return Method(_table, 0)
+    return {
+        "auto": Method(_tree, 1),
+        "bf16": Method(_tree, 2),
+        "fp32": Method(_plain_batches, 3),
+        "exact": Method(_exact_batches, 14),
+    }[settings.precision]
+
+
+def _table(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+    from compressor.splitting import score_table
+
+    table = score_table.load(checkpoint, prior, settings)
+    return Engine(table, table.num_parameters, "cpu")
+
+
+def _tree(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+    from compressor.models import devices, scorers, weights
+
+    device, model = devices.choose_device(settings.device), weights.load(checkpoint)
+    rows = settings.max_entropy_batch_size * settings.chunk_size
+    scorer = scorers.TreeScorer(model, device, settings.precision, rows, settings.num_threads)
+    return Engine(scorer, model.config.num_parameters, str(device))
+
+
+def _plain_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+    from compressor.models import devices, scorers, weights
+
+    device, model = devices.choose_device(settings.device), weights.load(checkpoint)
+    scores, size = partial(scorers.float_scores, model.to(device)), settings.max_entropy_batch_size
+    scorer = scorers.BatchScorer(scores, device, size, settings.num_threads)
+    return Engine(scorer, model.config.num_parameters, str(device))
+
+
+def _exact_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+    from compressor.models import devices, scorers, weights
+    from compressor.models.exact import ExactModel
+    from compressor.models.quantise import quantise
+
+    device, model = devices.choose_device(settings.device, float64=True), weights.load(checkpoint)
+    exact = ExactModel(model.config, quantise(model, settings.chunk_size), device)
+    size = settings.max_entropy_batch_size
+    scorer = scorers.BatchScorer(exact.scores, device, size, settings.num_threads)
+    return Engine(scorer, model.config.num_parameters, str(device))
