@@ -44,7 +44,7 @@ def assert_reproduces(folder, file, **options):
 
 def test_released_names_never_change():
     assert Tokenizer.load("code-v1").fingerprint[:16] == "5042e6c57af47a30"
-    assert Tokenizer.load("general-v1").fingerprint[:16] == "@GENERAL@"
+    assert Tokenizer.load("general-v1").fingerprint[:16] == "be947ef77185dc00"
 
 
 def test_code_v1_is_what_run_does_by_default(ew, corpus, tmp_path):
