@@ -10,6 +10,7 @@ from benchmarks import common, corpora
 from benchmarks.common import Table
 from compressor import telemetry
 from compressor.cli import main
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.recorder import Recorder
 from compressor.reporting import runs
 
@@ -55,7 +56,7 @@ def _telemetry_share(folder: Path) -> float:
     Runs with and without telemetry differ by less than the noise between runs.
     """
     with Recorder() as recorder:
-        recorder.open(folder / "probe", output="", job="", shard=0, shards=1)
+        recorder.open(OutputFolder(folder / "probe"), output="", job="", shard=0, shards=1)
 
         def spans():
             for _ in range(100_000):

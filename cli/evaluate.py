@@ -8,6 +8,7 @@ import click
 
 from compressor.cli.flags import fill, flags
 from compressor.cli.outputs import FILE
+from compressor.cli.terminal import say
 from compressor.errors import require
 from compressor.evaluation.settings import BPES, JUDGES, PRESETS, EvaluateSettings, JudgeSettings
 from compressor.records.source import ReadSettings
@@ -54,6 +55,6 @@ def evaluate(as_json: bool, plot: Path | None, **values: Any) -> None:
     from compressor.evaluation import showing
 
     found = job.evaluate(*settings)
-    click.echo(showing.as_json(found) if as_json else showing.table(found))
+    say(showing.as_json(found) if as_json else showing.table(found))
     if plot is not None:
         showing.plot(found).savefig(plot, dpi=130)

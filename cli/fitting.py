@@ -13,6 +13,7 @@ import click
 from compressor.cli.flags import F, fill, flags
 from compressor.cli.outputs import FILE, input_file
 from compressor.cli.recipes import takes_recipe
+from compressor.cli.terminal import say
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.recipes.finding import NAMES
 from compressor.records.source import ReadSettings
@@ -48,7 +49,7 @@ def fit(**values: Any) -> None:
     from compressor.fitting import fit as job
 
     made = job.fit(settings, reading)
-    click.echo(
+    say(
         f"Wrote the recipe {settings.output_dir}, fingerprint {made.recipe.fingerprint[:12]}: "
         f"{made.codes:,} codes, {made.bytes_per_symbol:.2f} bytes per symbol on the fitted text"
     )
@@ -60,7 +61,7 @@ def fit(**values: Any) -> None:
         f"./{folder}" if folder in NAMES else folder,
     ]
     words += ["--text_key", reading.text_key] if reading.text_key else []
-    click.echo(f"Next: entropy-window evaluate {shlex.join(words)}")
+    say(f"Next: entropy-window evaluate {shlex.join(words)}")
 
 
 @click.command()
@@ -73,7 +74,7 @@ def train(**values: Any) -> None:
     trainer.train(settings, reading)
     if os.environ.get("RANK", "0") == "0":
         folder = shlex.quote(settings.output_dir)
-        click.echo(f"Next: pass --entropy_model_path {folder} --compression_model_path {folder}")
+        say(f"Next: pass --entropy_model_path {folder} --compression_model_path {folder}")
 
 
 @click.command()
@@ -93,7 +94,7 @@ def prior(input_file: str, output_file: Path, smoothing: float, at: str, **value
 
     reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
     counted = count_prior(input_file, output_file, reading, smoothing, size, windows)
-    click.echo(f"Wrote {output_file} from {counted:,} bytes")
+    say(f"Wrote {output_file} from {counted:,} bytes")
 
 
 @click.command()
@@ -115,9 +116,9 @@ def calibrate(
 
     found = job.calibrate(input_file, *settings, values["sample_bytes"] or None, bytes_per_symbol)
     if as_json:
-        click.echo(json.dumps(asdict(found)))
+        say(json.dumps(asdict(found)))
         return
-    click.echo(
+    say(
         f"{found.bytes_per_symbol:.3f} bytes per symbol on {found.sample_bytes:,} bytes, at "
         f"quantiles {found.base_global_quantile:.4g} and {found.base_monotonic_quantile:.4g}:\n"
         f"--global_threshold {found.global_threshold} "

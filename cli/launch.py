@@ -11,6 +11,7 @@ from compressor.cli import shards
 from compressor.cli.flags import as_arguments, fill, flags
 from compressor.cli.outputs import FILE
 from compressor.cli.recipes import given, recipe_flag, with_recipe
+from compressor.cli.terminal import say
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
@@ -63,7 +64,7 @@ def launch(**values: Any) -> None:
     arguments = [settings.stage, *as_arguments(getattr(shards, settings.stage), shared)]
     from compressor.cluster import launch as job
 
-    job.launch(stage, shard, reading, settings, on_slurm, arguments, click.echo)
+    job.launch(stage, shard, reading, settings, on_slurm, arguments, say)
 
 
 @click.command("slurm_job", hidden=True)
@@ -73,4 +74,4 @@ def slurm_job(work: Path, task: int | None) -> None:
     """What the scripts of --executor slurm call."""
     from compressor.cluster import launch as job
 
-    job.slurm_job(work, task, click.echo)
+    job.slurm_job(work, task, say)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import click
 
 import compressor
-from compressor.cli import evaluate, fitting, launch, outputs, shards
+from compressor.cli import evaluate, fitting, launch, outputs, shards, terminal
 from compressor.errors import CompressorError, first_line
 from compressor.outputs import recorder  # noqa: F401 (its import marks the start of the process)
 
@@ -68,6 +68,7 @@ def _stop(number: int, _: object) -> None:
 def invoke(command: click.Command, name: str, arguments: list[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     log, handler = logging.getLogger("compressor"), logging.StreamHandler()
+    handler.setFormatter(terminal.Formatter())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -95,7 +96,7 @@ def invoke(command: click.Command, name: str, arguments: list[str] | None = None
     except MemoryError:
         _complain("out of memory")
     except Exception as problem:
-        traceback.print_exc()
+        terminal.say(traceback.format_exc().rstrip(), err=True)
         _complain(f"unexpected {type(problem).__name__}: {first_line(problem)}")
     finally:
         log.removeHandler(handler)

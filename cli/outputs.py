@@ -11,6 +11,7 @@ from compressor import storage
 from compressor.cli.flags import HELP, fill, flags
 from compressor.cli.recipes import takes_recipe
 from compressor.cli.shards import DECODING_SKIPS
+from compressor.cli.terminal import say
 from compressor.display import columns, printable
 from compressor.errors import require
 from compressor.settings import CodeSettings
@@ -30,27 +31,28 @@ text_key = click.option("--text_key", help=HELP["text_key"])
 @click.option("--overwrite", is_flag=True, help="Replace earlier chunks.")
 def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite: bool) -> None:
     """Join the parts of every output in a folder."""
+    from compressor.outputs import folder_codebook, rechunk
+    from compressor.outputs.folder import OutputFolder
     from compressor.outputs.merge import merge_folder
 
-    merged = merge_folder(output_dir, keep_parts)
-    for output, made in merged:
-        click.echo(f"Merged: {output.path}: {made.counts}")
+    folder = OutputFolder(output_dir)
+    merged = merge_folder(folder, keep_parts)
+    for stored, made in merged:
+        say(f"Merged: {stored.path}: {made.counts}")
         if not made.counts.records and not num_chunks:
-            click.echo(
-                f"Warning: {output.path} is empty, and would make the trainer hang", err=True
-            )
+            say(f"Warning: {stored.path} is empty, and would make the trainer hang", err=True)
+    folder_codebook.warn_if_mixed([(str(stored.path), made) for stored, made in merged])
     if num_chunks:
-        from compressor.outputs.rechunk import rechunk
-
-        output_dir = rechunk(merged, num_chunks, overwrite)
-        click.echo(f"Wrote {num_chunks} chunk(s) in {output_dir}")
+        output_dir = rechunk.rechunk(folder, merged, num_chunks, overwrite).path
+        say(f"Wrote {num_chunks} chunk(s) in {output_dir}")
+    rechunk.warn_of_stale_chunks(folder, merged)
     if any(made.codebook for _, made in merged):
         count = len(list(output_dir.glob("*chunk.*.jsonl")))
-        click.echo(
+        say(
             f"The trainer reads *chunk.*.jsonl, and {count} file(s) here match. Its world size "
             "must be a multiple of that count, or it drops files silently; --num_chunks sets it."
         )
-    click.echo(f"Next: entropy-window verify --input_file {shlex.quote(str(output_dir))}")
+    say(f"Next: entropy-window verify --input_file {shlex.quote(str(output_dir))}")
 
 
 @click.command()
@@ -63,7 +65,7 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
     from compressor.outputs.verify import verify_all
 
     for label, counts in verify_all(input_file, fill(CodeSettings, values), text_key):
-        click.echo(f"Verified: {label}: {counts}")
+        say(f"Verified: {label}: {counts}")
 
 
 @click.command()
@@ -103,13 +105,13 @@ def inspect(**values: Any) -> None:
     )
     colour = sys.stdout.isatty() if values["color"] is None else values["color"]
     for name, line in study.summary().items():
-        click.echo(f"{name + ':':18}{line}")
+        say(f"{name + ':':18}{line}")
     for name, (item,) in zip(("Best:", "Worst:"), study.extremes(1), strict=True):
-        click.echo(f"{name:18}{item.ratio:.2f} bytes per symbol, {printable(item.name)}")
-    click.echo("\nBytes per symbol:")
-    click.echo(columns(peers.by_field(study, values["by"], recipes or peers.RECIPES)))
+        say(f"{name:18}{item.ratio:.2f} bytes per symbol, {printable(item.name)}")
+    say("\nBytes per symbol:")
+    say(columns(peers.by_field(study, values["by"], recipes or peers.RECIPES)))
     for item in study.items[: values["documents"]]:
-        click.echo(f"\n{printable(item.name)}: {item.ratio:.2f} bytes per symbol")
+        say(f"\n{printable(item.name)}: {item.ratio:.2f} bytes per symbol")
         click.echo(views.windows_text(study, item, values["show_bytes"], colour), color=colour)
 
 
@@ -122,13 +124,16 @@ def inspect(**values: Any) -> None:
 @click.option("--expect", type=FILE, help="Compare with the values in this JSON or TOML file.")
 def report(output_dir: Path, as_json: bool, expect: Path | None, **targets: Path | None) -> None:
     """Show how a running or finished job stands, and where its time went."""
+    from compressor.outputs.claims import refuse_own_file
     from compressor.reporting import advice, exports, page, runs, text
     from compressor.reporting.summary import summarise
 
+    for target in filter(None, targets.values()):
+        refuse_own_file(target)
     summary, current = summarise(output_dir, runs.read(output_dir))
     summary.advice = advice.advise(summary)
     lines, worse = exports.compare(summary, expect) if expect else ([], [])
-    click.echo(exports.as_json(summary) if as_json else text.render(summary))
+    say(exports.as_json(summary) if as_json else text.render(summary))
     if path := targets["html"]:
         storage.write_bytes(path, page.render(summary, current).encode(errors="replace"))
     if path := targets["trace"]:
@@ -136,5 +141,5 @@ def report(output_dir: Path, as_json: bool, expect: Path | None, **targets: Path
     if path := targets["archive"]:
         exports.archive(summary, current, path)
     for line in lines:
-        click.echo(line, err=as_json)
+        say(line, err=as_json)
     require(not worse, f"worse than expected: {', '.join(worse)}")

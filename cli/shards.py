@@ -9,6 +9,7 @@ import click
 
 from compressor.cli.flags import F, fill, flags
 from compressor.cli.recipes import takes_recipe
+from compressor.cli.terminal import say
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.records.source import ReadSettings
@@ -43,14 +44,14 @@ def stage_for(name: str, values: dict[str, Any]) -> "Launchable":
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
         )
-        click.echo(warning, err=True)
+        say(warning, err=True)
     return compress if split is None else stages.Run(split, compress)
 
 
 def _shard_settings(values: dict[str, Any]) -> ShardSettings:
     asked, count = values["process_id"], values["num_processes"]
     if asked == "auto":
-        index, found = place_from_environment()
+        index, found = place_from_environment(count)
     else:
         require(
             asked.removeprefix("-").isdecimal(),
@@ -74,11 +75,11 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
     place = f"shard {settings.process_id} of {settings.num_processes}"
     for result in results:
         verb = "Already done" if result.skipped else "Wrote"
-        click.echo(f"{verb}: {result.output.path}, {place}: {result.counts}")
+        say(f"{verb}: {result.output.path}, {place}: {result.counts}")
         if result.counts.rejected:
-            click.echo(f"The rejected records are in {result.rejects}")
+            say(f"The rejected records are in {result.rejects}")
     made = settings.output_dir if results[1:] else str(results[0].output.path)
-    click.echo(_next_command(name, made, settings, values))
+    say(_next_command(name, made, settings, values))
 
 
 def _next_command(name: str, made: str, settings: ShardSettings, values: dict[str, Any]) -> str:

@@ -65,7 +65,7 @@ class ArrayFile:
         storage.write_bytes(path, safetensors.numpy.save(self.arrays, metadata={_KEY: about}))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.path is None:
+        if self.path is None or not storage.is_local(self.path):
             return ArrayFile.of, (self.about, self.arrays)
         return _reopen, (str(self.path), self.fingerprint)
 

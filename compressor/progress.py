@@ -9,6 +9,8 @@ import time
 
 from tqdm import tqdm
 
+from compressor.display import printable
+
 log = logging.getLogger(__name__)
 LOG_SECONDS = 15.0
 
@@ -20,7 +22,9 @@ class Progress:
         self._state, self._said = (done, total), done
         self._bar = None
         if log.isEnabledFor(logging.INFO) and sys.stderr is not None and sys.stderr.isatty():
-            self._bar = tqdm(desc=label, total=total, initial=done, unit=unit, unit_scale=True)
+            self._bar = tqdm(
+                desc=printable(label), total=total, initial=done, unit=unit, unit_scale=True
+            )
 
     def update(self, done: int, total: int | None = None) -> None:
         self._state = done, total or self._state[1]

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
 
 from compressor.errors import require
@@ -39,6 +40,7 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 def check_at_least(least: int, **values: int | None) -> None:
     for name, value in values.items():
+        require(isinstance(value, Real | None), f"--{name} must be a number, not {value!r}")
         require(value is None or value >= least, f"--{name} must be at least {least}, not {value}")
 
 
@@ -50,6 +52,7 @@ def check_device(device: str) -> None:
 
 
 def check_quantile(name: str, value: float) -> None:
+    require(isinstance(value, Real), f"--{name} must be a number, not {value!r}")
     hint = f"; did you mean {value / 100:g}?" if 1 < value <= 100 else ""
     require(0 <= value <= 1, f"--{name} must be between 0 and 1, not {value:g}{hint}")
 
@@ -120,8 +123,8 @@ class CodeSettings:
     def __post_init__(self) -> None:
         bits = self.output_window_size
         require(
-            bits is None or 8 <= bits <= 64,
-            f"--output_window_size must be from 8 to 64 bits, not {bits}",
+            bits is None or bits in range(8, 65),
+            f"--output_window_size must be from 8 to 64 bits, not {bits!r}",
         )
         check_device(self.device)
         check_at_least(1, max_compression_batch_size=self.max_compression_batch_size)

@@ -1,4 +1,4 @@
-"""Atomic writes and content hashes.
+"""Paths and URLs, atomic writes and content hashes.
 
 Output folders may be network mounts, so only create, sequential write, mkdir, rename and delete
 are used: no locks, links, append or truncate.
@@ -8,14 +8,59 @@ import errno
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
+
+from compressor.errors import CompressorError, first_line
 
 StrPath = str | os.PathLike[str]
+
+
+def is_url(name: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]+(://|::)", name))
+
+
+def path_of(name: StrPath) -> Path:
+    """A local path, or for a URL an object that can be read as one."""
+    if not is_url(text := str(name)):
+        return Path(name).expanduser()
+    from upath import UPath
+
+    try:
+        path = UPath(text)
+        return Path(path.path) if path.protocol in ("file", "local") else cast(Path, path)
+    except (ImportError, ValueError) as problem:
+        raise CompressorError(f"cannot read {text}: {first_line(problem)}") from None
+
+
+def is_local(path: Path) -> bool:
+    return isinstance(path, Path)
+
+
+def is_folder(path: Path) -> bool:
+    """To ask a web server this is to download the page, so a URL's suffix is believed."""
+    return (is_local(path) or path.suffix not in (".jsonl", ".safetensors")) and path.is_dir()
+
+
+def names_in(folder: Path) -> list[str]:
+    """Empty if it is not a folder, or is on a server that lists none."""
+    if not is_local(folder):
+        return (
+            [path.name for path in folder.iterdir()] if folder.exists() and folder.is_dir() else []
+        )
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def is_temporary(name: str) -> bool:
+    return bool(re.fullmatch(r"\.[0-9a-f]{16}\.tmp", name))
 
 
 def unique_name(kind: str) -> str:

@@ -1,10 +1,11 @@
 """Text as the kernels take it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from compressor.errors import CompressorError
+from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 
 Text = str | bytes
@@ -38,7 +39,16 @@ def as_integers(values: object, name: str) -> Array:
     """A list, array or tensor as a flat, contiguous int64 array."""
     if type(values) is np.ndarray and values.dtype == np.int64 and values.ndim == 1:
         return np.ascontiguousarray(values)
-    array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise CompressorError(f"{name} must be a flat sequence of integers")
-    return np.ascontiguousarray(array, np.int64)
+    return np.ascontiguousarray(
+        as_flat(values, "iu", f"{name} must be a flat sequence of integers"), np.int64
+    )
+
+
+def as_flat(values: Any, kinds: str, refusal: str) -> Array:
+    """`kinds` are NumPy's letters for the types that are allowed."""
+    try:
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError):  # a ragged list
+        raise CompressorError(refusal) from None
+    require(array.ndim == 1 and (not array.size or array.dtype.kind in kinds), refusal)
+    return array

@@ -1,7 +1,6 @@
 """Tokenizer: text to the ids of a model, and back."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +13,7 @@ from compressor.recipes import folder as recipe_folder
 from compressor.recipes.finding import find
 from compressor.recipes.recipe import Recipe
 from compressor.splitting.splitter import Splitter, encode_texts
-from compressor.storage import StrPath
+from compressor.storage import StrPath, path_of
 from compressor.text import Text, as_batch, as_integers
 
 
@@ -52,7 +51,7 @@ class Tokenizer:
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write the whole recipe into a folder, beside whatever else is there."""
-        path, codebook = Path(folder).expanduser(), self.codec._codebook
+        path, codebook = path_of(folder), self.codec._codebook
         recipe_folder.write(path, self._recipe, codebook, self.splitter.settings, overwrite)
 
     @property
@@ -92,10 +91,12 @@ class Tokenizer:
                 f"id {array[wrong[0]]} at index {wrong[0]} is outside 0 to {self.vocab_size - 1}"
             )
         is_symbol = array >= special.FIRST_SYMBOL
-        if skip_special_tokens:
-            return as_string(
-                self.codec.decode_bytes(array[is_symbol] - special.FIRST_SYMBOL), errors
+        if skip_special_tokens:  # a code never goes on past a special id, though a character may
+            runs = np.split(array - special.FIRST_SYMBOL, np.flatnonzero(~is_symbol))
+            data = (
+                self.codec._utf8(run[run >= 0], errors) for run in runs if run.max(initial=-1) >= 0
             )
+            return as_string(b"".join(data), errors)
         parts = []
         for run in np.split(array, np.flatnonzero(~is_symbol)):
             if len(run) and run[0] < special.FIRST_SYMBOL:

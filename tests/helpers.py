@@ -1,8 +1,12 @@
 import gzip
+import http.server
+import io
 import json
+import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from compressor import bundled
@@ -35,6 +39,47 @@ def read_jsonl(path):
 
 def without_codes(rows):
     return [{k: v for k, v in row.items() if not k.startswith("m1_ac_")} for row in rows]
+
+
+def texts_of(rows):
+    return [row["text"] for row in rows]
+
+
+def stored_texts(path, **options):
+    """What a dataset's symbols decode to, in order."""
+    from compressor.data import CompressedDataset
+
+    dataset = CompressedDataset(path, None, compression_rate=1, shuffle=False, **options)
+    return ["".join(dataset.decode(sample["input_ids"])) for sample in dataset]
+
+
+def swap_lines(path, first, second):
+    lines, before = path.read_bytes().splitlines(keepends=True), path.stat().st_mtime_ns
+    lines[first], lines[second] = lines[second], lines[first]
+    path.write_bytes(b"".join(lines))
+    os.utime(path, ns=(before + 1000,) * 2)  # the clock may not have ticked
+
+
+class RangeHandler(http.server.SimpleHTTPRequestHandler):
+    """Serves a folder, with the byte ranges that the standard handler lacks."""
+
+    def send_head(self):
+        path = Path(self.translate_path(self.path))
+        if "Range" not in self.headers or not path.is_file():
+            return super().send_head()
+        first, _, last = self.headers["Range"].partition("=")[2].partition("-")
+        body = path.read_bytes()[int(first) : int(last or 10**12) + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        return io.BytesIO(body)
+
+    def handle(self):
+        with suppress(ConnectionError):  # a client may leave once it has the headers
+            super().handle()
+
+    def log_message(self, *_):
+        pass
 
 
 def flip(path, at, bit=1):

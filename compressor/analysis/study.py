@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from compressor.records import sampling
 from compressor.records.source import ReadSettings
 from compressor.settings import CUT_SETTINGS, SplitSettings
 from compressor.splitting.splitter import Splitter, encode_texts
-from compressor.storage import StrPath
+from compressor.storage import StrPath, path_of
 
 log = logging.getLogger(__name__)
 _NAME_FIELDS = ("path", "id", "url", "title")
@@ -72,7 +71,7 @@ class Study:
         `model` scores the text, and should be the one that split the output. `recipe` codes plain
         text; an output must have been made by it.
         """
-        name = os.fspath(bundled.SAMPLE_TEXT if path is None else path)
+        name = str(bundled.SAMPLE_TEXT if path is None else path)
         sources = inputs.find(name, ReadSettings(text_key=text_key))
         outputs = (
             (s.label, m.job.settings) for s in sources for _, m in inputs.own_pieces(s.label)
@@ -83,7 +82,7 @@ class Study:
         if asked is not None and asked.cuts.get("segmentation") == "entropy":
             split = asked.split_settings({"entropy_model_path": model})
         else:
-            held, prior = stored_model(Path(label).parent, made)
+            held, prior = stored_model(path_of(label).parent, made)
             flags = {key: made[key] for key in CUT_SETTINGS if key in made}
             split = SplitSettings(
                 entropy_model_path=model or held, firstbyte_prob_path=prior, **flags

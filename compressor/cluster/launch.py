@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from compressor import storage
 from compressor.cluster import local, on_ray, plan, slurm, task
-from compressor.cluster.plan import LOGS, Plan, Task, Work
+from compressor.cluster.plan import Plan, Task, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
-from compressor.outputs import claims, manifest, merge
-from compressor.outputs.layout import Output
-from compressor.outputs.manifest import Counts
+from compressor.outputs import claims, folder_codebook, manifest, merge
+from compressor.outputs.contents import Contents
+from compressor.outputs.layout import LOGS
+from compressor.outputs.manifest import Counts, Job
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings
 
@@ -35,7 +35,7 @@ def launch(
 ) -> None:
     planned = plan.make(stage, shard, reading, settings, arguments)
     work, here = planned.work, settings.executor == "local"
-    stage.check(Path(work.output_dir), shard.overwrite)
+    stage.check(work.folder, shard.overwrite or planned.all_begun)
     gpus = _count_gpus(stage.model_device, here) if work.tasks else 0
     places = local.slots(settings, gpus, len(work.tasks))
     say(f"Plan: {stage.name} on {settings.executor}; {planned}")
@@ -61,9 +61,7 @@ def launch(
     results = local.execute(work, places) if here else on_ray.execute(work, settings, wants_gpu)
     _raise_for(work, _follow(work, results))
     if settings.num_nodes > 1 and not all(
-        claims.finished(output, job, index)
-        for output, job in planned.jobs
-        for index in range(1 if output.manifest_path.exists() else job.num_processes)
+        _is_complete(Contents(output), job) for output, job in planned.jobs
     ):
         say("This node's shards are done. The last node to finish merges and verifies.")
         return
@@ -84,19 +82,16 @@ def slurm_job(path: Path, number: int | None, say: Say) -> None:
 def finish(work: Work, say: Say) -> None:
     from compressor.outputs.verify import verify
 
-    total, logs = Counts(), Path(work.output_dir) / LOGS
-    logs.mkdir(exist_ok=True)
+    total, folder = Counts(), work.folder
     for name in work.outputs:
-        output = Output(Path(work.output_dir) / name)
-        made = merge.merge(output)
-        mark, seen = (
-            logs / f"{name}.verified",
-            f"{made.content.sha256} {output.path.stat().st_mtime_ns}",
-        )
+        stored, made = merge.merge(folder, folder.output(name))
+        mark = folder.path / LOGS / f"{name}.verified"
+        seen = f"{made.content.sha256} {stored.path.stat().st_mtime_ns}"
         if not mark.exists() or mark.read_text() != seen:
-            verify(str(output.path), CodeSettings())
-            storage.write_bytes(mark, seen.encode())
+            verify(str(stored.path), CodeSettings())
+            folder.write_note(f"{name}.verified", seen.encode())
         total += made.counts
+    folder_codebook.promote(folder)
     say(f"Merged and verified {len(work.outputs)} file(s): {total}")
     say(f"Next: entropy-window report {shlex.quote(work.output_dir)}")
 
@@ -122,14 +117,17 @@ def _count_gpus(device: str | None, here: bool) -> int:
 
 def _prepare(stage: Launchable, planned: Plan, overwrite: bool, here: bool) -> None:
     """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
+    folder = planned.work.folder
     if planned.work.tasks:
-        stage.prepare(Path(planned.work.output_dir), overwrite, on_cpu=not here)
+        stage.prepare(folder, overwrite or planned.all_begun, on_cpu=not here)
     for output, job in planned.jobs:
-        if overwrite or not output.manifest_path.exists():
-            claims.register(output, job, overwrite)
-    if overwrite:  # or an old part would pass for the result of a shard that never ran
-        for one in planned.work.tasks:
-            Output(Path(planned.work.output_dir) / one.output).part(one.job, one.index).remove()
+        if overwrite or not folder.settled(output).is_merged(job):
+            claims.register(folder, output, job, overwrite)
+
+
+def _is_complete(now: Contents, job: Job) -> bool:
+    is_redone = job.num_processes > 1 and any(claim.job == job for claim in now.begun)
+    return now.has_all_parts(job) if is_redone else now.is_merged(job)
 
 
 def _follow(work: Work, results: Iterator[tuple[Task, bool]]) -> list[Task]:

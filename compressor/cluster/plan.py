@@ -3,7 +3,6 @@
 import os
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 from tqdm import tqdm
@@ -13,12 +12,13 @@ from compressor.errors import require
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
 from compressor.outputs import claims, inputs
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
-from compressor.records.files import is_url
 from compressor.records.source import ReadSettings, Source
+from compressor.storage import is_url
 
-LOGS = "logs"
 _COMPRESSED_INPUT = 4  # how much a compressed input is taken to grow when it is decoded
 
 
@@ -41,6 +41,10 @@ class Work(msgspec.Struct, frozen=True):
     tasks: list[Task]
     outputs: list[str]
 
+    @property
+    def folder(self) -> OutputFolder:
+        return OutputFolder.open(self.output_dir)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -50,6 +54,7 @@ class Plan:
     input_bytes: int
     needed_bytes: int
     free_bytes: int
+    all_begun: bool  # whether every task belongs to a job that has stored work
 
     def __str__(self) -> str:
         return (
@@ -69,19 +74,23 @@ def make(
 ) -> Plan:
     """Reads only; writes nothing."""
     sources = inputs.find(shard.input_file, reading)
-    folder = Path(shard.output_dir).expanduser().absolute()
-    outputs = claims.outputs_for(sources, shard.output_dir)
+    folder = OutputFolder.to_write(shard.output_dir).path.absolute()
+    outputs, all_begun = claims.outputs_for(sources, OutputFolder(folder)), True
     count, tasks, jobs, sizes = shard.num_processes, [], [], []
     for number, (source, output) in enumerate(zip(sources, outputs, strict=True)):
-        job = claims.job_for(stage.name, stage.describe(source), source, count)
+        now = Contents(output)
+        job = claims.job_for(
+            now, source, stage.name, stage.describe(source), count, shard.overwrite
+        )
         jobs.append((output, job))
-        done = set() if shard.overwrite else _done(source, output, job)
+        done = set() if shard.overwrite else _done(source, now, job)
         own = [
             Task(_anywhere(source.label), output.path.name, job, index)
             for index in range(count)
             if (number * count + index) % launch.num_nodes == launch.node and index not in done
         ]
         tasks += own
+        all_begun &= not own or now.has_work(job) or now.is_merged(job)
         size = source.size() * stage.growth * (1 if source.seeks else _COMPRESSED_INPUT)
         sizes.append(size * len(own) / count)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
@@ -89,16 +98,16 @@ def make(
     work = Work(str(folder), arguments, launch.retries, tasks, [o.path.name for o in outputs])
     needed = int(sum(sizes) + max(sizes))  # while it is merged, one file is there twice
     total = sum(source.size() for source in sources)
-    return Plan(work, jobs, len(jobs) * count, total, needed, shutil.disk_usage(existing).free)
+    return Plan(
+        work, jobs, len(jobs) * count, total, needed, shutil.disk_usage(existing).free, all_begun
+    )
 
 
-def _done(source: Source, output: Output, job: Job) -> set[int]:
+def _done(source: Source, now: Contents, job: Job) -> set[int]:
     """A shard whose input has a new stamp runs again, and compares checksums for itself."""
-    claims.refuse_other_jobs(output, job)
-    stamp, merged = source.stamp(), output.manifest_path.exists()
-    found = (claims.finished(output, job, i) for i in range(1 if merged else job.num_processes))
-    shares = (share for made, _ in filter(None, found) for share in made.shares)
-    return {share.index for share in shares if share.stamp == stamp}
+    claims.refuse_other_jobs(now, job)
+    stamp, found = source.stamp(), (claims.finished(now, job, i) for i in range(job.num_processes))
+    return {share.index for share, _ in filter(None, found) if share.stamp == stamp}
 
 
 def _size(count: int) -> str:

@@ -5,11 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from compressor import storage
 from compressor.cluster import task
-from compressor.cluster.plan import LOGS, Work
+from compressor.cluster.plan import Work
 from compressor.cluster.settings import SlurmSettings
 from compressor.errors import require
 from compressor.outputs import manifest
@@ -22,9 +24,12 @@ def write_scripts(work: Work, settings: SlurmSettings, jobs: int | None) -> list
 
     Inputs and flags go in a JSON file, so no shell ever reads them.
     """
-    folder = Path(work.output_dir) / LOGS / storage.unique_name("slurm")[1:]
-    folder.mkdir(parents=True)
-    manifest.write(folder / "work.json", work)
+    name = storage.unique_name("slurm")[1:]
+    folder = work.folder.write_note(f"{name}/work.json", manifest.dump(work)).parent
+
+    def write(script: str, lines: list[str]) -> Path:
+        return work.folder.write_note(f"{name}/{script}", os.fsencode("\n".join([*lines, ""])))
+
     shared = {
         "partition": settings.partition,
         "account": settings.account,
@@ -40,12 +45,12 @@ def write_scripts(work: Work, settings: SlurmSettings, jobs: int | None) -> list
     gres = f"gpu:{settings.gpus}" if settings.gpus else None
     program = shlex.join([*task.PROGRAM, "slurm_job", str(folder / "work.json")])
     array = _job(
-        folder / "shards.sh",
+        partial(write, "shards.sh"),
         {**shared, "gres": gres, "output": f"{pattern}/%A_%a.out"},
         f"{program} --task $(($1 + SLURM_ARRAY_TASK_ID))",
     )
     merge = _job(
-        folder / "merge.sh",
+        partial(write, "merge.sh"),
         {**shared, "job-name": f"{settings.job_name}-merge", "output": f"{pattern}/merge-%j.out"},
         program,
     )
@@ -61,8 +66,7 @@ def write_scripts(work: Work, settings: SlurmSettings, jobs: int | None) -> list
     # afterany, so that shards which never finish are named, and no job is left pending for ever
     dependency = '--dependency="afterany$after" ' if work.tasks else ""
     lines += [f"id=$(sbatch --parsable {dependency}{merge})", 'echo "Submitted job $id: the merge"']
-    storage.write_bytes(folder / "submit.sh", os.fsencode("\n".join([*lines, ""])))
-    return [folder / name for name in ("shards.sh", "merge.sh", "submit.sh")]
+    return [folder / "shards.sh", folder / "merge.sh", write("submit.sh", lines)]
 
 
 def submit(script: Path) -> str:
@@ -74,7 +78,7 @@ def submit(script: Path) -> str:
     return done.stdout.strip()
 
 
-def _job(path: Path, options: dict[str, object], command: str) -> str:
+def _job(write: Callable[[list[str]], Path], options: dict[str, object], command: str) -> str:
     """Write a job's script, and return sbatch's arguments for it.
 
     #SBATCH lines have no dependable quoting, so a value that needs any goes on the command line.
@@ -82,7 +86,7 @@ def _job(path: Path, options: dict[str, object], command: str) -> str:
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     plain = [flag for flag in flags if re.fullmatch(r"[\w.,:@%+=/-]+", flag)]
     header = [f"#SBATCH {flag}" for flag in (*plain, "--requeue")]
-    storage.write_bytes(path, os.fsencode("\n".join(["#!/bin/sh", *header, f"exec {command}", ""])))
+    path = write(["#!/bin/sh", *header, f"exec {command}"])
     return shlex.join([*(flag for flag in flags if flag not in plain), str(path)])
 
 

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from compressor import storage
-from compressor.cluster.plan import LOGS, Task, Work
+from compressor.cluster.plan import Task, Work
 from compressor.errors import CompressorError
 from compressor.outputs import claims
-from compressor.outputs.layout import Output
+from compressor.outputs.contents import Contents
+from compressor.outputs.layout import LOGS
 
 TAIL_LINES = 5
 GRACE_SECONDS = 10
@@ -28,8 +29,6 @@ def run(
 ) -> bool:
     """Success is exit code 0 and a manifest. The child never outlives this call."""
     stop = stop or threading.Event()
-    logs = Path(work.output_dir) / LOGS
-    logs.mkdir(parents=True, exist_ok=True)
     command = [
         *PROGRAM, *work.arguments, f"--input_file={task.input_file}",
         f"--output_dir={work.output_dir}", f"--process_id={task.index}",
@@ -38,7 +37,7 @@ def run(
         if stop.is_set():
             break
         name = f"{_log_prefix(task)}{time.time_ns()}{storage.unique_name('log')}"
-        with (logs / name).open("xb") as log:
+        with work.folder.new_log(name) as log:
             child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -60,16 +59,16 @@ def run(
 
 
 def is_done(work: Work, task: Task) -> bool:
-    output = Output(Path(work.output_dir) / task.output)
+    now = Contents(work.folder.output(task.output))
     try:
-        return claims.finished(output, task.job, task.index) is not None
+        return claims.finished(now, task.job, task.index) is not None
     except CompressorError:
         return False
 
 
 def log_tail(work: Work, task: Task) -> str:
     logs = Path(work.output_dir) / LOGS
-    names = [name for name in os.listdir(logs) if name.startswith(_log_prefix(task))]
+    names = [name for name in storage.names_in(logs) if name.startswith(_log_prefix(task))]
     if not names:
         return f"{task} never started"
     path = logs / max(names)

@@ -1,6 +1,7 @@
 """Where codebooks come from: a named file, an output or model folder, the cache or a build."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +43,20 @@ def read(path: Path) -> ArrayFile:
 
 def present(folder: Path) -> dict[int, Path]:
     """The codebooks of an output or model folder, by width."""
-    places = (
-        (bits, place(folder, bits)) for bits in range(8, 65) for place in (in_model, in_output)
-    )
-    return {bits: path for bits, path in places if path.is_file()}
+    found: dict[int, Path] = {}
+    for name in sorted(storage.names_in(folder), reverse=True):  # an output's comes last, and wins
+        if match := re.fullmatch(r"codebook-ow(\d+)(\.safetensors)?", name):
+            path = folder / name if match[2] else folder / name / FILE_NAME
+            found |= {int(match[1]): path} if path.is_file() else {}
+    return dict(sorted(found.items()))
 
 
 def named(name: storage.StrPath, bits: int | None) -> ArrayFile:
     """The codebook in a file, or a folder's only one, or its one of this width."""
-    path = Path(name).expanduser()
-    if (path / FILE_NAME).is_file():
+    path = storage.path_of(name)
+    if path.suffix != ".safetensors" and (path / FILE_NAME).is_file():
         path /= FILE_NAME
-    elif path.is_dir():
+    elif storage.is_folder(path):
         found = present(path)
         require(found, f"{path} holds no codebook")
         if bits is None and len(found) == 1:
@@ -70,7 +73,7 @@ def named(name: storage.StrPath, bits: int | None) -> ArrayFile:
 
 def options_for(path: Path) -> dict[str, Any]:
     """The settings a path stands for. A model with one codebook of its own sets the width too."""
-    found = present(path)
+    found = present(path) if storage.is_folder(path) else {}
     is_output = any(file.name == FILE_NAME for file in found.values())
     if is_output or not holds_model(path):
         return {"codebook": str(path)}
@@ -120,7 +123,14 @@ class Request:
         if shipped.is_file() and self.met_by(codebook := read(shipped)):
             return codebook
         key = {**self.identity, "bits": self.bits}
-        return arrayfile.cached("codebook", key, lambda: self._build(prior))
+
+        def build() -> ArrayFile:
+            from compressor.models.devices import own_threads
+
+            with own_threads():
+                return self._build(prior)
+
+        return arrayfile.cached("codebook", key, build)
 
     def _build(self, prior: priors.Prior) -> ArrayFile:
         from compressor.coding import ranked

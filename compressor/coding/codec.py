@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from compressor import telemetry
+from compressor import storage, telemetry
 from compressor.arrayfile import ArrayFile
-from compressor.coding import codebooks, stored_symbols
+from compressor.coding import codebooks, mending, stored_symbols
 from compressor.coding.fitted import FittedCoder
 from compressor.coding.ranked import RankedCoder
 from compressor.errors import CompressorError, require
@@ -88,12 +87,12 @@ class Codec:
         if path is not None and finding.is_recipe(path):
             recipe = finding.find(path)
             return cls(recipe.read_codebook(), recipe.code_settings(options), pack_bits)
-        place = None if path is None else Path(path).expanduser()
+        place = None if path is None else storage.path_of(path)
         implied = {} if place is None else codebooks.options_for(place)
         settings = CodeSettings(**implied | options)
         found = codebooks.Request(settings).obtain()
-        if place is not None and place.is_dir():
-            flags = finding.coding_flags(place, found.fingerprint)
+        if place is not None and storage.is_folder(place):
+            found, flags = finding.coding_of(place, found, named="codebook" in options)
             settings = replace(settings, **{k: v for k, v in flags.items() if k not in options})
         return cls(found, settings, pack_bits)
 
@@ -138,14 +137,28 @@ class Codec:
         return [self._from_coder(symbols) for symbols in coded]
 
     def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
-        """The text. For symbols that may cut a character in two, pass errors="replace"."""
-        return as_string(self._coder.decode_batch([self._for_coder(symbols)])[0], errors)
+        """The text. For symbols that may cut a character or a code, pass errors="replace"."""
+        return as_string(self._utf8(symbols, errors), errors)
+
+    def _utf8(self, symbols: ArrayLike, errors: str) -> Any:
+        """Unless `errors` is strict, a code that is cut or unknown becomes an invalid byte."""
+        array = as_integers(symbols, "symbols")
+        try:
+            return self._coder.decode_batch([self._for_coder(array)])[0]
+        except CompressorError:
+            if errors == "strict" or array.min() < 0 or array.max() >= self.vocab_size:
+                raise
+        return mending.decode_around_faults(self.decode_bytes, array, self.bits // self.pack_bits)
 
     def decode_bytes(self, symbols: ArrayLike) -> bytes:
         return self._coder.decode_batch([self._for_coder(symbols)])[0].tobytes()
 
     def decode_batch(self, batch: Iterable[ArrayLike], errors: str = "strict") -> list[str]:
-        return [as_string(data, errors) for data in self.decode_bytes_batch(batch)]
+        arrays = [as_integers(symbols, "symbols") for symbols in batch]
+        try:
+            return [as_string(data, errors) for data in self.decode_bytes_batch(arrays)]
+        except CompressorError:
+            return [self.decode(symbols, errors) for symbols in arrays]
 
     def decode_bytes_batch(self, batch: Iterable[ArrayLike]) -> list[bytes]:
         with telemetry.span("coding", device=self.device) as span:

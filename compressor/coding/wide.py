@@ -23,7 +23,7 @@ from compressor.kernels import arithmetic
 from compressor.kernels.arithmetic import ASKED, FREE, NEXT_ITEM, OPENS_WINDOW, RAW
 from compressor.kernels.arrays import Array
 from compressor.models.config import ModelConfig
-from compressor.models.devices import BatchSize, choose_device, limit_threads
+from compressor.models.devices import BatchSize, choose_device, limit_threads, own_threads
 from compressor.models.exact import ExactModel
 from compressor.models.quantise import quantise
 from compressor.models.transformer import ByteModel
@@ -194,5 +194,6 @@ class WideCoder:
 
     def _run(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
         if self._walker is None or self._walker.pid != os.getpid():
-            self._walker = _Walker(self._codebook, self._settings)
+            with own_threads():
+                self._walker = _Walker(self._codebook, self._settings)
         self._walker.run(kernel, threads, *arguments)

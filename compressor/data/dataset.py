@@ -29,7 +29,8 @@ from compressor.splitting.splitter import Splitter
 from compressor.text import as_integers
 
 IGNORED_LABEL = -100
-STATE_VERSION = 1
+STATE_VERSION = 2
+_FIRST_CODE = FIRST_SYMBOL + 256
 _GROUP = 32  # documents parsed, and if need be scored, together
 Sample = dict[str, Tensor]
 
@@ -44,6 +45,7 @@ class _Position:
     document: int = 0  # its place in the shuffled buffer
     yielded_before: int = 0  # when that document was mixed, which fixes its place in the schedule
     used: int = 0  # how many of its ids are already out
+    divides_groups: bool = True  # False to the end of an epoch that a state of version 1 began
 
 
 class CompressedDataset(IterableDataset[Sample]):
@@ -107,10 +109,16 @@ class CompressedDataset(IterableDataset[Sample]):
         found = None if recipe is None else find(recipe)
         self._documents = documents_for(sources, found, codec, splitter, pack_bits)
         self.codec = self._documents.codec
+        self._pieces = self.codec.bits // self.codec.pack_bits  # symbols in a code
+        require(
+            (seq_len or self._pieces) >= self._pieces,
+            f"seq_len must be at least {self._pieces}, the number of symbols in one code",
+        )
         self._totals = self._documents.totals(sources) if equal_length else None
         require(self._totals is None or self._totals.records, "equal_length needs some documents")
+        self._identities = [source.identity() for source in sources]
         self._key = storage.digest([
-            [source.identity() for source in sources], asdict(self._schedule), seq_len, shuffle,
+            self._identities, asdict(self._schedule), seq_len, shuffle,
             self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
             *([found.fingerprint] if found else []),
         ])  # fmt: skip
@@ -148,20 +156,33 @@ class CompressedDataset(IterableDataset[Sample]):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The next iteration goes on from this state, in the state's epoch."""
+        """The next iteration goes on from this state, unless `set_epoch` names a later epoch."""
         state = dict(state)
+        version = state.pop("version", None)
+        require(version in (1, STATE_VERSION), "this is not a state that this release can read")
+        state.setdefault("divides_groups", False)
         require(
-            (state.pop("version"), state.pop("key"), tuple(state.pop("reader")))
-            == (STATE_VERSION, self._key, self._reader()),
+            (state.pop("key"), tuple(state.pop("reader"))) == (self._key, self._reader()),
             "this state was saved with other data, settings, rank, world_size or num_workers",
         )
         self._position, self._resuming = _Position(**state), True
 
     def __iter__(self) -> Iterator[Sample]:
-        if self._position is None or not self._resuming:
-            self._position = _Position(*self._epoch.tolist())
+        fresh = _Position(*self._epoch.tolist())
+        if self._position is None or not self._resuming or fresh.epoch > self._position.epoch:
+            self._position = fresh
         self._position, self._resuming = replace(self._position), False
         return self._samples(self._position)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy needs shared memory of its own. A spawned worker's arrives already shared."""
+        vars(self).update(state)
+        self._epoch.share_memory_()
+
+    def __copy__(self) -> "CompressedDataset":
+        twin = object.__new__(type(self))
+        twin.__setstate__({**vars(self), "_epoch": self._epoch.clone()})
+        return twin
 
     def _sources(self) -> list[Source]:
         return [inputs.open_source(label, self._reading) for label in self._labels]
@@ -192,11 +213,13 @@ class CompressedDataset(IterableDataset[Sample]):
         for ids in self._unused(at):
             while len(ids):
                 room = len(ids) if self.seq_len is None else self.seq_len - filled
-                piece, ids = ids[:room], ids[room:]
-                held.append(piece)
+                is_full = len(ids) >= room
+                size = self._whole_codes(ids, room)
+                piece, ids = ids[:size], ids[size:]
+                held += [piece] if len(piece) else []
                 at.used += len(piece)
                 filled += len(piece)
-                if len(piece) == room:
+                if is_full:
                     at.yielded += 1
                     yield _tensors(held, self.seq_len)
                     if at.yielded >= quota:
@@ -205,6 +228,12 @@ class CompressedDataset(IterableDataset[Sample]):
         if held:
             at.yielded += 1
             yield _tensors(held, self.seq_len)
+
+    def _whole_codes(self, ids: Array, most: int) -> int:
+        """How many of these ids, up to `most`, can be taken without cutting a code in two."""
+        if self._pieces == 1 or most >= len(ids):
+            return most
+        return most - int(np.count_nonzero(ids[:most] >= _FIRST_CODE)) % self._pieces
 
     def _unused(self, at: _Position) -> Iterator[Array]:
         workers = self._reader()[1] // self.world_size
@@ -215,16 +244,23 @@ class CompressedDataset(IterableDataset[Sample]):
             forms = document.raw, lambda: document.symbols  # noqa: B023 (called at once)
             skip = at.used
             for sample in mixing.samples(*forms, *self._schedule.at(step), draws):
-                yield sample[skip:]
+                start = self._whole_codes(sample, skip)  # a state of version 1 may be inside one
+                at.used -= skip - start
+                yield sample[start:]
                 skip = max(0, skip - len(sample))
             at.used = 0
 
     def _shuffled(self, at: _Position) -> Iterator[tuple[Document, Array]]:
         sources, (reader, readers) = self._sources(), self._reader()
-        order = Order(sources, reader, readers, [self._seed, at.epoch] if self._shuffle else None)
+        seed = [self._seed, at.epoch] if self._shuffle else None
+        order = Order(sources, reader, readers, seed, at.divides_groups)
+        outputs = zip(sources, self._identities, strict=True)
+        watched = {s: (s.stamp(), identity) for s, identity in outputs if s.codebook is not None}
         for buffer, cursor in order.buffers(
             at.cursor, self._buffer_bytes, self._totals is not None
         ):
+            for source in {source for source, _ in buffer} & watched.keys():
+                _check_unchanged(source, *watched[source])
             rng = np.random.default_rng([self._seed, at.epoch, reader, at.buffer])
             draws = rng.random((len(buffer), 2))
             if self._shuffle:
@@ -236,6 +272,14 @@ class CompressedDataset(IterableDataset[Sample]):
                         yield document, draws[at.document]
                     at.document += 1
             at.buffer, at.cursor, at.document = at.buffer + 1, cursor, 0
+
+
+def _check_unchanged(source: Source, stamp: str, identity: str) -> None:
+    """An output that is replaced during an epoch may have other records, or another codebook."""
+    require(
+        source.stamp() == stamp or source.identity() == identity,
+        f"{source.label} was replaced while it was being read",
+    )
 
 
 def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:

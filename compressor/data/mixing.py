@@ -30,6 +30,8 @@ class Schedule:
     samples_per_step: int = 1
 
     def __post_init__(self) -> None:
+        shapes = {len(point) if isinstance(point, Sequence) else 0 for point in self.points}
+        require(shapes <= {3}, "a schedule's points must each be (step, compression_rate, mode)")
         steps = [step for step, _, _ in self.points]
         rising = all(a < b for a, b in pairwise(steps))
         require(steps[:1] == [0] and rising, "a schedule's steps must start at 0 and rise")

@@ -8,6 +8,7 @@ import numpy as np
 from compressor.records.source import RawRecord, Source
 
 UNIT_BYTES, MOST_UNITS, UNITS_PER_READER = 1 << 20, 1 << 20, 16
+LEAST_UNITS = 8  # for each reader
 Cursor = tuple[int, int, int]  # a unit's place in the reader's list, a position, a record's number
 START: Cursor = (0, -1, 0)
 Buffer = list[tuple[Source, RawRecord]]
@@ -21,16 +22,29 @@ class Order:
     """
 
     def __init__(
-        self, sources: Sequence[Source], reader: int, readers: int, seed: list[int] | None
-    ):
+        self,
+        sources: Sequence[Source],
+        reader: int,
+        readers: int,
+        seed: list[int] | None,
+        divides_groups: bool,
+    ) -> None:
         self._sources, self._reader, self._readers, self._seed = sources, reader, readers, seed
+        self._divides_groups = divides_groups
         sizes = [max(1, source.size()) for source in sources]
         total = sum(sizes)
         unit = min(max(UNIT_BYTES, total / MOST_UNITS), total / (UNITS_PER_READER * readers))
-        self._counts = [
-            -int(-size // unit) if source.seeks else -(-size * readers // total)
-            for source, size in zip(sources, sizes, strict=True)
-        ]
+
+        def units_of(source: Source, size: int) -> int:
+            if not source.seeks:
+                return -(-size * readers // total)
+            by_size = -int(-size // unit)
+            if not divides_groups:
+                return by_size
+            # Each unit inside a row group decodes it from its start, so make few of those.
+            return min(by_size, max(source.groups(), -(-size * readers * LEAST_UNITS // total)))
+
+        self._counts = list(map(units_of, sources, sizes))
         self._firsts = np.cumsum([0, *self._counts])
 
     def buffers(self, cursor: Cursor, size: int, endless: bool) -> Iterator[tuple[Buffer, Cursor]]:
@@ -52,7 +66,8 @@ class Order:
             which = int(self._firsts.searchsorted(unit, "right")) - 1
             source, parts = self._sources[which], self._counts[which]
             index = unit - int(self._firsts[which])
-            start, stop = source.share(index, parts) if source.seeks else source.share(0, 1)
+            divide = source.share if self._divides_groups else source.share_of_groups
+            start, stop = divide(index, parts) if source.seeks else divide(0, 1)
             for raw in source.read(max(start, position), stop) if start < stop else ():
                 number += 1
                 if source.seeks or number % parts == index:

@@ -18,7 +18,6 @@ from compressor.outputs import folder_recipe, inputs
 from compressor.recipes import folder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.records import holding_out
-from compressor.records.files import is_url
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, SplitSettings
 from compressor.splitting.splitter import Splitter
@@ -35,8 +34,7 @@ class Fitted:
 
 
 def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
-    target, bits = Path(settings.output_dir).expanduser(), settings.output_window_size
-    require(not is_url(settings.output_dir), "--output_dir must be a local folder, not a URL")
+    target, bits = storage.path_of(settings.output_dir), settings.output_window_size
     folder.check_writable(target, settings.overwrite)
     sources = [inputs.find(name, reading) for name in settings.input_file]
     require(
@@ -87,7 +85,7 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
         recipe = None
         for _, made in inputs.own_pieces(source.label)[:1]:
             if made.job.stage == "split":
-                recipe = folder_recipe.recipe_of(Path(source.label).parent, made, source.label)
+                recipe = folder_recipe.recipe_of(storage.path_of(source.label), made, source.label)
         found.setdefault(recipe.fingerprint if recipe else None, (source.label, recipe))
     (label, recipe), *others = found.values()
     for other, _ in others:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,12 +12,13 @@ from compressor.errors import CompressorError, require
 from compressor.jobs import blocks
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
-from compressor.outputs import claims, inputs, journal, layout
+from compressor.outputs import claims, folder_codebook, inputs, journal, same_input
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.journal import Checkpoint, Journal
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts, Share
 from compressor.outputs.recorder import Recorder
-from compressor.outputs.writing import move_elected
 from compressor.progress import Progress
 from compressor.records import reading
 from compressor.records.source import END, ReadSettings, Source
@@ -33,115 +35,121 @@ class Result:
     output: Output
     counts: Counts
     skipped: bool
-    rejects: str
+    rejects: Path
 
 
 def run(stage: Stage, settings: ShardSettings, how: ReadSettings) -> list[Result]:
-    """This process's shard of each input."""
+    """This process's shard of each input. All are checked before any is begun."""
+    folder = OutputFolder.to_write(settings.output_dir)
     sources = inputs.find(settings.input_file, how)
-    outputs = claims.outputs_for(sources, settings.output_dir)
-    shards = [_Shard(stage, *pair, settings) for pair in zip(sources, outputs, strict=True)]
-    if not settings.overwrite:
-        for shard in shards:
-            claims.refuse_other_jobs(shard.output, shard.job)
-    return [shard.run() for shard in shards]
+    pairs = zip(sources, claims.outputs_for(sources, folder), strict=True)
+    shards = [_Shard(stage, source, folder, output, settings) for source, output in pairs]
+    results = [shard.run() for shard in shards]
+    folder_codebook.promote(folder)
+    return results
 
 
 class _Shard:
-    def __init__(self, stage: Stage, source: Source, output: Output, settings: ShardSettings):
-        self._stage, self._source, self.output, self._settings = stage, source, output, settings
-        self.job = claims.job_for(
-            stage.name, stage.describe(source), source, settings.num_processes
-        )
-        self._index = settings.process_id
-        self._work = output.work_folder(self.job, self._index)
-        self._target = output if settings.num_processes == 1 else output.part(self.job, self._index)
+    def __init__(
+        self, stage: Stage, source: Source, folder: OutputFolder, output: Output,
+        settings: ShardSettings,
+    ) -> None:  # fmt: skip
+        self._stage, self._source, self._settings = stage, source, settings
+        self._folder, self._output, self._index = folder, output, settings.process_id
+        now = folder.settled(output)
+        self._job = claims.job_for(
+            now, source, stage.name, stage.describe(source), settings.num_processes,
+            settings.overwrite,
+        )  # fmt: skip
+        if not settings.overwrite:
+            claims.refuse_other_jobs(now, self._job)
+        self._work = output.work_folder(self._job, self._index)
+        self._target = output.target(self._job, self._index)
         self._changed = f"{source.label} changed since {output.path} was begun; {claims.REMEDY}"
 
     def run(self) -> Result:
-        share = None if self._settings.overwrite else self._finished()
-        skipped = share is not None
-        if share is None:
-            with Recorder() as recorder:
-                share = self._make(recorder)
+        settings, now = self._settings, self._look()
+        done = None if settings.overwrite else claims.finished(now, self._job, self._index)
+        skipped = done is not None
+        if done is not None:
+            require(same_input.up_to(self._source, done[0], done[0].stop), self._changed)
         else:
-            require(claims.same_input(self._source, share, share.stop), self._changed)
-        layout.remove(self.output.parts_folder if self._target is self.output else self._work)
-        holder = self.output if self.output.manifest_path.exists() else self._target
-        return Result(self.output, share.counts, skipped, str(holder.rejects_path))
+            others = () if settings.overwrite else now.shares(self._job, near=self._index)
+            require(same_input.still_holds(self._source, others), self._changed)
+            with Recorder() as recorder:
+                done = self._make(now, recorder)
+        self._folder.drop_work(self._work)
+        self._folder.tidy(self._output, settings.num_processes > 1, settings.overwrite)
+        return Result(self._output, done[0].counts, skipped, done[1])
 
-    def _finished(self) -> Share | None:
-        move_elected(self._work, self._target)
-        found = claims.finished(self.output, self.job, self._index)
-        return None if found is None else found[1]
+    def _look(self) -> Contents:
+        return self._folder.settled(self._output, (self._work, self._target))
 
-    def _make(self, recorder: Recorder) -> Share:
-        settings, folder = self._settings, self.output.path.parent
-        transform = self._stage.load(self._source, folder, settings.overwrite)
+    def _make(self, now: Contents, recorder: Recorder) -> tuple[Share, Path]:
+        settings, folder, job = self._settings, self._folder, self._job
+        is_begun = any(claim.job == job for claim in now.begun)
+        transform = self._stage.load(self._source, folder, settings.overwrite or is_begun)
         state = self._starting_state(transform)
-        if settings.overwrite:
-            self._target.remove()
-            layout.remove(self._work / "elected")
         try:
-            claims.register(self.output, self.job, settings.overwrite, self._work)
-            if self._index == 0:  # one copy is enough, and a model can be large
-                self._stage.store_model(self._source, folder)
-            recorder.open(
-                folder, output=self.output.path.name, job=self.job.id, shard=self._index,
-                shards=settings.num_processes,
-            )  # fmt: skip
-            self._write(Journal(self._work, state), transform, recorder)
+            turn = claims.register(folder, self._output, job, settings.overwrite, self._work)
+            work = Journal(folder, self._work, state)
+            try:
+                if self._index == 0:  # one copy is enough, and a model can be large
+                    self._stage.store_model(self._source, folder)
+                recorder.open(
+                    folder, output=self._output.path.name, job=job.id, shard=self._index,
+                    shards=settings.num_processes,
+                )  # fmt: skip
+                self._write(work, transform, recorder)
+                work.publish(self._target, job, self._source.label, turn)
+            except BaseException:
+                work.rescue()
+                raise
         except FileNotFoundError:
             # A second process on this shard may have finished, and cleared the work away.
-            if self._finished() is None:
+            if self._work.exists() or claims.finished(self._look(), job, self._index) is None:
                 raise
-        if (share := self._finished()) is None:
+        if (done := claims.finished(self._look(), job, self._index)) is None:
             raise CompressorError(f"{self._target.path} was removed by another process")
-        return share
+        return done
 
     def _starting_state(self, transform: "Transform") -> Checkpoint:
         stamp = self._source.stamp()
         if (saved := journal.load(self._work)) is not None:
             if saved.codebook != transform.codebook:
-                message = f"the codebook changed since {self.output.path} was begun"
+                message = f"the codebook changed since {self._output.path} was begun"
                 require(self._settings.overwrite, f"{message}; {claims.REMEDY}")
-            elif claims.same_input(self._source, saved.share, saved.position):
+            elif same_input.up_to(self._source, saved.share, saved.position):
                 log.info("Resuming after %s", saved.share.counts)
                 return replace(saved, share=replace(saved.share, stamp=stamp))
             else:
                 require(self._settings.overwrite, self._changed)
-        start, stop = self._source.share(self._index, self._settings.num_processes)
+        divide = self._source.share if self._job.divides_groups else self._source.share_of_groups
+        start, stop = divide(self._index, self._settings.num_processes)
         share = Share(self._index, start, stop, stamp, 0, Counts())
         return Checkpoint(transform.codebook, transform.pace.block_bytes, start, share)
 
     def _write(self, work: Journal, transform: "Transform", recorder: Recorder) -> None:
+        """The shard loop: read blocks, transform them on threads, and write them in order."""
         source, settings, state = self._source, self._settings, work.state
         share, start = state.share, state.share.start
         pending = reading.blocks(
             source, state.position, share.stop, settings.data_batch_size, state.block_bytes
         )
         workers = min(settings.num_workers, 1 if transform.pace.uses_all_cores else END)
-        label = (
-            f"{self._stage.name} {self.output.path.name} [{self._index}/{settings.num_processes}]"
-        )
+        place = f"[{self._index}/{settings.num_processes}]"
+        label = f"{self._stage.name} {self._output.path.name} {place}"
         total = None if share.stop == END else source.distance(start, share.stop)
-        try:
-            with Progress(label, total, source.unit, source.distance(start, state.position)) as bar:
-                for done in ordered_map(
-                    partial(blocks.process, source, transform), pending, workers
-                ):
-                    crc32, position = share.crc32, done.raw[-1].resume
-                    for raw in done.raw:
-                        crc32 = reading.checksum(raw, crc32)
-                    share = replace(share, crc32=crc32, counts=share.counts + done.counts)
-                    rejects = (c for bad in done.bad for c in blocks.reject_line(source, *bad))
-                    work.add(done.lines, rejects, position, share)
-                    total = source.estimate_end(position) if share.stop == END else total
-                    read = source.distance(start, min(position, share.stop))
-                    bar.update(read, total)
-                    recorder.progress(fraction=read / total if total else None, counts=share.counts)
-            require(source.stamp() == share.stamp, f"{source.label} changed while it was read")
-            work.publish(self._target, self.job, source.label)
-        except BaseException:
-            work.rescue()
-            raise
+        with Progress(label, total, source.unit, source.distance(start, state.position)) as bar:
+            for done in ordered_map(partial(blocks.process, source, transform), pending, workers):
+                crc32, position = share.crc32, done.raw[-1].resume
+                for raw in done.raw:
+                    crc32 = reading.checksum(raw, crc32)
+                share = replace(share, crc32=crc32, counts=share.counts + done.counts)
+                rejects = (chunk for bad in done.bad for chunk in blocks.reject_line(source, *bad))
+                work.add(done.lines, rejects, position, share)
+                total = source.estimate_end(position) if share.stop == END else total
+                read = source.distance(start, min(position, share.stop))
+                bar.update(read, total)
+                recorder.progress(fraction=read / total if total else None, counts=share.counts)
+        require(source.stamp() == share.stamp, f"{source.label} changed while it was read")

@@ -27,21 +27,35 @@ class ShardSettings:
         )
 
 
-def place_from_environment() -> tuple[int, int]:
+def place_from_environment(num_processes: int | None) -> tuple[int, int]:
     """For --process_id auto: this process's id, and the number of processes."""
-
-    def number(name: str, default: int) -> int:
-        value = os.environ.get(name, str(default))
-        require(value.isdigit(), f"{name} must be a whole number, not {value!r}")
-        return int(value)
-
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return number("RANK", 0), number("WORLD_SIZE", 1)
+        return _number("RANK", 0), num_processes or _number("WORLD_SIZE", 1)
     if not {"SLURM_ARRAY_TASK_ID", "SLURM_PROCID"} & os.environ.keys():
         raise CompressorError("--process_id auto found no variables of torchrun or Slurm")
-    tasks = number("SLURM_NTASKS", 1)
-    element, elements = number("SLURM_ARRAY_TASK_ID", 0), number("SLURM_ARRAY_TASK_COUNT", 1)
-    if number("SLURM_ARRAY_TASK_MIN", 0) == 1 and number("SLURM_ARRAY_TASK_MAX", 0) == elements:
-        element -= 1  # --array=1-N
-    index = element * tasks + number("SLURM_PROCID", 0)
-    return index, elements * tasks
+    tasks, submitted = _number("SLURM_NTASKS", 1), _number("SLURM_ARRAY_TASK_COUNT", 1)
+    elements = submitted if num_processes is None else -(-num_processes // max(1, tasks))
+    element = _array_element(elements, submitted) if "SLURM_ARRAY_TASK_ID" in os.environ else 0
+    return element * tasks + _number("SLURM_PROCID", 0), num_processes or elements * tasks
+
+
+def _array_element(elements: int, submitted: int) -> int:
+    """Its place from 0. A whole array is 0 to N-1 or 1 to N, so one that has 0 or N tells which."""
+    number = _number("SLURM_ARRAY_TASK_ID", 0)
+    low, high = _number("SLURM_ARRAY_TASK_MIN", 0), _number("SLURM_ARRAY_TASK_MAX", number)
+    if low == 0 and high < elements:
+        return number
+    if low > 0 and high == elements:
+        return number - 1
+    known = f"of {elements} elements " * (elements != submitted)
+    raise CompressorError(
+        f"--process_id auto cannot tell which shard is meant: this Slurm array runs from {low} to "
+        f"{high}, and the whole array {known}may count from 0 or from 1. Pass --num_processes, and "
+        "--process_id $SLURM_ARRAY_TASK_ID, or $((SLURM_ARRAY_TASK_ID - 1)) if it counts from 1"
+    )
+
+
+def _number(name: str, default: int) -> int:
+    value = os.environ.get(name, str(default))
+    require(value.isdecimal(), f"{name} must be a whole number, not {value!r}")
+    return int(value)

@@ -5,15 +5,15 @@ Describing a stage loads neither torch nor Numba, so a finished shard is skipped
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from compressor import telemetry
+from compressor import storage, telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
-from compressor.errors import require
+from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import locate
 from compressor.outputs import folder_codebook, inputs
+from compressor.outputs.folder import OutputFolder
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.recipe import Recipe
 from compressor.records.source import Source
@@ -32,8 +32,10 @@ class Stage(Protocol):
     def describe(self, source: Source) -> dict[str, Any]:
         """The settings that decide the output. Devices and batch sizes are not among them."""
 
-    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform": ...
-    def store_model(self, source: Source, folder: Path) -> None:
+    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
+        """With `new_codebook`, the codebook may differ from that of the folder's other outputs."""
+
+    def store_model(self, source: Source, folder: OutputFolder) -> None:
         """Add what the folder needs, besides manifests and codebook, to yield its recipe."""
 
 
@@ -43,10 +45,10 @@ class Launchable(Stage, Protocol):
     growth: float  # output bytes for each byte of JSONL, rounded up from source code
     model_device: str | None  # the --device, if a model runs on the text
 
-    def check(self, folder: Path, overwrite: bool) -> None:
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
         """Refuse what every shard would refuse. Writes nothing."""
 
-    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+    def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
         """Build what the shards share, so that each need not."""
 
 
@@ -69,21 +71,21 @@ class Split:
 
         return loaded(self._settings)
 
-    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import AddCuts
 
         return AddCuts(self.splitter, source.settings.text_key)
 
-    def store_model(self, source: Source, folder: Path) -> None:
-        recipe_folder.store_model(folder, self._cuts, self._settings)
+    def store_model(self, source: Source, folder: OutputFolder) -> None:
+        recipe_folder.store_model(folder.path, self._cuts, self._settings)
 
-    def check(self, folder: Path, overwrite: bool) -> None:
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
         if self.model_device is not None:
             from compressor.models import weights
 
             weights.load(locate(self._settings.entropy_model_path))
 
-    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+    def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
         if self._method and not self._method.cost:  # a table, which loading puts in the cache
             _ = Split(replace(self._settings, device="cpu") if on_cpu else self._settings).splitter
 
@@ -110,6 +112,8 @@ class Compress:
         }
 
     def describe(self, source: Source) -> dict[str, Any]:
+        if (now := inputs.contents(source.label)) and (unfinished := now.unfinished_replacement()):
+            raise CompressorError(unfinished)
         earlier = _settings_of(source)  # keeps a record of how the input was cut
         if self._recipe is not None:
             self._recipe.check_output(source.label, earlier, None)
@@ -119,7 +123,7 @@ class Compress:
         )
         return {**earlier, **self.coding}
 
-    def codec(self, folder: Path, overwrite: bool) -> "Codec":
+    def codec(self, folder: OutputFolder, new_codebook: bool) -> "Codec":
         from compressor.coding.codec import Codec
 
         if self.model_device is not None:
@@ -127,24 +131,27 @@ class Compress:
 
             choose_device(self.model_device, float64=True)
         with telemetry.span("model_load"):
-            return Codec(folder_codebook.settle(self._request, folder, overwrite), self._settings)
+            return Codec(
+                folder_codebook.settle(self._request, folder, new_codebook), self._settings
+            )
 
-    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import CodeAtStoredCuts
 
-        codec = self.codec(folder, overwrite)
+        codec = self.codec(folder, new_codebook)
         return CodeAtStoredCuts(codec, source.settings.text_key, self.drop_text)
 
-    def store_model(self, source: Source, folder: Path) -> None:
-        recipe_folder.carry_model(Path(source.label).parent, folder, _settings_of(source))
+    def store_model(self, source: Source, folder: OutputFolder) -> None:
+        recipe_folder.carry_model(
+            storage.path_of(source.label).parent, folder.path, _settings_of(source)
+        )
 
-    def check(self, folder: Path, overwrite: bool) -> None:
-        if not overwrite:
-            folder_codebook.existing(self._request, folder)
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
+        folder_codebook.existing(self._request, folder, new_codebook)
 
-    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
+    def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
         settings = replace(self._settings, device="cpu") if on_cpu else self._settings
-        folder_codebook.settle(codebooks.Request(settings), folder, overwrite)
+        folder_codebook.settle(codebooks.Request(settings), folder, new_codebook)
 
 
 class Run:
@@ -160,22 +167,22 @@ class Run:
     def describe(self, source: Source) -> dict[str, Any]:
         return {**self._split.describe(source), **self._compress.coding}
 
-    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import CutAndCode
 
-        splitter, codec = self._split.splitter, self._compress.codec(folder, overwrite)
+        splitter, codec = self._split.splitter, self._compress.codec(folder, new_codebook)
         return CutAndCode(splitter, codec, source.settings.text_key, self._compress.drop_text)
 
-    def store_model(self, source: Source, folder: Path) -> None:
+    def store_model(self, source: Source, folder: OutputFolder) -> None:
         self._split.store_model(source, folder)
 
-    def check(self, folder: Path, overwrite: bool) -> None:
-        self._split.check(folder, overwrite)
-        self._compress.check(folder, overwrite)
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
+        self._split.check(folder, new_codebook)
+        self._compress.check(folder, new_codebook)
 
-    def prepare(self, folder: Path, overwrite: bool, on_cpu: bool) -> None:
-        self._compress.prepare(folder, overwrite, on_cpu)
-        self._split.prepare(folder, overwrite, on_cpu)
+    def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
+        self._compress.prepare(folder, new_codebook, on_cpu)
+        self._split.prepare(folder, new_codebook, on_cpu)
 
 
 class Decompress:
@@ -189,7 +196,7 @@ class Decompress:
     def describe(self, source: Source) -> dict[str, Any]:
         return {"codebook": self._codebook(source).fingerprint}
 
-    def load(self, source: Source, folder: Path, overwrite: bool) -> "Transform":
+    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.coding.codec import Codec
         from compressor.jobs.transforms import RestoreText
 
@@ -197,14 +204,16 @@ class Decompress:
             inputs.own_pieces(source.label, thorough=True)
         return RestoreText(Codec(self._codebook(source), self._settings), source.settings.text_key)
 
-    def store_model(self, source: Source, folder: Path) -> None:
+    def store_model(self, source: Source, folder: OutputFolder) -> None:
         """Plain text has no recipe."""
 
     def _codebook(self, source: Source) -> ArrayFile:
         named, bits = self._settings.codebook, self._settings.output_window_size
-        return folder_codebook.behind(source.label, named, bits)
+        return folder_codebook.of_output(
+            storage.path_of(source.label), inputs.own_manifest(source.label), named, bits
+        )
 
 
 def _settings_of(source: Source) -> dict[str, Any]:
     """Those of the job that wrote the source, if one of ours did."""
-    return next((made.job.settings for _, made in inputs.own_pieces(source.label)), {})
+    return {} if (made := inputs.own_manifest(source.label)) is None else made.job.settings

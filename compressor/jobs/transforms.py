@@ -33,6 +33,7 @@ class _Taken(NamedTuple):
     fields: Record
     text: bytes
     starts: Array | None = None
+    own_text: bool = False  # whether its own `text` field could be taken for a copy of ours
 
 
 class _AddField(ABC):
@@ -92,8 +93,9 @@ class _AddSymbols(_AddField):
         fields.pop(added_fields.SEGMENTS, None)
         if self._drop_text:
             return _Taken(added_fields.drop_text(fields, key, text), text)
+        own_text = added_fields.ends_in_copy(fields, self._text_key)
         added_fields.offer_text(fields, key)
-        return _Taken(fields, text)
+        return _Taken(fields, text, own_text=own_text)
 
     def _code(self, good: list[_Taken], starts: list[Array] | None) -> Counts:
         """Without starts, each window counts as a segment."""
@@ -101,7 +103,7 @@ class _AddSymbols(_AddField):
         batch = codec.encode_batch([one.text for one in good], starts, threads)
         for one, coded in zip(good, batch, strict=True):
             stored = stored_symbols.write(coded, codec.bits, codec.pack_bits)
-            one.fields[self._field] = record.quoted(stored)
+            added_fields.put_symbols(one.fields, self._field, record.quoted(stored), one.own_text)
         symbols = sum(map(len, batch))
         segments = symbols if starts is None else sum(map(len, starts))
         return Counts(segments=segments, symbols=symbols)
@@ -137,6 +139,7 @@ class RestoreText:
 
     def __init__(self, codec: Codec, text_key: str | None) -> None:
         self._codec, self._text_key, self.pace = codec, text_key, pace_of(None, codec)
+        self._told = False
 
     def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         outcomes: list[Outcome] = []
@@ -146,9 +149,18 @@ class RestoreText:
             try:
                 if isinstance(text, CompressorError):
                     raise text
-                del fields[self._codec.field_name]
+                self._remove_added(fields)
                 outcomes.append(added_fields.restore_text(fields, text))
                 sizes.append(len(text))
             except CompressorError as problem:
                 outcomes.append(problem)
         return outcomes, Counts(records=len(sizes), text_bytes=sum(sizes))
+
+    def _remove_added(self, fields: Record) -> None:
+        were_last = next(reversed(fields)) == self._codec.field_name
+        del fields[self._codec.field_name]
+        if were_last and added_fields.ends_in_copy(fields, self._text_key):
+            del fields["text"]
+            if not self._told:
+                self._told = True
+                log.info("Leaving out the field 'text', a copy that was added for the trainer")

@@ -12,6 +12,7 @@ from compressor import bundled, storage
 from compressor.errors import CompressorError, first_line, require
 
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
+TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
 FORMAT, VERSION = "entropy-window-model", 1
 BLT_WINDOW = 512
 _HASH_WHOLE_UP_TO = 1 << 30
@@ -64,6 +65,13 @@ class Checkpoint:
 
 def holds_model(folder: Path) -> bool:
     return any((folder / name).is_file() for name in (CONFIG, "params.json"))
+
+
+def holds_own_model(folder: Path) -> bool:
+    """Whether `train` has written here, or has begun to."""
+    config = folder / CONFIG
+    has_config = config.is_file() and FORMAT.encode() in config.read_bytes()
+    return has_config or (folder / TRAINING_STATE).is_file()
 
 
 def locate(name: storage.StrPath | None) -> Checkpoint:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -16,10 +16,7 @@ T = TypeVar("T")
 
 
 def choose_device(name: str, float64: bool = False) -> torch.device:
-    """Resolve --device. Also holds torch to one thread in a worker process: more would compete
-    with the other workers, and OpenMP's threads hang after a fork."""
-    if in_worker_process():
-        torch.set_num_threads(1)
+    """Resolve --device."""
     if name.startswith("cuda") or (name == "auto" and torch.cuda.device_count()):
         require(
             not torch.cuda._is_in_bad_fork(),
@@ -64,6 +61,16 @@ def limit_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """For our work with torch in a worker process: one thread, and the caller's number afterwards.
+
+    More would compete with the other workers, and OpenMP's threads hang after a fork.
+    """
+    with limit_threads(1) if in_worker_process() else nullcontext():
+        yield
 
 
 class BatchSize:

@@ -65,6 +65,26 @@ def offer_text(fields: Record, key: str) -> None:
         )
 
 
+def put_symbols(fields: Record, name: str, stored: msgspec.Raw, own_text: bool) -> None:
+    """A `text` just before the symbols, at the record's end, is known as our copy if it could be.
+
+    So where the record's own `text` would stand there, the symbols go before it.
+    """
+    text = fields.pop("text") if own_text else None
+    fields[name] = stored
+    if text is not None:
+        fields["text"] = text
+
+
+def ends_in_copy(fields: Record, text_key: str | None) -> bool:
+    """Whether the last field is a `text` that `offer_text` would add to the others."""
+    if next(reversed(fields), None) != "text":
+        return False
+    wanted = ("text", "content") if text_key is None else (text_key.lower(),)
+    copied = (name for name in fields if name.lower() in wanted and name not in TRAINER_KEYS)
+    return any(fields[name] == fields["text"] for name in copied)
+
+
 def drop_text(fields: Record, key: str, text: bytes) -> Record:
     note = record.value(Dropped(key, len(text), zlib.crc32(text)))
     return _replaced(fields, key, DROPPED, note)

@@ -2,97 +2,124 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from compressor.errors import CompressorError, require
-from compressor.outputs import layout, manifest
+from compressor.outputs import layout, manifest, same_input
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
-from compressor.outputs.manifest import Job, Manifest, Share
-from compressor.records import reading
-from compressor.records.files import is_url
-from compressor.records.source import Source
+from compressor.outputs.manifest import Claim, Job, Share
+from compressor.records.source import END, Source
 
 REMEDY = "pass --overwrite to replace it, or use another --output_dir"
 
 
-def outputs_for(sources: Sequence[Source], output_dir: str) -> list[Output]:
-    require(not is_url(output_dir), "--output_dir must be a local or mounted folder, not a URL")
-    folder = Path(output_dir).expanduser()
-    require(folder.is_dir() or not folder.exists(), f"--output_dir {folder} is not a folder")
-    read = {os.path.realpath(source.label.removeprefix("file://")) for source in sources}
-    taken: dict[Path, str] = {}
+def outputs_for(sources: Sequence[Source], folder: OutputFolder) -> list[Output]:
+    read = {os.path.realpath(source.label) for source in sources}
+    taken: dict[Output, str] = {}
     for source in sources:
-        path = folder / f"{source.stem}.jsonl"
+        output = folder.output(source.stem + layout.DATA)
         require(
-            os.path.realpath(path) not in read,
-            f"the output {path} would overwrite the input; use another --output_dir",
+            os.path.realpath(output.path) not in read,
+            f"the output {output.path} would overwrite the input; use another --output_dir",
         )
-        require(path not in taken, f"{taken.get(path)} and {source.label} would both write {path}")
-        taken[path] = source.label
-    return [Output(path) for path in taken]
+        require(
+            output not in taken,
+            f"{taken.get(output)} and {source.label} would both write {output.path}",
+        )
+        taken[output] = source.label
+    return list(taken)
 
 
-def job_for(stage: str, settings: dict[str, Any], source: Source, num_processes: int) -> Job:
-    how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
-    return Job(stage, source.identity(), num_processes, {**settings, **how_read})
+def job_for(
+    now: Contents, source: Source, stage: str, settings: dict[str, Any], count: int, overwrite: bool
+) -> Job:
+    """The job that a command asks for: one that the output already has, if it is the same.
 
-
-def refuse_other_jobs(output: Output, job: Job) -> None:
-    """A job that stopped with nothing to keep, say for a wrong --text_key, is in nobody's way."""
-    started, exists = output.jobs(), output.path.exists()
-    merged = output.manifest()
-    for other in [*filter(output.has_work, started), *([] if merged is None else [merged.job])]:
-        changes = job.changes_since(other)
-        require(not changes, f"{output.path} was made differently: {changes}; {REMEDY}")
-    ours = merged or any(map(output.has_work, started))
-    require(ours or not exists, f"{output.path} exists and has no manifest; {REMEDY}")
-
-
-def register(output: Output, job: Job, overwrite: bool, work: Path | None = None) -> None:
-    """Write the job's file, and only then look for the files of other jobs.
-
-    In that order, of two different jobs that start together, at least one sees the other.
+    An edit that keeps the input's size can escape its quick hash. Overwriting then starts the next
+    revision of the job, so that no part of the old input is joined to one of the new.
     """
+    how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
+    plain = Job(stage, source.identity(), count, {**settings, **how_read})
+    asked = replace(plain, divides_groups=count > 1 and source.groups() != END)
+    same = [claim.job for claim in now.with_work() if not plain.changes_since(claim.job)]
+    if not same:
+        return asked
+    job = max(same, key=lambda job: job.revision)
+    if overwrite and count > 1 and not same_input.still_holds(source, now.shares(job)):
+        return replace(asked, revision=job.revision + 1)
+    return job
+
+
+def refuse_other_jobs(now: Contents, job: Job) -> None:
+    """Without --overwrite, a job may only join the latest one, or find itself finished."""
+    path, stored, current = now.output.path, now.with_work(), now.current()
+    if current is not None and current.job == job and current.turn < stored[0].turn:
+        return
+    for other in (claim.job for claim in stored if claim.turn == stored[0].turn):
+        changes = job.changes_since(other) or "the input's content changed"
+        only_count = changes.startswith("num_processes") and ";" not in changes
+        joining = f"pass --num_processes {other.num_processes} to go on with it, " * only_count
+        require(other == job, f"{path} was made differently: {changes}; {joining}{REMEDY}")
+    if not (stored and stored[0].turn):
+        require(not now.damage, f"{now.damage}; {REMEDY}")
+        require(stored or not now.has_stranger(), f"{path} exists and has no manifest; {REMEDY}")
+
+
+def register(
+    folder: OutputFolder, output: Output, job: Job, overwrite: bool, work: Path | None = None
+) -> int:
+    """Write the job's claim, and return its turn.
+
+    Others' claims are read again only after this one is written. So of two different jobs that
+    start together, at least one sees the other, and withdraws.
+    """
+    if work is not None:
+        folder.begin_work(work)
+    output.parts_folder.mkdir(parents=True, exist_ok=True)
+    now = Contents(output, moving=False)
+    own = next((claim for claim in now.claims if claim.job == job), None)
+    turn = 0 if own is None else own.turn
     if overwrite:
-        output.remove()
-        for path in output.foreign(job):
-            layout.remove(path)
-    (work or output.parts_folder).mkdir(parents=True, exist_ok=True)
-    if overwrite or not output.job_path(job).exists():
-        manifest.write(output.job_path(job), job)
+        others = [claim.turn for claim in now.with_work() if claim.job != job]
+        others += [now.merged.made.turn] if now.merged else [0] * now.has_stranger()
+        turn = max([turn, *(other + 1 for other in others)])
+    if own is None or own.turn != turn:
+        manifest.write_claim(output.claim_path(job), Claim(job, turn))
+    now = Contents(output, moving=False)
     try:
-        refuse_other_jobs(output, job)
+        if not overwrite:
+            refuse_other_jobs(now, job)
     except CompressorError:
-        with suppress(OSError):
-            if work is not None:
-                work.rmdir()
-        if not output.has_work(job):
-            output.job_path(job).unlink(missing_ok=True)
+        if work is not None:
+            folder.drop_if_empty(work)
+        folder.drop_idle_claims(Contents(output, moving=False))
         raise
-    for other in output.jobs():
-        if other != job and not output.has_work(other):
-            output.job_path(other).unlink(missing_ok=True)
+    folder.drop_idle_claims(now, keep=job)
+    return turn
 
 
-def finished(output: Output, job: Job, index: int) -> tuple[Manifest, Share] | None:
-    """The manifest that covers this shard, in the merged file or in its part."""
-    for stored in (output, output.part(job, index)):
-        if (found := stored.manifest()) is not None and found.job == job:
-            fault = found.content.fault(stored.path, thorough=False)
-            require(fault is None, f"{fault}; {REMEDY}")
-            for share in found.shares:
-                if share.index == index:
-                    return found, share
-    return None
+def finished(now: Contents, job: Job, index: int) -> tuple[Share, Path] | None:
+    """A shard's share and the place of its rejects, if its records are stored and look whole."""
+    if (found := now.finished(job, index)) is None:
+        return None
+    piece, share = found
+    fault = piece.fault()
+    require(fault is None, f"{fault}; {REMEDY}")
+    return share, piece.stored.rejects_path
 
 
-def same_input(source: Source, share: Share, stop: int) -> bool:
-    """Whether the records before `stop` are those read then. Reads them only if the stamp moved."""
-    if source.stamp() == share.stamp:
-        return True
-    crc32 = 0
-    for raw in source.read(share.start, stop):
-        crc32 = reading.checksum(raw, crc32)
-    return crc32 == share.crc32
+def refuse_own_file(target: Path) -> None:
+    """For a file that the user names, such as a report: it must not replace part of an output."""
+    path = Path(os.path.realpath(target))
+    name = path.name.removesuffix(layout.MANIFEST).removesuffix(layout.REJECTS)
+    is_ours = (
+        path.with_name(name + layout.MANIFEST).exists()
+        or path.parent.name.endswith(layout.DATA + layout.PARTS)
+        or path.parent.name.startswith("codebook-ow")
+    )
+    require(not (is_ours and path.exists()), f"{target} belongs to an output; use another name")

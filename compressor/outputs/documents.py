@@ -1,23 +1,28 @@
 """Records as their two forms: raw bytes, and symbols that are read or made on the fly."""
 
+import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from compressor.coding import codebooks
 from compressor.coding.codec import Codec
 from compressor.coding.fitted import has_edges
 from compressor.coding.stored_symbols import choose_pack_bits
-from compressor.errors import CompressorError, require
+from compressor.errors import BadRecord, CompressorError, require
 from compressor.kernels.arrays import Array
-from compressor.outputs import added_fields, folder_recipe, inputs
-from compressor.outputs.manifest import Counts
+from compressor.outputs import added_fields, folder_codebook, folder_recipe, inputs
+from compressor.outputs.manifest import Counts, Manifest
 from compressor.recipes.recipe import Recipe
 from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
+from compressor.settings import CodeSettings
 from compressor.splitting.splitter import Splitter
+from compressor.storage import is_url, path_of
 from compressor.text import as_array
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,26 +44,35 @@ class Document:
         return as_array(self.text)
 
 
-def codec_for(sources: Sequence[Source], given: Codec | None, pack_bits: int | None) -> Codec:
-    """The codec behind the outputs among the sources, or the given or bundled one."""
-    made = [(s.label, m) for s in sources for _, m in inputs.own_pieces(s.label)[:1] if m.codebook]
-    codec = given
-    if codec is None:
-        label, bits = (made[0][0], made[0][1].bits) if made else (sources[0].label, None)
-        folder = Path(label).parent
-        beside = folder if made or codebooks.present(folder) else None
-        codec = Codec.load(
-            codebook=None if beside is None else str(beside),
-            output_window_size=bits,
-            pack_bits=pack_bits,
-        )
-    require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
-    for label, manifest in made:
-        require(
-            manifest.codebook == codec.fingerprint,
-            f"{label} was made with another codebook than {codec}, so its symbols mean other text",
-        )
-    return codec
+def _manifests(sources: Sequence[Source]) -> list[tuple[str, Manifest]]:
+    return [(s.label, made) for s in sources if (made := inputs.own_manifest(s.label))]
+
+
+def _codec_beside(
+    sources: Sequence[Source], coded: list[tuple[str, Manifest]], pack_bits: int | None
+) -> Codec:
+    """That of the first output; else the one in the first source's folder; else the bundled one."""
+    if coded:
+        label, made = coded[0]
+        codebook = folder_codebook.of_output(path_of(label), made)
+        return Codec(codebook, CodeSettings(), pack_bits)
+    label = sources[0].label
+    folder = None if inputs.contents(label) is None and is_url(label) else path_of(label).parent
+    beside = str(folder) if folder is not None and codebooks.present(folder) else None
+    return Codec.load(codebook=beside, pack_bits=pack_bits)
+
+
+def _warn_of_repeats(sources: Sequence[Source], made: list[tuple[str, Manifest]]) -> None:
+    """Naming a file twice may be meant, to weight it. Naming a file and its output is not."""
+    places = {os.path.realpath(source.label): source.label for source in sources}
+    for label, own in made:
+        origin = places.get(os.path.realpath(own.input_name))
+        if own.job.stage == "chunks":
+            root = os.path.dirname(os.path.dirname(os.path.realpath(label)))
+            origin = next((v for k, v in places.items() if os.path.dirname(k) == root), None)
+        if origin not in (None, label):
+            log.warning("%s was made from %s, so its records are read twice", label, origin)
+            return
 
 
 def documents_for(
@@ -69,23 +83,47 @@ def documents_for(
     pack_bits: int | None = None,
 ) -> "Documents":
     """Plain text is coded by the recipe if there is one, and outputs must have been made by it."""
-    made = [(s.label, m) for s in sources for _, m in inputs.own_pieces(s.label)[:1]]
+    made = _manifests(sources)
+    coded = [(label, own) for label, own in made if own.codebook]
+    _warn_of_repeats(sources, made)
     if recipe is not None:
         require(not (codec or splitter), "a recipe sets the codec and splitter; pass it alone")
         for label, manifest in made:
             recipe.check_output(label, manifest.job.settings, manifest.codebook)
         codec = Codec(recipe.read_codebook(), recipe.code_settings({}), pack_bits)
         return Documents(codec, None, recipe)
-    codec = codec_for(sources, codec, pack_bits)
+    codec = codec or _codec_beside(sources, coded, pack_bits)
+    require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
+    for source in sources:
+        _check_codebook(source, codec)
     for label, manifest in made:
         require(
             manifest.job.settings.get("cut_codebook") in (None, codec.fingerprint),
             f"{label} was split by a fitted recipe; pass the same recipe to read it",
         )
     if codec.is_fitted:  # its strings suit no other cuts than those it was fitted to
-        coded = ((Path(label).parent, m, label) for label, m in made if m.codebook)
-        recipe = next((folder_recipe.recipe_of(*output) for output in coded), None)
+        recipe = next((folder_recipe.recipe_of(path_of(n), own, n) for n, own in coded), None)
     return Documents(codec, splitter, recipe)
+
+
+def _check_codebook(source: Source, codec: Codec) -> None:
+    if source.codebook not in (None, codec.fingerprint):
+        raise CompressorError(
+            f"{source.label} was made with another codebook than {codec}, so its symbols mean "
+            "other text"
+        )
+
+
+def _check_against_text(document: Document, source: Source) -> None:
+    """With no manifest, only the record can show that the codebook is its own."""
+    try:
+        text = document.codec.decode_bytes(document.symbols)
+        document.text = added_fields.check_text(text, document.fields, source.settings.text_key)
+    except CompressorError as problem:
+        raise BadRecord(
+            f"{problem}. The file has no manifest; put its codebook-ow{document.codec.bits} folder "
+            "beside it, or pass its recipe or codec"
+        ) from None
 
 
 class Documents:
@@ -126,6 +164,8 @@ class Documents:
         return documents
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
+        _check_codebook(source, self.codec)  # it may have been overwritten since it was chosen
+
         def take(parsed: record.Record) -> Document:
             codec, document = self.codec, Document(parsed, self.codec, (source, raw))
             coded = codec.field_name in parsed
@@ -133,6 +173,8 @@ class Documents:
                 document.text = record.text_of(parsed, source.settings.text_key)
             if coded:
                 document.symbols = added_fields.read_symbols(parsed, codec.bits, codec.pack_bits)
+                if source.codebook is None:
+                    _check_against_text(document, source)
             elif added_fields.SEGMENTS in parsed:
                 document.starts = added_fields.read_segments(parsed, len(document.text or b""))
             return document

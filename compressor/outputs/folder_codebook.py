@@ -1,6 +1,11 @@
-"""An output folder's codebook: published once by whoever is first, and used by all."""
+"""An output folder's codebooks: published once by whoever is first, and found by fingerprint.
+
+Each width has one in the usual place. A job that overwrites with another adds it as a spare, which
+takes the usual place only when no output needs the old one.
+"""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,73 +13,157 @@ from compressor import storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
-from compressor.outputs import inputs
-from compressor.records.files import is_url
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
+from compressor.outputs.layout import Output
+from compressor.outputs.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
 
-def existing(request: codebooks.Request, folder: Path) -> ArrayFile | None:
-    """The folder's codebook of this width, which must be the one asked for."""
-    path = codebooks.in_output(folder, request.bits)
+def existing(request: codebooks.Request, folder: OutputFolder, may_add: bool) -> ArrayFile | None:
+    """The folder's codebook that was asked for. Unless `may_add`, any other is refused."""
+    if may_add:
+        return next((found for found in _held(folder, request.bits) if request.met_by(found)), None)
+    path = codebooks.in_output(folder.path, request.bits)
     if not path.exists():
         return None
     found = codebooks.read(path)
     if not request.met_by(found):
         source = found.about["source"]
-        changed = " and ".join(
-            key for key, value in request.identity.items() if source.get(key) != value
-        )
+        changed = (key for key, value in request.identity.items() if source.get(key) != value)
         raise CompressorError(
-            f"{folder} already holds a {request.bits}-bit codebook, and the {changed} changed; "
-            "use another --output_dir, or pass --overwrite"
+            f"{folder.path} already holds a {request.bits}-bit codebook, and the "
+            f"{' and '.join(changed)} changed; use another --output_dir, or pass --overwrite"
         )
     return found
 
 
-def settle(request: codebooks.Request, folder: Path, overwrite: bool) -> ArrayFile:
+def settle(request: codebooks.Request, folder: OutputFolder, may_add: bool) -> ArrayFile:
     """Nobody waits for anybody: each process builds, so one that dies blocks no other."""
-    path, stale = codebooks.in_output(folder, request.bits), None
-    with suppress(FileNotFoundError):
-        stale = storage.file_digest(path) if overwrite else None
-    try:
-        if (found := existing(request, folder)) is not None:
-            return found
-        stale = None
-    except (CompressorError, FileNotFoundError):
-        if not overwrite:
-            raise
-    own = request.obtain()
-    if stale is not None:
-        # The new name comes from the old content, so of many processes only one can rename.
-        with suppress(OSError):
-            path.parent.rename(f"{path.parent}.replaced-{stale[:12]}")
-            log.warning("Replaced %s; outputs made with the old one must be redone", path)
-    publish(own, folder)
-    found = existing(request, folder)
+    if (found := existing(request, folder, may_add)) is not None:
+        return found
+    own, place = request.obtain(), codebooks.in_output(folder.path, request.bits).parent
+    publish(own, place)
+    if (found := existing(request, folder, may_add)) is None and may_add:
+        # Its name comes from the request, so that all of the job's processes race for the same one.
+        place = place.with_name(f"{place.name}.for-{storage.digest(request.identity)[:12]}")
+        with suppress(FileNotFoundError):
+            path = place / codebooks.FILE_NAME
+            mark = storage.file_digest(path)[:12]
+            if _intact(path) is None:
+                folder.set_aside(place, mark)
+        publish(own, place)
+        found = existing(request, folder, may_add)
     if found is None:
-        raise CompressorError(f"{path} is missing, and cannot be written; remove {path.parent}")
+        raise CompressorError(f"{place} holds no codebook, and cannot be written; remove it")
     return found
 
 
-def publish(codebook: ArrayFile, folder: Path) -> None:
-    path = codebooks.in_output(folder, codebook.about["bits"])
-    folder.mkdir(parents=True, exist_ok=True)
-    with storage.first_folder(path.parent) as staged:
-        codebook.write(staged / path.name)
+def publish(codebook: ArrayFile, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with storage.first_folder(place) as staged:
+        codebook.write(staged / codebooks.FILE_NAME)
 
 
-def behind(label: str, named: str | None = None, bits: int | None = None) -> ArrayFile:
-    """The codebook that decodes an output: the named one, or the one in its folder."""
-    made = next((manifest for _, manifest in inputs.own_pieces(label)), None)
-    if made is not None:
-        require(made.codebook, f"{label} holds no codes: it is the output of {made.job.stage}")
-    require(named or not is_url(label), f"pass --codebook: {label} is not in a local folder")
-    codebook = codebooks.named(named or Path(label).parent, bits or (made and made.bits) or None)
-    if made is not None:
-        require(
-            made.codebook == codebook.fingerprint,
-            f"{label} was made with the codebook {str(made.codebook)[:12]}, but {codebook.path} is "
-            f"{codebook.fingerprint[:12]}; pass the right one as --codebook",
-        )
+def promote(folder: OutputFolder) -> None:
+    """Where all outputs of a width use one spare codebook, give it the usual place."""
+    spares = (name for name in storage.names_in(folder.path) if name.startswith("codebook-ow"))
+    widths = {name.partition(".")[0].removeprefix("codebook-ow") for name in spares if "." in name}
+    for bits in map(int, filter(str.isdecimal, widths)):
+        place = codebooks.in_output(folder.path, bits)
+        with suppress(CompressorError, FileNotFoundError):
+            mark = storage.file_digest(place)[:12] if place.exists() else None
+            usual, used = _intact(place), set()
+            for _, made in manifests(folder):
+                used |= {made.codebook} if made.bits == bits else set()
+                if usual is not None and usual.fingerprint in used:
+                    break
+            else:
+                new = next((c.path for c in _held(folder, bits) if {c.fingerprint} == used), None)
+                may_be_needed = usual is not None and folder.loose_files()
+                if new is not None and new != place.absolute() and not may_be_needed:
+                    if mark is not None:
+                        folder.set_aside(place.parent, mark)
+                    folder.put_in_place(new.parent, place.parent)
+
+
+def manifests(folder: OutputFolder) -> Iterator[tuple[Output, Manifest]]:
+    """For each output, one of the job that readers get, and that of a merged file it replaces.
+
+    The last output comes first: while a folder is overwritten, it is the last to change.
+    """
+    for output in reversed(folder.outputs()):
+        now = Contents(output)
+        with suppress(CompressorError):  # `verify` tells of a damaged one
+            if (made := now.any_manifest()) is not None:
+                yield output, made
+            if now.merged is not None and now.merged.made is not made:
+                yield output, now.merged.made
+
+
+def place_of(path: Path, made: Manifest) -> Path:
+    """Where the codebook of an output is, or should be."""
+    folder, bits = OutputFolder(path.parent), made.bits or 0
+    usual = codebooks.in_output(folder.path, bits)
+    if not _spares(folder, bits):
+        return usual
+    return (
+        next((c.path for c in _held(folder, bits) if c.fingerprint == made.codebook), None) or usual
+    )
+
+
+def of_output(
+    path: Path, made: Manifest | None, named: str | None = None, bits: int | None = None
+) -> ArrayFile:
+    """The codebook that decodes an output: the named one, or the one in its folder.
+
+    Without a manifest it is only a guess, and the caller must check each record against its text.
+    """
+    if made is None:
+        return codebooks.named(named or path.parent, bits)
+    require(made.codebook, f"{path} holds no codes: it is the output of {made.job.stage}")
+    place = place_of(path, made)
+    codebook = codebooks.named(
+        named or (place if place.exists() else path.parent), bits or made.bits
+    )
+    require(
+        made.codebook == codebook.fingerprint,
+        f"{path} was made with the codebook {str(made.codebook)[:12]}, but {codebook.path} is "
+        f"{codebook.fingerprint[:12]}; pass the right one as --codebook",
+    )
     return codebook
+
+
+def warn_if_mixed(made: list[tuple[str, Manifest]]) -> None:
+    """A trainer reads one field of a folder's files, and cannot tell that its meaning differs."""
+    seen: dict[tuple[Path, int | None], tuple[str, str | None]] = {}
+    for label, own in made:
+        other, codebook = seen.setdefault((Path(label).parent, own.bits), (label, own.codebook))
+        if codebook != own.codebook:
+            log.warning(
+                "Warning: %s and %s have different codebooks, so no model can train on both; run "
+                "one of them again with --overwrite",
+                other, label,
+            )  # fmt: skip
+            return
+
+
+def _spares(folder: OutputFolder, bits: int) -> list[Path]:
+    names = sorted(storage.names_in(folder.path))
+    own = (name for name in names if name.startswith(f"codebook-ow{bits}."))
+    return [folder.path / n / codebooks.FILE_NAME for n in own if not n.endswith(".safetensors")]
+
+
+def _held(folder: OutputFolder, bits: int) -> Iterator[ArrayFile]:
+    """The intact ones, the usual one first and again last: a spare may be promoted meanwhile."""
+    usual = codebooks.in_output(folder.path, bits)
+    yield from filter(None, [_intact(usual)])
+    yield from filter(None, map(_intact, [*_spares(folder, bits), usual]))
+
+
+def _intact(path: Path) -> ArrayFile | None:
+    try:
+        return codebooks.read(path)
+    except (CompressorError, FileNotFoundError):
+        return None

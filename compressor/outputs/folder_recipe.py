@@ -1,14 +1,16 @@
 """An output folder's recipe, recovered from its manifests, codebook and stored model."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from compressor.coding import codebooks
+from compressor import storage
+from compressor.arrayfile import ArrayFile
 from compressor.errors import CompressorError, require
-from compressor.outputs import layout
+from compressor.outputs import folder_codebook
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
+from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
 from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
@@ -19,18 +21,18 @@ log = logging.getLogger(__name__)
 
 def is_output(path: Path) -> bool:
     """Whether this is an output of ours, or a folder that has some."""
-    if path.is_dir():
-        return bool(layout.outputs_in(path))
-    output = layout.Output(path)
-    return output.manifest_path.exists() or output.parts_folder.is_dir()
+    if storage.is_folder(path):
+        return bool(OutputFolder(path).outputs())
+    now = Contents(Output(path))
+    return bool(now.merged or now.entries or now.damage)
 
 
 def recover(path: Path, name: str) -> Recipe:
     """The recipe of one output, or the one that all the outputs of a folder share."""
-    outputs = layout.outputs_in(path) if path.is_dir() else [layout.Output(path)]
+    outputs = OutputFolder(path).outputs() if storage.is_folder(path) else [Output(path)]
     found: dict[str, tuple[Path, Manifest]] = {}
     for output in outputs:
-        for made in _manifest(output):
+        if (made := Contents(output).any_manifest()) is not None:
             recipe = Recipe(name, cuts_in(made.job.settings), _coding(made))
             if recipe.cuts or recipe.coding:
                 found.setdefault(recipe.fingerprint, (output.path, made))
@@ -38,35 +40,40 @@ def recover(path: Path, name: str) -> Recipe:
     (file, made), *others = found.values()
     for other, _ in others:
         raise CompressorError(f"{file} and {other} have different recipes; name one of the files")
-    return recipe_of(file.parent, made, name)
+    return recipe_of(file, made, name)
 
 
-def recipe_of(folder: Path, made: Manifest, name: str) -> Recipe:
+def recipe_of(output: Path, made: Manifest, name: str) -> Recipe:
     cuts = cuts_in(made.job.settings)
-    codebook = codebooks.in_output(folder, made.bits).absolute() if made.bits else None
-    return Recipe(name, cuts, _coding(made), codebook, *stored_model(folder, cuts))
+    codebook = folder_codebook.place_of(output, made).absolute() if made.bits else None
+    return Recipe(name, cuts, _coding(made), codebook, *stored_model(output.parent, cuts))
 
 
-def coding_flags(folder: Path, codebook: str) -> dict[str, bool]:
-    """The flags with which this codebook coded the folder's outputs, as far as manifests tell.
+def coding_of(path: Path, usual: ArrayFile, named: bool) -> tuple[ArrayFile, dict[str, bool]]:
+    """The codebook and flags that coded a folder's outputs, given the codebook that it offers.
 
-    Decoding needs no flags, so a damaged manifest or a mixed folder is no error here.
+    A `named` codebook is kept. Decoding needs no flags, so outputs may differ in those.
     """
-    found = set()
-    for output in layout.outputs_in(folder):
-        with suppress(CompressorError):
-            same = (made for made in _manifest(output) if made.codebook == codebook)
-            found |= {tuple(made.job.settings[flag] for flag in CODING_FLAGS) for made in same}
-    if len(found) > 1:
-        log.warning("The outputs in %s differ in their coding flags; using the defaults", folder)
-    return dict(zip(CODING_FLAGS, found.pop(), strict=True)) if len(found) == 1 else {}
-
-
-def _manifest(output: layout.Output) -> Iterator[Manifest]:
-    """The merged file's manifest, else that of its first finished part, else none."""
-    parts = (output.part(job, i) for job in output.jobs() for i in range(job.num_processes))
-    if made := output.manifest() or next(filter(None, map(layout.Stored.manifest, parts)), None):
-        yield made
+    made = [
+        (output.path, own)
+        for output, own in folder_codebook.manifests(OutputFolder(path))
+        if own.codebook and own.bits == usual.about["bits"]
+    ]
+    if made and not named:
+        for other, own in made:
+            require(
+                own.codebook == made[0][1].codebook,
+                f"{other} and {made[0][0]} have different codebooks; name one of the files"
+                if other != made[0][0]
+                else f"{other} has been made again with another codebook; merge its parts first",
+            )
+        if made[0][1].codebook != usual.fingerprint:
+            usual = folder_codebook.of_output(*made[0])
+    same = (own.job.settings for _, own in made if own.codebook == usual.fingerprint)
+    flags = {tuple(settings[flag] for flag in CODING_FLAGS) for settings in same}
+    if len(flags) > 1:
+        log.warning("The outputs in %s differ in their coding flags; using the defaults", path)
+    return usual, dict(zip(CODING_FLAGS, flags.pop(), strict=True)) if len(flags) == 1 else {}
 
 
 def _coding(made: Manifest) -> dict[str, Any]:

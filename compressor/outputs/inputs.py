@@ -1,4 +1,4 @@
-"""From what the user names (a file, folder, glob, URL or dataset) to sources of records."""
+"""Inputs that may be outputs of ours: read through their manifests, less their side files."""
 
 import glob
 import logging
@@ -7,19 +7,36 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from compressor import storage
 from compressor.errors import require
-from compressor.outputs import layout
+from compressor.models.checkpoint import holds_own_model
+from compressor.outputs import layout, manifest
+from compressor.outputs.contents import Contents, Piece
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Manifest
-from compressor.records import files
-from compressor.records.json_sources import json_source
+from compressor.records import files, opening
 from compressor.records.source import END, ReadSettings, Source
 
 log = logging.getLogger(__name__)
-_NOT_DATA = re.compile(r"\..*|.*\.rejects|codebook-ow.*|chunks-\d+|telemetry|logs")
-_STORED_MODEL = re.compile(  # an output folder's copy of the model that cut it
-    r"(^|/)model-[0-9a-f]{12}(/consolidated)?"
-    r"(/((config|params|prior|.*\.index)\.json|.*\.(safetensors|pth|distcp)))?$"
+_SIDE_FILE = re.compile(
+    r"""(^|/)(
+        \.[^/]* | [^/]*\.rejects | telemetry | logs | chunks-\d+
+        | telemetry/[^/]*\.spans | logs/([^/]*\.(log|verified) | \w+\.slurm(/.*)?)
+        | (codebook-ow[^/]* | chunks-\d+\.replaced-[^/]* | \.\w+\.tmp)(/.*)?
+        | [^/]*\.parts/.*
+        | model-[0-9a-f]{12}(/consolidated)?
+          (/((config|params|prior|.*\.index)\.json|.*\.(safetensors|pth|distcp)))?
+    )$""",
+    re.VERBOSE,
 )
+_MODEL_FILES = (
+    "config.json",
+    "prior.json",
+    "training.json",
+    "training-state.pt",
+    "model.safetensors",
+)
+_CHUNK = re.compile(r"data\.chunk\.\d+\.jsonl")
 
 
 def find(name: str, settings: ReadSettings) -> list[Source]:
@@ -28,12 +45,49 @@ def find(name: str, settings: ReadSettings) -> list[Source]:
 
 def expand(name: str) -> list[str]:
     """One name for each input. An output that exists only as parts goes by its merged name."""
-    if files.is_url(name):
-        return _expand_url(name)
+    labels = _without_copies(_matches(name), name)
+    for label in labels:
+        if (now := contents(label)) is not None and (unfinished := now.unfinished_replacement()):
+            log.warning("Warning: %s", unfinished)
+    return labels
+
+
+def open_source(label: str, settings: ReadSettings) -> Source:
+    if not (pieces := own_pieces(label)):
+        return opening.open_source(label, settings)
+    # Our own files are UTF-8, passed the size limit before they grew, and name their text.
+    made, paths = pieces[0].made, tuple(piece.stored.path for piece in pieces)
+    text_key = settings.text_key or made.job.settings.get("text_key")
+    settings = replace(settings, text_key=text_key, encoding=None, max_record_bytes=END)
+    source = opening.open_file(files.joined(label, paths), settings)
+    source.codebook = made.codebook
+    return source
+
+
+def contents(label: str) -> Contents | None:
+    """None if it cannot be an output, by its name. A URL with a query has no files beside it."""
+    if not label.endswith(layout.DATA) or re.match(r"hf:(?!//)|https?://.*\?", label):
+        return None
+    return Contents(layout.Output(storage.path_of(label)))
+
+
+def own_pieces(label: str, thorough: bool = False) -> list[Piece]:
+    """If this is an output of ours: its file or its parts, checked against their manifests."""
+    return [] if (now := contents(label)) is None else now.pieces(thorough)
+
+
+def own_manifest(label: str) -> Manifest | None:
+    return next((piece.made for piece in own_pieces(label)), None)
+
+
+def _matches(name: str) -> list[str]:
+    if storage.is_url(name) and not storage.is_local(path := storage.path_of(name)):
+        return _remote_matches(name, path)
     if name.startswith("hf:"):
         return [name]
-    name = os.path.expanduser(name).rstrip("/").removesuffix(layout.PARTS) or "/"
-    if os.path.isdir(name) and not _is_saved_dataset(name):
+    name = str(storage.path_of(name)) if storage.is_url(name) else os.path.expanduser(name)
+    name = name.rstrip("/").removesuffix(layout.PARTS) or "/"
+    if os.path.isdir(name) and not opening.is_saved_dataset(name):
         return _data_files([os.path.join(name, entry) for entry in os.listdir(name)], name)
     if os.path.exists(name) or os.path.isdir(name + layout.PARTS):
         return [name]
@@ -42,69 +96,42 @@ def expand(name: str) -> list[str]:
     return _data_files(matches, name)
 
 
-def open_source(label: str, settings: ReadSettings) -> Source:
-    file: files.File
-    if files.is_url(label):
-        file = files.RemoteFile(label)
-    elif label.startswith("hf:") or _is_saved_dataset(label):
-        from compressor.records.hugging_face import SavedDataset, StreamedDataset
-
-        if label.startswith("hf:"):
-            return StreamedDataset(label, settings)
-        return SavedDataset(Path(label), settings)
-    else:
-        seekable = os.path.isfile(label) or not os.path.exists(label)
-        require(seekable, f"{label} is not a regular file; shards need one to seek in")
-        file = files.LocalFile(label, (Path(label),))
-    if pieces := own_pieces(label):
-        file = files.LocalFile(label, tuple(piece.path for piece, _ in pieces))
-        # Our own files are UTF-8, passed the size limit before they grew, and name their text.
-        text_key = settings.text_key or pieces[0][1].job.settings.get("text_key")
-        settings = replace(settings, text_key=text_key, encoding=None, max_record_bytes=END)
-    with file.open() as stream:
-        magic = stream.read(6)
-    suffix = files.split_name(label)[1]
-    parquet = magic.startswith(b"PAR1") or suffix in (".parquet", ".pq")
-    if parquet or magic.startswith((b"ARROW1", b"\xff" * 4)) or suffix in (".arrow", ".ipc"):
-        from compressor.records.columnar import ArrowFile, ParquetFile
-
-        return (ParquetFile if parquet else ArrowFile)(file, settings)
-    return json_source(file, settings)
-
-
-def own_pieces(label: str, thorough: bool = False) -> list[tuple[layout.Stored, Manifest]]:
-    """If this is an output of ours: its file or its parts, checked against their manifests."""
-    if files.is_url(label) or not label.endswith(".jsonl"):
-        return []
-    return layout.Output(Path(label)).pieces(thorough)
-
-
-def _is_saved_dataset(name: str) -> bool:
-    def has(file: str) -> bool:
-        return os.path.isfile(os.path.join(name, file))
-
-    return has("dataset_dict.json") or (has("state.json") and has("dataset_info.json"))
-
-
-def _expand_url(url: str) -> list[str]:
+def _remote_matches(url: str, place: Path) -> list[str]:
     system, path = files.filesystem(url)
     web = url.startswith("http")  # where "?" is a query, and every page looks like a folder
     if "*" in path or (not web and glob.has_magic(path)):
-        found = system.glob(path)
+        found = [*system.glob(path), *system.glob(path + layout.PARTS) * (path[-1] != "*")]
     elif not web and system.isdir(path):
         found = system.ls(path, detail=False)
+    elif web and not any(files.split_name(url)[1:]) and (own := _web_outputs(url, place)):
+        return own
     else:
-        require(system.exists(path), f"the input {url} does not exist or cannot be reached")
+        is_there = system.exists(path) or ((now := contents(url)) is not None and now.entries)
+        require(is_there, f"the input {url} does not exist or cannot be reached")
         return [url]
     chain = "".join(url.partition("::")[1:])
-    return _data_files([system.unstrip_protocol(entry) + chain for entry in found], url)
+    return _data_files([system.unstrip_protocol(e).rstrip("/") + chain for e in found], url)
+
+
+def _web_outputs(url: str, place: Path) -> list[str]:
+    """A web folder is known by its codebook, since listing a data file would download it."""
+    is_folder = url.endswith("/") or (place / "codebook-ow16" / "codebook.safetensors").exists()
+    return (
+        [str(o.path) for o in OutputFolder(place).outputs()] if is_folder and "?" not in url else []
+    )
 
 
 def _data_files(paths: list[str], name: str) -> list[str]:
     chosen, others = set(), []
+    named = re.split(r"[*?[]", name + "/")[0].rpartition("/")[
+        0
+    ]  # side folders may be asked for by name
     for path in paths:
-        base = os.path.basename(path.partition("::")[0])
-        if _NOT_DATA.fullmatch(base) or f"{layout.PARTS}/" in path or _STORED_MODEL.search(path):
+        inner, base = (
+            path.partition("::")[0].removeprefix(named),
+            os.path.basename(path.partition("::")[0]),
+        )
+        if _SIDE_FILE.search(inner) or (base in _MODEL_FILES and _beside_model(path)):
             continue
         # A manifest stands for its file, so that one which has gone missing is noticed.
         merged = path.removesuffix(layout.PARTS).removesuffix(layout.MANIFEST)
@@ -117,3 +144,40 @@ def _data_files(paths: list[str], name: str) -> list[str]:
         listed = ", ".join(sorted(others)[:5])
         log.warning("Left out of %s, as not data files: %s (%d in all)", name, listed, len(others))
     return sorted(chosen, key=layout.natural_order)
+
+
+def _beside_model(path: str) -> bool:
+    return holds_own_model(storage.path_of(path).parent)
+
+
+def _without_copies(labels: list[str], name: str) -> list[str]:
+    """`merge --num_chunks` copies a folder's records, so a glob may match them twice or more."""
+    chunk_sets: dict[Path, list[str]] = {}
+    for label in labels if labels[1:] else ():
+        path = storage.path_of(label) if _CHUNK.fullmatch(label.rpartition("/")[2]) else None
+        if path is not None and (path.parent in chunk_sets or _chunk_count(path)):
+            chunk_sets.setdefault(path.parent, []).append(label)
+    kept, has_chunks = dict.fromkeys(labels), set()
+    by_path = {storage.path_of(label): label for label in labels} if chunk_sets else {}
+    for folder, own in chunk_sets.items():
+        if len(own) < (count := _chunk_count(storage.path_of(own[0]))):
+            log.warning(
+                "Warning: %s has only %d of the %d chunks of %s", name, len(own), count, folder
+            )
+        if not layout.CHUNKS.fullmatch(folder.name):
+            continue
+        originals = [by_path.get(output.path) for output in OutputFolder(folder.parent).outputs()]
+        is_spare = folder.parent in has_chunks or (originals and all(originals))
+        left_out = own if is_spare else list(filter(None, originals))
+        has_chunks.add(folder.parent)
+        for label in left_out:
+            kept.pop(label, None)
+        if left_out:
+            said = folder if is_spare else ", ".join(left_out[:5])
+            log.warning("Left out of %s, since its records would be read twice: %s", name, said)
+    return list(kept)
+
+
+def _chunk_count(path: Path) -> int:
+    made = manifest.find(layout.Stored.at(path).manifest_path)
+    return made.job.num_processes if made is not None and made.job.stage == "chunks" else 0

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 from compressor import storage, telemetry
 from compressor.errors import CompressorError, require
 from compressor.outputs import manifest
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
-from compressor.outputs.writing import Sink, concatenate, publishing
+from compressor.outputs.writing import Sink, read_checked, write
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 8.0
@@ -47,8 +49,8 @@ def load(work: Path) -> Checkpoint | None:
 
 
 class Journal:
-    def __init__(self, work: Path, state: Checkpoint) -> None:
-        self.state, self._work = state, work
+    def __init__(self, folder: OutputFolder, work: Path, state: Checkpoint) -> None:
+        self.state, self._folder, self._work = state, folder, work
         self._open: dict[str, Sink] = {}
         self._at_block_end = True
         self._saved_at = time.monotonic()
@@ -73,14 +75,15 @@ class Journal:
             log.info("The latest blocks could not be kept, and will be redone")
         for sink in self._open.values():
             sink.abandon()
-        with suppress(OSError):
-            self._work.rmdir()  # only if nothing was kept
+            with suppress(OSError):
+                self._folder.drop_work(sink.path)
+        self._folder.drop_if_empty(self._work)
 
-    def publish(self, target: Stored, job: Job, input_name: str) -> None:
+    def publish(self, target: Stored, job: Job, input_name: str, turn: int) -> None:
         short = not self.state.data  # never saved, so the open pieces can simply be renamed
         if not short:
             self._save()
-        with telemetry.span("writing"), publishing(self._work, target) as staged:
+        with telemetry.span("writing"), self._folder.publishing(self._work, target) as staged:
             self._at_block_end = False
             contents: dict[str, Content | None] = {"rejects": None}
             for kind, path in (("data", staged.path), ("rejects", staged.rejects_path)):
@@ -89,8 +92,8 @@ class Journal:
                     contents[kind] = self._open[kind].finish()
                     self._open.pop(kind).path.rename(path)
                 elif pieces or kind == "data":
-                    listed = ((self._work / name, content) for name, content in pieces.items())
-                    contents[kind] = concatenate(listed, path)
+                    listed = (read_checked(self._work / name, pieces[name]) for name in pieces)
+                    contents[kind] = write(chain.from_iterable(listed), path)
             share, data = self.state.share, contents["data"]
             assert data is not None
             made = Manifest(
@@ -101,6 +104,7 @@ class Journal:
                 share.counts,
                 data,
                 contents["rejects"],
+                turn,
             )
             manifest.write(staged.manifest_path, made)
 

@@ -1,8 +1,9 @@
 """What is recorded beside every output, part and checkpoint."""
 
 import json
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,18 +12,22 @@ from compressor import storage
 from compressor.errors import CompressorError, require
 
 VERSION = 1
+_OUR_KEYS = (b'"tool"', b'"num_processes"', b'"input_name"', b'"shares"', b'"text_bytes"')
+_OPENING = b'{\n "version": 1,\n "tool": '
 T = TypeVar("T", bound=msgspec.Struct)
 
 
-class Job(msgspec.Struct, frozen=True):
+class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """Everything that decides an output's content. The shards of one output must agree on it."""
 
     stage: str
     input: str  # the input's quick hash
     num_processes: int
     settings: dict[str, Any]
+    revision: int = 0  # goes up when the input is edited in a way that its quick hash misses
+    divides_groups: bool = False  # whether a share may begin inside a table's row group
 
-    @property
+    @cached_property
     def id(self) -> str:
         return storage.digest(msgspec.to_builtins(self))[:12]
 
@@ -35,6 +40,17 @@ class Job(msgspec.Struct, frozen=True):
                 before, after = (str(settings.get(name))[:16] for settings in (was, now))
                 changes.append(f"{name} was {before} and is now {after}")
         return "; ".join(changes)
+
+
+class Claim(NamedTuple):
+    """A job's hold on an output. One with a higher turn replaces it, once that is complete."""
+
+    job: Job
+    turn: int
+
+
+class _Turn(msgspec.Struct):
+    turn: int = 0
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -86,7 +102,7 @@ class Share(msgspec.Struct, frozen=True):
     counts: Counts
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     job: Job
     input_name: str
     codebook: str | None  # its fingerprint
@@ -94,6 +110,7 @@ class Manifest(msgspec.Struct, frozen=True):
     counts: Counts
     content: Content
     rejects: Content | None
+    turn: int = 0  # that of its job's claim
 
     @property
     def bits(self) -> int | None:
@@ -101,13 +118,48 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def write(path: Path, value: msgspec.Struct) -> None:
-    body = {"version": VERSION, "tool": compressor.__version__, **msgspec.to_builtins(value)}
-    storage.write_json(path, {**body, "checksum": storage.digest(body)})
+    storage.write_bytes(path, dump(value))
+
+
+def dump(value: msgspec.Struct, **more: int) -> bytes:
+    body = {
+        "version": VERSION,
+        "tool": compressor.__version__,
+        **msgspec.to_builtins(value),
+        **more,
+    }
+    return json.dumps({**body, "checksum": storage.digest(body)}, indent=1).encode() + b"\n"
+
+
+def write_claim(path: Path, claim: Claim) -> None:
+    storage.write_bytes(path, dump(claim.job, turn=claim.turn) if claim.turn else dump(claim.job))
+
+
+def read_claim(path: Path) -> Claim:
+    data = path.read_bytes()
+    return Claim(_parse(path, data, Job), _parse(path, data, _Turn).turn)
+
+
+def find(path: Path) -> Manifest | None:
+    """None if it is missing, or is another program's. One of ours may be cut off or damaged."""
+    try:
+        data = path.read_bytes() if storage.is_local(path) or path.exists() else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if data is None:
+        return None
+    is_cut_short = _OPENING.startswith(data.rstrip(b"\0")[: len(_OPENING)])
+    is_ours = is_cut_short or sum(key in data for key in _OUR_KEYS) > 2
+    return _parse(path, data, Manifest) if is_ours else None
 
 
 def read(path: Path, kind: type[T]) -> T:
+    return _parse(path, path.read_bytes(), kind)
+
+
+def _parse(path: Path, data: bytes, kind: type[T]) -> T:
     try:
-        body = json.loads(path.read_bytes())
+        body = json.loads(data)
         intact = body.pop("checksum") == storage.digest(body)
         version = body["version"]
         value = msgspec.convert(body, kind) if intact and version == VERSION else None

@@ -1,63 +1,122 @@
 """Join each output's parts into one file."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from compressor.errors import CompressorError, require
-from compressor.outputs import folder_codebook, layout, manifest
+from compressor.outputs import folder_codebook, manifest, same_input, writing
+from compressor.outputs.contents import Contents, Piece
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
-from compressor.outputs.manifest import Counts, Manifest
-from compressor.outputs.writing import concatenate, move_elected, publishing
+from compressor.outputs.manifest import Claim, Content, Counts, Manifest, Share
 
 
-def merge_folder(folder: Path, keep_parts: bool = False) -> list[tuple[Output, Manifest]]:
+def merge_folder(folder: OutputFolder, keep_parts: bool = False) -> list[Piece]:
     """Merges every output that is complete, and then names all that are not."""
-    outputs, merged, faults = layout.outputs_in(folder), [], []
-    require(outputs, f"{folder} holds no outputs or parts")
+    outputs, merged, faults = folder.outputs(), [], []
+    require(outputs, f"{folder.path} holds no outputs or parts")
     for output in outputs:
         try:
-            merged.append((output, merge(output, keep_parts)))
+            merged.append(merge(folder, output, keep_parts))
         except CompressorError as problem:
             faults.append(str(problem))
+    folder_codebook.promote(folder)
     require(not faults, " | ".join(faults))
     return merged
 
 
-def merge(output: Output, keep_parts: bool = False) -> Manifest:
-    if output.manifest() is None:
-        try:
-            _join(output)
-        except (CompressorError, FileNotFoundError):
-            if output.manifest() is None:  # else another process merged it meanwhile
-                raise
-    ((_, made),) = output.pieces()
-    for path in output.foreign(made.job):
+def merge(folder: OutputFolder, output: Output, keep_parts: bool = False) -> Piece:
+    now = folder.settled(output)
+    try:
+        if (claim := _job_to_join(folder, now)) is not None:
+            _join(folder, now, claim)
+    except (CompressorError, FileNotFoundError):
+        after = folder.settled(output)
+        if after.merged is None or after.merged == now.merged:
+            raise  # else another process merged it meanwhile
+    now = folder.settled(output)
+    if now.merged is None:
+        raise CompressorError(now.damage or f"{output.path} has no manifest and no parts")
+    merged = now.merged.checked()
+    for path in now.foreign(Claim(merged.made.job, merged.made.turn)):
         raise CompressorError(f"{path} is foreign: it belongs to another job than {output.path}")
-    if not keep_parts:
-        layout.remove(output.parts_folder)
-    return made
+    folder.tidy(output, keep_parts)
+    return merged
 
 
-def _join(output: Output) -> None:
-    parts = output.complete_parts()
-    first = parts[0][1]
-    if first.codebook is not None:
-        folder_codebook.behind(str(output.path))
-    work = output.parts_folder / f"merge.{first.job.id}.work"
-    move_elected(work, output)
-    if output.manifest() is not None:
-        return
-    work.mkdir(exist_ok=True)
-    rejects = [(part.rejects_path, made.rejects) for part, made in parts if made.rejects]
-    for path, content in rejects:
-        require(path.is_file(), str(content.fault(path, thorough=False)))
-    with publishing(work, output) as staged:
-        joined = Manifest(
-            first.job,
-            first.input_name,
-            first.codebook,
-            [made.shares[0] for _, made in parts],
-            sum((made.counts for _, made in parts), Counts()),
-            concatenate(((part.path, made.content) for part, made in parts), staged.path),
-            concatenate(rejects, staged.rejects_path) if rejects else None,
+def _job_to_join(folder: OutputFolder, now: Contents) -> Claim | None:
+    output = now.output
+    if unfinished := now.unfinished_replacement():
+        raise CompressorError(unfinished)
+    if now.begun:
+        job = now.begun[0].job
+        shards = range(job.num_processes)
+        folder.settled(output, *((output.work_folder(job, i), output.part(job, i)) for i in shards))
+        now = Contents(output, moving=False)
+        has_new = not now.is_merged(job) or any(now.has_part(job, index) for index in shards)
+        return now.begun[0] if has_new and now.begun else None
+    if now.merged is None:
+        now.pieces()  # names what is missing
+        return None
+    # Kept parts are about to go. If the merged file was damaged since, they are the good copy.
+    kept = next((c for c in now.claims if now.is_merged(c.job) and now.has_all_parts(c.job)), None)
+    return kept if kept is not None and now.merged.fault(thorough=True) else None
+
+
+def _join(folder: OutputFolder, before: Contents, claim: Claim) -> None:
+    """Where only some shards were run again, the others' records come from the merged file."""
+    output, job = before.output, claim.job
+    now = Contents(output, moving=False)
+    earlier = now.merged if now.is_merged(job) and not now.has_all_parts(job) else None
+    parts = {p.made.shares[0].index: p for p in now.parts(claim, only=earlier is not None)}
+    shares = [parts[i].made.shares[0] for i in sorted(parts)]
+    first = parts[min(parts)].made
+    if earlier is not None:
+        shares = [
+            parts[s.index].made.shares[0] if s.index in parts else s for s in earlier.made.shares
+        ]
+        require(
+            all(part.made.codebook == earlier.made.codebook for part in parts.values()),
+            f"{output.path} was made with another codebook than its new parts; run every shard "
+            "again with --overwrite",
         )
-        manifest.write(staged.manifest_path, joined)
+    if first.codebook is not None:
+        folder_codebook.of_output(output.path, first)
+    counts = sum((share.counts for share in shares), Counts())
+    about = job, first.input_name, first.codebook, shares, counts
+    same_input.check_one_version(str(output.path), [Manifest(*about, first.content, None)])
+    work = output.merge_folder(job)
+    folder.begin_work(work)
+    with folder.publishing(work, output.merged) as staged:
+        content = writing.write(_joined(parts, earlier, rejects=False), staged.path)
+        rejects = None
+        if counts.rejected:
+            rejects = writing.write(_joined(parts, earlier, rejects=True), staged.rejects_path)
+        manifest.write(staged.manifest_path, Manifest(*about, content, rejects, claim.turn))
+    folder.drop_work(work)
+
+
+def _joined(parts: dict[int, Piece], earlier: Piece | None, rejects: bool) -> Iterator[bytes]:
+    """The records of all shards in order, or their rejects. Both have one to a line."""
+
+    def read(piece: Piece, by_line: bool = False) -> Iterator[bytes]:
+        path: Path = piece.stored.rejects_path if rejects else piece.stored.path
+        content: Content | None = piece.made.rejects if rejects else piece.made.content
+        return iter(()) if content is None else writing.read_checked(path, content, by_line)
+
+    def lines_of(share: Share) -> int:
+        return share.counts.rejected if rejects else share.counts.records
+
+    if earlier is None:
+        for index in sorted(parts):
+            yield from read(parts[index])
+        return
+    lines = read(earlier, by_line=True)
+    for share in earlier.made.shares:
+        for line in islice(lines, lines_of(share)):
+            if share.index not in parts:
+                yield line
+        if share.index in parts:
+            yield from read(parts[share.index])
+    require(not any(lines), f"{earlier.stored.path} has more lines than its manifest says")

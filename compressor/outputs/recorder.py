@@ -6,16 +6,17 @@ import os
 import threading
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
 from compressor import storage, telemetry
 from compressor.errors import first_line
+from compressor.outputs.folder import OutputFolder
+from compressor.outputs.layout import TELEMETRY
 
 log = logging.getLogger(__name__)
-FOLDER, SUFFIX = "telemetry", ".spans"
+SUFFIX = ".spans"
 TRAINING = "training"  # stands for the name of the output in a run of `train`
 LONGEST_SILENCE = 60.0  # a live process writes at least this often
 _PROCESS_START = time.time()  # near enough: the commands import this first
@@ -26,9 +27,9 @@ class Recorder:
     days leaves a small file. A line's `seconds` is the time with at least one such span open."""
 
     def __init__(self) -> None:
-        self._path: Path | None = None
+        self._folder: OutputFolder | None = None
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._file: IO[str] | None = None
+        self._file: IO[bytes] | None = None
         self._broken = False
         self._lines: list[dict[str, Any]] = []
         self._sums: dict[str, dict[str, Any]] = {}
@@ -44,9 +45,9 @@ class Recorder:
             _PROCESS_START = 0.0
         return self
 
-    def open(self, output_dir: Path, **about: Any) -> None:
+    def open(self, folder: OutputFolder, **about: Any) -> None:
         """Begin to write. Spans wait in memory until then, so a refused command leaves no file."""
-        self._path = output_dir / FOLDER / storage.unique_name(SUFFIX[1:])[1:]
+        self._folder = folder
         self.event("start", host=telemetry.host(), pid=os.getpid(), **about)
         self._write()
         self._thread.start()
@@ -94,18 +95,17 @@ class Recorder:
         with self._lock:
             lines = [*self._lines, *self._sums.values()]
             self._lines, self._sums = [], {}
-        if self._broken or self._path is None:
+        if self._broken or self._folder is None:
             return
         try:
             if self._file is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self._path.open("x")
+                self._file = self._folder.new_log(storage.unique_name(SUFFIX[1:])[1:], TELEMETRY)
             self._file.write(
-                "".join(json.dumps(msgspec.to_builtins(line)) + "\n" for line in lines)
+                "".join(json.dumps(msgspec.to_builtins(line)) + "\n" for line in lines).encode()
             )
             self._file.flush()
             if last:
                 self._file.close()
         except OSError:
             self._broken = True
-            log.warning("Telemetry cannot be written to %s; going on without it", self._path.parent)
+            log.warning("Telemetry cannot be written to %s; going on without it", self._folder.path)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from compressor import telemetry
+from compressor import storage, telemetry
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError, require
-from compressor.outputs import added_fields, folder_codebook, inputs
+from compressor.outputs import added_fields, folder_codebook, inputs, same_input
 from compressor.outputs.manifest import Counts
 from compressor.progress import Progress
 from compressor.records import reading, record
@@ -25,22 +25,30 @@ def verify_all(
     name: str, settings: CodeSettings, text_key: str | None = None
 ) -> Iterator[tuple[str, Counts]]:
     """Yields each sound output, and then names all the others."""
-    faults = []
+    faults, sound = [], []
     for label in inputs.expand(name):
         try:
             yield label, verify(label, settings, text_key)
+            sound += [(label, made)] if (made := inputs.own_manifest(label)) else []
         except CompressorError as problem:
             faults.append(str(problem))
+    folder_codebook.warn_if_mixed(sound)
     require(not faults, " | ".join(faults))
 
 
 def verify(label: str, settings: CodeSettings, text_key: str | None = None) -> Counts:
     with telemetry.span("validation"):
         manifests = [made for _, made in inputs.own_pieces(label, thorough=True)]
+        same_input.check_one_version(label, manifests)
         source = inputs.open_source(label, ReadSettings(text_key=text_key, max_record_bytes=END))
         check: Check
         if not manifests or manifests[0].codebook is not None:
-            codebook = folder_codebook.behind(label, settings.codebook, settings.output_window_size)
+            codebook = folder_codebook.of_output(
+                storage.path_of(label),
+                next(iter(manifests), None),
+                settings.codebook,
+                settings.output_window_size,
+            )
             check = partial(_check_codes, source, Codec(codebook, settings))
         else:
             check = partial(_check_text, source, manifests[0].job.stage == "split")

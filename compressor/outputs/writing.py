@@ -1,13 +1,12 @@
-"""Checksummed files, and the step that makes one an output."""
+"""Files that are checksummed as they are written, and checked as they are read."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from compressor import storage
 from compressor.errors import require
-from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content
 
 _COPY_BYTES = 1 << 20
@@ -33,43 +32,26 @@ class Sink:
     def abandon(self) -> None:
         with suppress(OSError):
             self._file.close()
-        with suppress(OSError):
-            self.path.unlink()
 
 
-def concatenate(pieces: Iterable[tuple[Path, Content]], target: Path) -> Content:
-    """Join files, checking each against its checksum on the way."""
+def write(chunks: Iterable[bytes], target: Path) -> Content:
     sink = Sink(target)
     try:
-        for path, content in pieces:
-            seen = hashlib.sha256()
-            with path.open("rb") as file:
-                while chunk := file.read(_COPY_BYTES):
-                    seen.update(chunk)
-                    sink.write(chunk)
-            require(seen.hexdigest() == content.sha256, f"{path} is damaged: its checksum is wrong")
+        for chunk in chunks:
+            sink.write(chunk)
         return sink.finish()
     except BaseException:
         sink.abandon()
         raise
 
 
-@contextmanager
-def publishing(work: Path, target: Stored) -> Iterator[Stored]:
-    """Files to fill, which then become `target`.
-
-    Two processes may do this at once, with different float rounding. One's set of files is elected
-    whole and only that set is moved, so data and manifest always belong together.
-    """
-    with storage.first_folder(work / "elected") as staged:
-        yield Stored(staged / "data")
-    move_elected(work, target)
-
-
-def move_elected(work: Path, target: Stored) -> None:
-    """Also finishes the move for a process that died in the middle of it."""
-    elected = Stored(work / "elected" / "data")
-    if elected.manifest_path.exists() and not target.manifest_path.exists():
-        for name in ("rejects_path", "path", "manifest_path"):
-            with suppress(FileNotFoundError):
-                getattr(elected, name).replace(getattr(target, name))
+def read_checked(path: Path, content: Content, by_line: bool = False) -> Iterator[bytes]:
+    """A file's bytes. Only a reader who goes on to the end learns that they are damaged."""
+    fault = content.fault(path, thorough=False)
+    require(fault is None, str(fault))
+    seen = hashlib.sha256()
+    with path.open("rb") as file:
+        for chunk in file if by_line else iter(lambda: file.read(_COPY_BYTES), b""):
+            seen.update(chunk)
+            yield chunk
+    require(seen.hexdigest() == content.sha256, f"{path} is damaged: its checksum is wrong")

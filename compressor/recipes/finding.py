@@ -1,11 +1,11 @@
 """From a name, a recipe folder or an output to its recipe."""
 
-import os
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compressor import bundled
+from compressor import bundled, storage
+from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError
 from compressor.recipes import folder
@@ -25,19 +25,19 @@ def find(name: StrPath) -> Recipe:
         return Recipe("code-v1", describing.describe(SplitSettings()), coding, path)
     if name == "general-v1":
         return folder.read(bundled.GENERAL_RECIPE, "general-v1")
-    path = Path(name).expanduser()
+    path = storage.path_of(name)
     if folder.holds_recipe(path):
-        return folder.read(path, os.fspath(name))
+        return folder.read(path, str(name))
     if is_output(path):
-        return _outputs().recover(path, os.fspath(name))
+        return _outputs().recover(path, str(name))
     problem = "holds no recipe and no finished output" if path.exists() else "does not exist"
     raise CompressorError(f"the recipe {name} {problem}; the bundled ones are {', '.join(NAMES)}")
 
 
 def is_recipe(name: StrPath) -> bool:
     """For the loaders that also take models and codebooks, where a path that exists comes first."""
-    path = Path(name).expanduser()
-    is_one_output = not path.is_dir() and is_output(path)
+    path = storage.path_of(name)
+    is_one_output = not storage.is_folder(path) and is_output(path)
     return folder.holds_recipe(path) or is_one_output or (name in NAMES and not path.exists())
 
 
@@ -45,9 +45,9 @@ def is_output(path: Path) -> bool:
     return _outputs().is_output(path)
 
 
-def coding_flags(path: Path, codebook: str) -> dict[str, Any]:
-    """The flags with which this codebook coded a folder's outputs, if it has any."""
-    return _outputs().coding_flags(path, codebook)
+def coding_of(path: Path, usual: ArrayFile, named: bool) -> tuple[ArrayFile, dict[str, Any]]:
+    """The codebook and flags that coded a folder's outputs, if it has any."""
+    return _outputs().coding_of(path, usual, named)
 
 
 def _outputs() -> ModuleType:

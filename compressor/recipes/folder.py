@@ -49,13 +49,18 @@ def write(
     check_writable(folder, overwrite, recipe)
     folder.mkdir(parents=True, exist_ok=True)
     store_model(folder, recipe.cuts, split)
-    codebook.write(folder / codebooks.FILE_NAME)
     body = {"format": FORMAT, "version": VERSION, "cuts": recipe.cuts, "coding": recipe.coding}
-    storage.write_json(folder / FILE_NAME, {**body, "fingerprint": recipe.fingerprint})
+    with storage.atomic_file(folder / FILE_NAME) as file:  # filled before any old file is replaced
+        file.write(
+            json.dumps({**body, "fingerprint": recipe.fingerprint}, indent=1).encode() + b"\n"
+        )
+        storage.sync(file)
+        codebook.write(folder / codebooks.FILE_NAME)
 
 
 def check_writable(folder: Path, overwrite: bool, recipe: Recipe | None = None) -> None:
     """A recipe never replaces a codebook that data may need, unless asked to."""
+    require(storage.is_local(folder), f"a recipe is written to a local folder, not to {folder}")
     require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder")
     require(
         not any(any(folder.glob(name)) for name in _OUTPUTS),
@@ -82,8 +87,29 @@ def stored_model(folder: Path, cuts: Mapping[str, Any]) -> tuple[str | None, str
     """The paths of the folder's copies of the model and the prior, where it has them."""
     if "entropy_model" not in cuts or not (place := model_folder(folder, cuts).absolute()).is_dir():
         return None, None
-    names = {path.name for path in place.iterdir()}
+    place = place if storage.is_local(place) else _downloaded(place)
+    names = set(storage.names_in(place))
     return str(place) if names - {PRIOR} else None, str(place / PRIOR) if PRIOR in names else None
+
+
+def _downloaded(place: Path) -> Path:
+    """A model is loaded from disk. Its folder's name is its hash, so a cached copy stays right."""
+    local = storage.cache_folder() / place.name
+    if not local.exists():
+        local.parent.mkdir(parents=True, exist_ok=True)
+        with storage.first_folder(local) as staged:
+            _copy_tree(place, staged)
+    return local
+
+
+def _copy_tree(source: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for name in storage.names_in(source):
+        if name == "consolidated":  # the one subfolder that a stored model may have
+            _copy_tree(source / name, target / name)
+            continue
+        with (source / name).open("rb") as file, storage.atomic_file(target / name) as copy:
+            shutil.copyfileobj(file, copy)
 
 
 def store_model(folder: Path, cuts: Mapping[str, Any], split: SplitSettings) -> None:

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files. Positions are row numbers; shares are whole row groups or batches."""
+"""Parquet and Arrow files. Positions are row numbers."""
 
 import io
 from abc import abstractmethod
@@ -17,6 +17,7 @@ from compressor.records import arrow_json, files
 from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
 BATCH_ROWS = 128
+NEAR = 1 / 8  # of a share's length
 _END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
@@ -65,9 +66,25 @@ class _TableFile(RowSource, StoredSource):
         with self.named_errors():
             return [0, *accumulate(self._group_sizes())]
 
+    def groups(self) -> int:
+        return len(self._bounds) - 1
+
     def share(self, index: int, count: int) -> tuple[int, int]:
+        """An edge moves to that of a group if it is near, which saves decoding the group twice."""
+        rows = self._bounds[-1]
+
+        def edge(row: int) -> int:
+            after = bisect_left(self._bounds, row)
+            near = min(self._bounds[max(0, after - 1) : after + 1], key=lambda b: abs(b - row))
+            return near if abs(near - row) <= NEAR * rows / count else row
+
+        start, stop = even_share(rows, index, count)
+        return edge(start), edge(stop)
+
+    def share_of_groups(self, index: int, count: int) -> tuple[int, int]:
         start, stop = even_share(self._bounds[-1], index, count)
-        return tuple(self._bounds[bisect_left(self._bounds, row)] for row in (start, stop))  # type: ignore[return-value]
+        bounds = self._bounds
+        return bounds[bisect_left(bounds, start)], bounds[bisect_left(bounds, stop)]
 
 
 class ParquetFile(_TableFile):
@@ -85,7 +102,8 @@ class ParquetFile(_TableFile):
                 if row < stop and self._bounds[group + 1] > start:
                     for batch in reader.iter_batches(BATCH_ROWS, [group], use_threads=False):
                         yield row, batch
-                        row += len(batch)
+                        if (row := row + len(batch)) >= stop:
+                            return
 
 
 class ArrowFile(_TableFile):

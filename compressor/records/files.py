@@ -10,6 +10,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 
 COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd")
@@ -22,10 +23,6 @@ class File(Protocol):
     def open(self) -> IO[bytes]: ...
     def stat(self) -> tuple[int, str]:
         """The size, and a stamp such as the time of the last change."""
-
-
-def is_url(name: str) -> bool:
-    return bool(re.match(r"[A-Za-z][\w+.-]+(://|::)", name))
 
 
 def split_name(label: str) -> tuple[str, str, str]:
@@ -49,21 +46,35 @@ def filesystem(url: str) -> tuple[Any, str]:
     return system, path
 
 
+def named(label: str) -> File:
+    return RemoteFile(label) if storage.is_url(label) else LocalFile(label, (Path(label),))
+
+
+def joined(label: str, paths: tuple[Path, ...]) -> File:
+    return LocalFile(label, paths) if storage.is_local(paths[0]) else RemoteFile(label, paths)
+
+
 @dataclass(frozen=True)
 class RemoteFile:
     label: str
+    parts: tuple[Path, ...] = ()  # where its bytes are, if not under its name
 
     def open(self) -> IO[bytes]:
-        system, path = filesystem(self.label)
+        if self.parts[1:]:
+            return io.BufferedReader(_Joined(self.parts))
+        system, path = filesystem(str(self.parts[0]) if self.parts else self.label)
         stream: IO[bytes] = system.open(path, "rb")
         return stream
 
     def stat(self) -> tuple[int, str]:
-        system, path = filesystem(self.label)
-        info = system.info(path)
-        require(info.get("size") is not None, f"{self.label}: the server gives no size")
-        keys = ("ETag", "etag", "sha256", "blob_id", "mtime", "LastModified", "updated")
-        return info["size"], str([info[key] for key in keys if key in info])
+        size, stamp = 0, ""
+        for url in map(str, self.parts or [self.label]):
+            system, path = filesystem(url)
+            info = system.info(path)
+            require(info.get("size") is not None, f"{self.label}: the server gives no size")
+            keys = ("ETag", "etag", "sha256", "blob_id", "mtime", "LastModified", "updated")
+            size, stamp = size + info["size"], stamp + str([info[k] for k in keys if k in info])
+        return size, storage.digest(stamp) if self.parts[1:] else stamp
 
 
 @dataclass(frozen=True)
@@ -88,7 +99,7 @@ class _Joined(io.RawIOBase):
         self._paths = paths
         self._starts = [0, *accumulate(path.stat().st_size for path in paths)]
         self._position = 0
-        self._current: tuple[int, io.FileIO] | None = None
+        self._current: tuple[int, Any] | None = None
 
     def readable(self) -> bool:
         return True
@@ -106,7 +117,7 @@ class _Joined(io.RawIOBase):
             return 0
         if self._current is None or self._current[0] != index:
             self._release()
-            self._current = index, io.FileIO(self._paths[index])
+            self._current = index, self._paths[index].open("rb")
         self._current[1].seek(self._position - self._starts[index])
         count = self._current[1].readinto(buffer)
         self._position += count

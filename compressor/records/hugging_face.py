@@ -1,5 +1,7 @@
 """Datasets read through `datasets`: a saved folder, or hf:NAME streamed."""
 
+import logging
+from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,10 @@ from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.records import files
 from compressor.records.columnar import BATCH_ROWS, RowSource
-from compressor.records.source import RawRecord, ReadSettings, StoredSource, even_share
+from compressor.records.json_sources import json_source
+from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
+log = logging.getLogger(__name__)
 _ROW_BITS = 40
 
 
@@ -37,24 +41,45 @@ class SavedDataset(RowSource, StoredSource):
             yield row, self._data[row : row + BATCH_ROWS]
 
 
-class StreamedDataset(RowSource):
+def open_streamed(label: str, settings: ReadSettings) -> Source:
+    """JSON files get our own reader, since `datasets` reformats their dates and numbers."""
+    name = label.removeprefix("hf:")
+    try:
+        builder = datasets.load_dataset_builder(name, settings.dataset_config)
+        split = _choose_split(list(map(str, builder.config.data_files)), settings, label)
+        listed = builder.config.data_files[split]
+        stem = ".".join(filter(None, (Path(name).name, settings.dataset_config, split)))
+        about = label, stem, settings, storage.digest([list(listed), listed.origin_metadata])
+        if builder.name != "json":
+            return _StreamedTables(*about, builder.as_streaming_dataset(split))
+        if builder.config.field is None and all(map(_is_plain_json, listed)):
+            return _StreamedJson(*about, list(listed))
+        log.warning("%s is read by `datasets`, which may reformat dates and numbers", label)
+        return _StreamedTables(*about, builder.as_streaming_dataset(split))
+    except CompressorError:
+        raise
+    except Exception as problem:  # the hub, the network and each format raise their own
+        raise CompressorError(f"cannot open {label}: {first_line(problem)}") from None
+
+
+def _is_plain_json(name: str) -> bool:
+    """As against one inside an archive."""
+    return files.split_name(name)[1] in (".jsonl", ".ndjson", ".json")
+
+
+class _Streamed(Source):
     """Shares are whole data files. A position is a file's number and, below it, a row."""
 
     unit, seeks = " files", False
 
-    def __init__(self, label: str, settings: ReadSettings) -> None:
-        self.label, self.settings, name = label, settings, label.removeprefix("hf:")
-        try:
-            builder = datasets.load_dataset_builder(name, settings.dataset_config)
-            split = _choose_split(list(map(str, builder.config.data_files)), settings, label)
-            self._data = builder.as_streaming_dataset(split)
-        except CompressorError:
-            raise
-        except Exception as problem:  # the hub, the network and each format raise their own
-            raise CompressorError(f"cannot open {label}: {first_line(problem)}") from None
-        listed = builder.config.data_files[split]
-        self._identity = storage.digest([list(listed), listed.origin_metadata])
-        self.stem = ".".join(filter(None, (Path(name).name, settings.dataset_config, split)))
+    def __init__(self, label: str, stem: str, settings: ReadSettings, identity: str) -> None:
+        self.label, self.stem, self.settings, self._identity = label, stem, settings, identity
+
+    @abstractmethod
+    def _file_count(self) -> int: ...
+
+    def _numbers(self, start: int, stop: int) -> range:
+        return range(start >> _ROW_BITS, min(self._file_count(), -(-stop >> _ROW_BITS)))
 
     def identity(self) -> str:
         return self._identity
@@ -63,16 +88,8 @@ class StreamedDataset(RowSource):
         return 0
 
     def share(self, index: int, count: int) -> tuple[int, int]:
-        start, stop = even_share(self._data.num_shards, index, count)
+        start, stop = even_share(self._file_count(), index, count)
         return start << _ROW_BITS, stop << _ROW_BITS
-
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
-        count = self._data.num_shards
-        for number in range(start >> _ROW_BITS, min(count, -(-stop >> _ROW_BITS))):
-            position = number << _ROW_BITS
-            for batch in self._data.shard(count, number).with_format("arrow").iter(BATCH_ROWS):
-                yield position, batch
-                position += len(batch)
 
     def distance(self, start: int, stop: int) -> int:
         return stop - start >> _ROW_BITS
@@ -80,9 +97,49 @@ class StreamedDataset(RowSource):
     def line_number(self, record: RawRecord) -> int:
         return record.line % (1 << _ROW_BITS) + 1
 
+
+class _StreamedTables(_Streamed, RowSource):
+    def __init__(
+        self, label: str, stem: str, settings: ReadSettings, identity: str, data: Any
+    ) -> None:
+        super().__init__(label, stem, settings, identity)
+        self._data = data
+
+    def _file_count(self) -> int:
+        return int(self._data.num_shards)
+
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        for number in self._numbers(start, stop):
+            position, shard = number << _ROW_BITS, self._data.shard(self._file_count(), number)
+            for batch in shard.with_format("arrow").iter(BATCH_ROWS):
+                yield position, batch
+                position += len(batch)
+
     def where(self, record: RawRecord) -> str:
         file = (record.line >> _ROW_BITS) + 1
         return f"{self.label}, data file {file}, row {self.line_number(record)}"
+
+
+class _StreamedJson(_Streamed):
+    def __init__(
+        self, label: str, stem: str, settings: ReadSettings, identity: str, names: list[str]
+    ) -> None:
+        super().__init__(label, stem, settings, identity)
+        self._names = names
+
+    def _file_count(self) -> int:
+        return len(self._names)
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        for number in self._numbers(start, stop):
+            first, name = number << _ROW_BITS, self._names[number]
+            source = json_source(files.named(name), self.settings)
+            for position, raw in enumerate(source.read(*source.share(0, 1)), first):
+                if start <= position < stop:
+                    yield raw._replace(resume=position + 1, line=first + raw.line, origin=0)
+
+    def where(self, record: RawRecord) -> str:
+        return f"{self._names[record.line >> _ROW_BITS]}, line {self.line_number(record)}"
 
 
 def _choose_split(names: list[str], settings: ReadSettings, label: str) -> str:

@@ -6,6 +6,7 @@ from compressor.records import reading
 from compressor.records.source import END, RawRecord, Source
 
 PLACES, PLACE_BYTES = 64, 64_000
+LEAST_PLACES = 16  # in a table of few row groups, where each place costs decoding up to it
 TABLE_COMPRESSION = 16
 
 
@@ -19,14 +20,16 @@ def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source
     places = [
         (source, index, count)
         for source in sources
-        for count in [per_source if size and source.seeks else 1]
+        for count in [
+            min(per_source, max(source.groups(), LEAST_PLACES)) if size and source.seeks else 1
+        ]
         for index in range(count)
     ]
     whole = not size or sum(map(_most_bytes, sources)) <= size
     if not whole and len(places) > most:
         places = [places[i * len(places) // most] for i in range(most)]
     shares = [(source, *source.share(index, count)) for source, index, count in places]
-    shares = [share for share in shares if share[1] < share[2]]  # a table may have few row groups
+    shares = [share for share in shares if share[1] < share[2]]  # a table may have few rows
     allowance = 0.0
     for source, start, stop in shares:
         allowance += (size or 0) / len(shares)

@@ -49,6 +49,7 @@ class Source(ABC):
     settings: ReadSettings
     unit = "B"  # of `distance`
     seeks = True  # whether a share can be read without reading what lies before it
+    codebook: str | None = None  # the fingerprint of its symbols' codebook, if a manifest tells
 
     @abstractmethod
     def identity(self) -> str:
@@ -65,6 +66,14 @@ class Source(ABC):
     @abstractmethod
     def share(self, index: int, count: int) -> tuple[int, int]:
         """Positions [start, stop). The shares of one count cover every record once, in order."""
+
+    def groups(self) -> int:
+        """How many stretches it has that must be decoded from their start; END if it has none."""
+        return END
+
+    def share_of_groups(self, index: int, count: int) -> tuple[int, int]:
+        """As `share`, but never inside a group. Jobs and dataset states of release 1.0 use it."""
+        return self.share(index, count)
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:

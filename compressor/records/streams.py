@@ -112,8 +112,17 @@ class TextStream:
             self._consumed = stored.tell()
             if self._encoding == "utf-8":
                 yield chunk
-            else:
+                continue
+            try:
                 yield decoder.decode(chunk, final=not chunk).encode("utf-8", "surrogatepass")
+            except UnicodeError as problem:  # raised by the codec itself, not for some bytes
+                name = self._encoding
+                remedy = f"; name its byte order, as in --encoding {name}-le" * name.startswith(
+                    "utf"
+                )
+                raise CompressorError(
+                    f"{self._file.label}, line 1: it cannot be read as {name} ({problem}){remedy}"
+                ) from None
 
 
 def _compression(magic: bytes, label: str) -> str | None:

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 
 from compressor import storage
-from compressor.cluster.plan import LOGS
+from compressor.display import printable
 from compressor.errors import CompressorError
-from compressor.outputs.layout import MANIFEST
-from compressor.outputs.recorder import FOLDER
+from compressor.outputs.layout import LOGS, MANIFEST, TELEMETRY
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary
@@ -63,7 +62,7 @@ def trace(runs: list[Run]) -> bytes:
 def archive(summary: Summary, runs: list[Run], target: Path) -> None:
     """Holds no records and no rejects, though a log may name a field or a file."""
     folder = Path(summary.folder)
-    patterns = (f"{LOGS}/**/*", f"{FOLDER}/*", f"*{MANIFEST}", "*.parts/*.json", "training.json")
+    patterns = (f"{LOGS}/**/*", f"{TELEMETRY}/*", f"*{MANIFEST}", "*.parts/*.json", "training.json")
     files = [
         path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()
     ]
@@ -71,7 +70,7 @@ def archive(summary: Summary, runs: list[Run], target: Path) -> None:
         storage.atomic_file(target) as file,
         zipfile.ZipFile(_Sequential(file), "w", zipfile.ZIP_DEFLATED) as bundle,  # type: ignore[call-overload]
     ):
-        bundle.writestr("summary.txt", text.render(summary))
+        bundle.writestr("summary.txt", printable(text.render(summary)))
         bundle.writestr("summary.json", as_json(summary))
         bundle.writestr("settings.json", json.dumps(summary.settings, indent=1))
         bundle.writestr("report.html", page.render(summary, runs))

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from compressor import telemetry
-from compressor.outputs.recorder import FOLDER, LONGEST_SILENCE, SUFFIX
+from compressor.outputs.layout import TELEMETRY
+from compressor.outputs.recorder import LONGEST_SILENCE, SUFFIX
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Run:
             return True
         try:
             os.kill(self.pid, 0)  # signal 0 only asks whether the process exists
-        except OSError as problem:
+        except (OSError, OverflowError) as problem:
             return isinstance(problem, PermissionError)
         return True
 
@@ -53,7 +54,7 @@ class Run:
 def read(folder: Path) -> list[Run]:
     """Oldest first. A line that is cut off or damaged is passed over: a process may be writing."""
     runs = []
-    for path in (folder / FOLDER).glob(f"*{SUFFIX}"):
+    for path in (folder / TELEMETRY).glob(f"*{SUFFIX}"):
         run = None
         for line in path.read_bytes().splitlines():
             try:

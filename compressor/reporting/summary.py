@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from compressor.errors import CompressorError, require
-from compressor.outputs import layout
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts, Job
 from compressor.outputs.recorder import TRAINING
@@ -69,7 +70,7 @@ class Summary:
 def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     """Also returns the runs that belong to the folder's present jobs."""
     jobs, shards = {}, []
-    for output in layout.outputs_in(folder):
+    for output in OutputFolder(folder).outputs():
         job, own = _shards_of(output)
         shards += own
         if job is not None:
@@ -117,27 +118,26 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
 
 
 def _shards_of(output: Output) -> tuple[Job | None, list[Shard]]:
-    name = output.path.name
-    try:
-        if (made := output.manifest()) is not None:
-            layout.check_content(output, made, thorough=False)
-            done = [(share.index, share.counts) for share in made.shares] or [(0, made.counts)]
-            return made.job, [Shard(name, index, "done", 1.0, counts) for index, counts in done]
-        job = next(iter(output.jobs()), None)
-    except CompressorError as problem:
-        return None, [Shard(name, 0, "failed", problem=str(problem))]
-    if job is None:
-        return None, []
-    shards = [Shard(name, index) for index in range(job.num_processes)]
+    """Those of the output's latest job."""
+    name, now = output.path.name, Contents(output)
+    latest = [claim.job for claim in now.begun or now.unmerged]
+    if not latest and now.merged is None:
+        return None, [Shard(name, 0, "failed", problem=now.damage)] if now.damage else []
+    if not latest and now.merged is not None:
+        made = now.merged.made
+        if fault := now.merged.fault():
+            return None, [Shard(name, 0, "failed", problem=fault)]
+        done = [(share.index, share.counts) for share in made.shares] or [(0, made.counts)]
+        return made.job, [Shard(name, index, "done", 1.0, counts) for index, counts in done]
+    shards = [Shard(name, index) for index in range(latest[0].num_processes)]
     for shard in shards:
-        part = output.part(job, shard.index)
         try:
-            if (made := part.manifest()) is not None:
-                layout.check_content(part, made, thorough=False)
-                shard.state, shard.fraction, shard.counts = "done", 1.0, made.counts
+            if (found := now.finished(latest[0], shard.index)) is not None:
+                found[0].checked()
+                shard.state, shard.fraction, shard.counts = "done", 1.0, found[1].counts
         except CompressorError as problem:
             shard.state, shard.problem = "failed", str(problem)
-    return job, shards
+    return latest[0], shards
 
 
 def _add_runs(shard: Shard, runs: list[Run]) -> None:

@@ -5,7 +5,7 @@ Choosing loads neither torch nor Numba; `Method.load` does.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, NamedTuple
 
 from compressor.coding.prior import Prior
@@ -22,9 +22,12 @@ class Engine(NamedTuple):
     device: str
 
 
+Load = Callable[[Checkpoint, Prior, SplitSettings], Engine]
+
+
 @dataclass(frozen=True)
 class Method:
-    load: Callable[[Checkpoint, Prior, SplitSettings], Engine]
+    load: Load
     cost: int  # time for each byte and parameter, where the tree takes 1; 0 if no model runs
 
 
@@ -42,6 +45,17 @@ def choose(settings: SplitSettings) -> Method | None:
     }[settings.precision]
 
 
+def _with_torch(load: Load) -> Load:
+    @wraps(load)
+    def limited(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+        from compressor.models.devices import own_threads
+
+        with own_threads():
+            return load(checkpoint, prior, settings)
+
+    return limited
+
+
 def _table(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
     from compressor.splitting import score_table
 
@@ -49,6 +63,7 @@ def _table(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Eng
     return Engine(table, table.num_parameters, "cpu")
 
 
+@_with_torch
 def _tree(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
     from compressor.models import devices, scorers, weights
 
@@ -58,6 +73,7 @@ def _tree(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engi
     return Engine(scorer, model.config.num_parameters, str(device))
 
 
+@_with_torch
 def _plain_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
     from compressor.models import devices, scorers, weights
 
@@ -67,6 +83,7 @@ def _plain_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings
     return Engine(scorer, model.config.num_parameters, str(device))
 
 
+@_with_torch
 def _exact_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
     from compressor.models import devices, scorers, weights
     from compressor.models.exact import ExactModel

@@ -35,7 +35,14 @@ class ScoreTable:
 
 def load(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> ScoreTable:
     key = {**source_of(checkpoint, prior), "score": settings.score, "contexts": CONTEXTS}
-    return ScoreTable(arrayfile.cached("scores", key, lambda: _build(checkpoint, prior, settings)))
+
+    def build() -> ArrayFile:
+        from compressor.models.devices import own_threads
+
+        with own_threads():
+            return _build(checkpoint, prior, settings)
+
+    return ScoreTable(arrayfile.cached("scores", key, build))
 
 
 def _build(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> ArrayFile:

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from compressor import telemetry
+from compressor import storage, telemetry
 from compressor.coding import prior as priors
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError, require
@@ -21,7 +20,7 @@ from compressor.settings import BY_CODEBOOK, SplitSettings, given_options
 from compressor.splitting import methods
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
 from compressor.storage import StrPath
-from compressor.text import Text, as_array, as_batch
+from compressor.text import Text, as_array, as_batch, as_flat
 
 
 class Splitter:
@@ -188,11 +187,12 @@ def encode_texts(
 
 def _names_a_recipe(name: StrPath) -> bool:
     """A folder that holds both outputs and a model stands for the model."""
-    path = Path(name).expanduser()
+    path = storage.path_of(name)
     return finding.is_recipe(name) or (not holds_model(path) and finding.is_output(path))
 
 
 def _checked(scores: ArrayLike) -> Array:
-    array = np.ascontiguousarray(scores, np.float32)
-    require(array.ndim == 1 and np.isfinite(array).all(), "scores must be flat and finite")
+    refusal = "scores must be flat and finite"
+    array = np.ascontiguousarray(as_flat(scores, "biuf", refusal), np.float32)
+    require(np.isfinite(array).all(), refusal)
     return array

@@ -8,6 +8,7 @@ checkpoint before it, so resuming is exact.
 import io
 import logging
 import math
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from compressor.models import checkpoint, weights
 from compressor.models.devices import has_bf16
 from compressor.models.transformer import ByteModel
 from compressor.outputs import inputs
+from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Job
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
@@ -37,7 +39,7 @@ from compressor.training.ranks import Ranks
 from compressor.training.settings import PRESETS, TrainSettings
 
 log = logging.getLogger(__name__)
-STATE, SUMMARY = "training-state.pt", "training.json"
+STATE, SUMMARY = checkpoint.TRAINING_STATE, checkpoint.TRAINING_SUMMARY
 TUNE_FROM = 0.2  # the share of steps before the model is good enough to place windows
 MOST_POOL_BYTES = 32 << 20
 
@@ -60,7 +62,12 @@ class _Loss(nn.Module):
 
 class _Run:
     def __init__(self, settings: TrainSettings, reading: ReadSettings) -> None:
-        self.settings, self.folder = settings, Path(settings.output_dir)
+        self.settings, self.folder = settings, storage.path_of(settings.output_dir)
+        require(storage.is_local(self.folder), "--output_dir must be a local folder, not a URL")
+        require(
+            checkpoint.holds_own_model(self.folder) or not _holds_codes(self.folder),
+            f"{self.folder} holds compressed outputs; give the model a folder of its own",
+        )
         self.ranks = Ranks.from_environment(settings.device)
         self.streams = [corpus.Stream(n, inputs.find(n, reading)) for n in settings.input_file]
         start = None if settings.init_from is None else _starting_point(settings.init_from)
@@ -86,6 +93,7 @@ class _Run:
             return
         if not path.exists():
             used = any((self.folder / name).exists() for name in (checkpoint.CONFIG, "params.json"))
+            used = used or bool(codebooks.present(self.folder))
             require(not used, f"{self.folder} already holds a model; {again}")
             return
         try:
@@ -181,21 +189,30 @@ class _Run:
         log.info("Step %d, held-out bits per byte: %s", self.step, said or "too little text")
 
     def publish(self) -> None:
-        for stale in codebooks.present(self.folder).values():
-            stale.unlink()
-        storage.write_json(self.folder / checkpoint.PRIOR, self.prior)
-        weights.save(self.model, self.folder)
-        request = codebooks.Request(
-            CodeSettings(
-                compression_model_path=str(self.folder),
-                output_window_size=self.settings.output_window_size,
-                device=str(self.ranks.device),
+        """Everything is made before any file of an earlier model is replaced."""
+        with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=self.folder) as name:
+            staged, bits = Path(name), self.settings.output_window_size
+            storage.write_json(staged / checkpoint.PRIOR, self.prior)
+            weights.save(self.model, staged)
+            settings = CodeSettings(
+                compression_model_path=name, output_window_size=bits, device=str(self.ranks.device)
             )
-        )
-        request.obtain().write(codebooks.in_model(self.folder, request.bits))
-        storage.write_json(
-            self.folder / SUMMARY, {"settings": self.job.settings, "history": self.history}
-        )
+            codebook = codebooks.Request(settings).obtain()
+            codebook.write(codebooks.in_model(staged, bits))
+            summary = {"settings": self.job.settings, "history": self.history}
+            storage.write_json(staged / SUMMARY, summary)
+            for path in sorted(staged.iterdir()):
+                path.replace(self.folder / path.name)
+        for path in self.folder.glob("codebook-ow*.safetensors"):
+            if self.settings.overwrite and not _is_built_from(path, codebook.about["source"]):
+                path.unlink()
+
+
+def _is_built_from(codebook: Path, source: dict[str, str]) -> bool:
+    try:
+        return bool(codebooks.read(codebook).about["source"] == source)
+    except CompressorError:
+        return False
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:
@@ -210,7 +227,11 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         log.info("Training %s parameters on %s", size, ranks.device)
         run.folder.mkdir(parents=True, exist_ok=True)
         recorder.open(
-            run.folder, output=TRAINING, job=run.job.id, shard=ranks.rank, shards=ranks.count
+            OutputFolder(run.folder),
+            output=TRAINING,
+            job=run.job.id,
+            shard=ranks.rank,
+            shards=ranks.count,
         )
         with ranks.joined():
             run.train(recorder)
@@ -219,6 +240,10 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         if ranks.rank == 0:
             with telemetry.span("writing"):
                 run.publish()
+
+
+def _holds_codes(folder: Path) -> bool:
+    return any(path.name == codebooks.FILE_NAME for path in codebooks.present(folder).values())
 
 
 def _starting_point(name: str) -> checkpoint.Checkpoint:

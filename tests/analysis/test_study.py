@@ -14,6 +14,7 @@ from tests.helpers import NO_MODEL, ROOT, SAMPLE, records, write_jsonl
 HOSTILE = "</pre><script>alert(1)</script> $\\bad{$ \x1b[2J é你"
 
 
+@pytest.mark.slow
 def test_figures_come_from_the_stored_symbols_and_one_scoring(ew, corpus, out):
     log = ew("run", "--input_file", corpus, "--output_dir", out, "--base_global_quantile", 0.7,
              "--base_monotonic_quantile", 0.7, "--drop_text")  # fmt: skip
@@ -83,6 +84,7 @@ def test_recipes_are_compared_with_bpe_by_a_field(ew, tmp_path, out):
 
 
 @pytest.mark.parametrize("recipe", [None, "code-v1", "general-v1"])
+@pytest.mark.slow
 def test_the_notebook_runs(recipe, ew, corpus, out, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
     book = nbformat.read(ROOT / "notebooks" / "compression_ratios.ipynb", 4)

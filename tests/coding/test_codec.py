@@ -107,6 +107,7 @@ def certain_of_a(model):
 
 
 @pytest.mark.parametrize("bits", [8, 12, 32])
+@pytest.mark.slow
 def test_a_model_certain_of_one_byte(bits, make_model, tmp_path):
     (tmp_path / "prior.json").write_text(json.dumps({"97": 1}))
     codec = Codec.load(

@@ -28,6 +28,7 @@ for path, symbols, texts in json.load(open(sys.argv[1])):
 """
 
 
+@pytest.mark.slow
 def test_decodes_at_another_batch_size_thread_count_and_instruction_set(splitter, tmp_path):
     texts = [text[200:330] for text in TEXTS[::9]]
     cases = []
@@ -122,6 +123,7 @@ def test_codes_no_string_has_and_broken_codes_are_refused(make_model):
         codec.decode_bytes([300, 65])
 
 
+@pytest.mark.slow
 def test_exact_scores_cost_under_three_percent_and_ignore_the_batch():
     texts = [text[:600] for text in TEXTS[::6]]
     exact = Splitter.load(precision="exact").scores_batch(texts)

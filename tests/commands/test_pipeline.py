@@ -7,7 +7,11 @@ import sys
 import numpy as np
 import pytest
 
-from compressor import Codec, Splitter
+from compressor import Codec, CompressorError, Splitter, Tokenizer
+from compressor.data import CompressedDataset, Schedule
+from compressor.outputs import added_fields
+from compressor.records import record
+from compressor.settings import CUT_SETTINGS
 from tests.helpers import (
     ALARM_WORDS,
     DATA,
@@ -74,6 +78,7 @@ def test_the_stages_flags_and_defaults_match_the_library(on, ew, corpus, out):
         )
 
 
+@pytest.mark.slow
 def test_processes_started_together_share_one_codebook(ew, corpus, out, make_model, tmp_path):
     # Each process gets its own cache and its own slightly different floats.
     noisy = """
@@ -234,6 +239,47 @@ def test_process_id_auto(variables, place, ew, corpus, out, monkeypatch):
     assert f"shard {place}" in log
 
 
+def test_no_command_prints_a_files_control_bytes(ew, tmp_path):
+    name = "\x1b]0;title\x07\x9b2J"
+    path, out = write_jsonl(tmp_path / name / f"{name}.jsonl", records(4)), tmp_path / f"o{name}"
+    (path.parent / name).write_text("not data")
+    job = ["--input_file", path.parent, "--output_dir", out, *NO_MODEL]
+    logs = [
+        ew("launch", *job, "--executor", "slurm"),
+        ew.call("launch", *job, "--text_key", "nope", "--retries", 0)[1],
+        ew("run", *job),
+        ew("merge", "--output_dir", out, "--num_chunks", 1),
+        ew("verify", "--input_file", out),
+        ew("report", out),
+        ew("prior", "--input_file", path, "--output_file", tmp_path / f"{name}.json"),
+    ]
+    for log in logs:
+        assert "\\x1b]0;title" in log and not re.search("[\x07\x1b\x9b]", log)
+
+
+def test_mistaken_arguments_get_plain_errors(codec, splitter, corpus):
+    for load in (Codec.load, Splitter.load, Tokenizer.load, CompressedDataset.__init__):
+        with pytest.raises(
+            TypeError, match=rf"{load.__qualname__}\(\) got an unexpected .*'chunk'"
+        ):
+            load(corpus, chunk=1)
+    ragged = [[1], [2, 3]]
+    for call in (
+        lambda: codec.decode(ragged),
+        lambda: codec.decode_batch([ragged]),
+        lambda: codec.encode("text", ragged),
+        lambda: splitter.cut(ragged),
+        lambda: splitter.cut(["a"]),
+        lambda: Tokenizer.load("code-v1").decode(ragged),
+        lambda: Schedule([(0, 0.5)]),
+        lambda: Splitter.load(chunk_size="64"),
+        lambda: Splitter.load(base_global_quantile="high"),
+        lambda: Codec.load(output_window_size="16"),
+    ):
+        with pytest.raises(CompressorError, match="must"):
+            call()
+
+
 def test_help_and_import_load_no_torch():
     python(
         "import sys, compressor; from compressor.cli import main\n"
@@ -309,5 +355,18 @@ def test_format_version_1_splits_models_and_the_bundled_codebook(ew, out, codec)
         "--drop_text",
     )
     assert (out / "chunk.1.jsonl").read_bytes() == (stored / "chunk.1.jsonl").read_bytes()
-    assert Splitter.load(stored / "model").split("some text")[0] == 0
+    made = json.loads(next(stored.glob("splits/*/job.*.json")).read_text())["settings"]
+    flags = {key: made[key] for key in CUT_SETTINGS}
+    rows = [
+        row
+        for part in sorted(stored.glob("splits/*/*.part"))
+        for row in part.read_bytes().splitlines()
+    ]
+    splitter, cuts = Splitter.load(stored / "model", **flags), 0
+    for row in map(record.parse, rows):
+        text = record.text_of(row, None)
+        starts = added_fields.read_segments(row, len(text)).tolist()
+        assert splitter.split(text).tolist() == starts
+        cuts += len(starts[1:])
+    assert cuts > 20
     assert codec.fingerprint == "c2d1f77daed003f0fa65dd8d957502f9c22ef3055f61af0b708f45a16e451ce8"

@@ -1,5 +1,7 @@
+import copy
 import gzip
 import json
+import pickle
 from collections import Counter
 from itertools import islice
 
@@ -118,13 +120,18 @@ def test_packing(coded):
         assert torch.equal(sample["document_ids"], opens.cumsum(0) - 1)
 
 
-def test_seeds_and_epochs_reach_persistent_workers(coded):
-    dataset = CompressedDataset(coded, 64)
+@pytest.mark.parametrize(
+    "twin", [lambda same: same, copy.copy, copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))]
+)
+def test_seeds_and_epochs_reach_persistent_workers(twin, coded):
+    original = CompressedDataset(coded, 64)
+    dataset = twin(original)
     loader = DataLoader(dataset, batch_size=None, num_workers=2, persistent_workers=True)
     first = ids(loader)
     assert ids(loader) == first
     dataset.set_epoch(1)
     assert ids(loader) != first
+    assert original.state_dict()["epoch"] == (dataset is original)
     assert ids(CompressedDataset(coded, 64, seed=1)) != ids(CompressedDataset(coded, 64))
 
 
@@ -186,6 +193,22 @@ def test_resuming_is_exact(source, seq_len, equal, workers, request):
     assert list(after) == expected
 
 
+@pytest.mark.parametrize(("workers", "batch_size"), [(0, 4), (2, 7), (0, 7)])
+def test_a_new_epoch_follows_a_state_saved_at_the_last_batch(workers, batch_size, coded):
+    def loader(epoch):
+        dataset = CompressedDataset(coded, None)
+        dataset.set_epoch(epoch)
+        return StatefulDataLoader(dataset, batch_size, num_workers=workers, collate_fn=ids)
+
+    before, after = loader(0), loader(1)
+    for _ in before:
+        state = before.state_dict()
+    after.load_state_dict(state)
+    if (workers, batch_size) == (0, 7):  # torchdata restores its own "ended" after a short batch
+        assert list(after) == []
+    assert sorted(after) == sorted(loader(1))  # torchdata goes on with the next worker in turn
+
+
 def test_a_state_of_other_settings_is_refused(coded):
     with pytest.raises(CompressorError, match="other data, settings"):
         CompressedDataset(coded, 8).load_state_dict(CompressedDataset(coded, 9).state_dict())
@@ -208,6 +231,7 @@ def test_a_bad_record_is_named(tmp_path):
     assert len(list(CompressedDataset(path, None, on_bad_record="skip"))) == 50
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_decodes(coded):
     log = python((ROOT / "docs" / "train_tiny_lm.py").read_text(), coded)
     losses = [float(line.split()[-1]) for line in log.splitlines() if line.startswith("step")]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from compressor import Codec, CompressorError, Splitter
-from compressor.models import devices
+from compressor.models import devices, weights
 from tests.helpers import ROOT, TEXTS, python, start, succeed
 
 IN_WORKERS = """
@@ -52,11 +52,26 @@ print(data._fingerprint, data.cache_files)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_dataloader_workers(method, tmp_path):
     (tmp_path / "script.py").write_text(IN_WORKERS)
     succeed(start(tmp_path / "script.py", method, program=[sys.executable]))
 
 
+def test_a_child_process_keeps_its_own_thread_count(monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "in_worker_process", lambda: True)
+    monkeypatch.setenv("ENTROPY_WINDOW_CACHE", str(tmp_path))
+    real, while_loading = weights.load, []
+    monkeypatch.setattr(
+        weights, "load", lambda c: while_loading.append(torch.get_num_threads()) or real(c)
+    )
+    with devices.limit_threads(3):
+        Splitter.load(device="cpu").split("some text")
+        Codec.load(output_window_size=8, device="cpu")
+        assert torch.get_num_threads() == 3 and while_loading == [1, 1]
+
+
+@pytest.mark.slow
 def test_dataset_map_finds_its_cache_again(tmp_path):
     import datasets
 
@@ -83,6 +98,7 @@ def test_a_pickle_notices_a_changed_model(make_model):
         pickle.loads(stored)
 
 
+@pytest.mark.slow
 def test_with_no_writable_install_or_home(tmp_path):
     """Files stand where the cache folders would go, which stops root too."""
     shutil.copytree(

@@ -37,6 +37,7 @@ def strike(fault, count, folder, arguments):
 @pytest.mark.parametrize(
     ("fault", "flags"), [("KILL", []), ("KILL", NO_MODEL), ("TERM", NO_MODEL), ("ENOSPC", NO_MODEL)]
 )
+@pytest.mark.slow
 def test_a_struck_shard_resumes_to_the_same_bytes(fault, flags, ew, corpus, out, tmp_path):
     corpus.write_text(corpus.read_text().replace('"id": 9,', '"id" 9,'))
     flags = [*flags, "--on_bad_record", "skip"]
@@ -51,6 +52,7 @@ def test_a_struck_shard_resumes_to_the_same_bytes(fault, flags, ew, corpus, out,
         assert (out / name).read_bytes() == (tmp_path / "calm" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_publishing_and_merging(ew, corpus, tmp_path):
     def run(out, *more):
         return ["run", "--input_file", corpus, "--output_dir", out, *NO_MODEL, *more]
@@ -90,6 +92,7 @@ def test_writes_that_fail_part_way(ew, tmp_path, out):
     assert (out / "a.jsonl").read_bytes() == (tmp_path / "calm" / "a.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_two_processes_on_one_shard(ew, corpus, out, tmp_path):
     ew(*command(corpus, tmp_path / "calm", *NO_MODEL))
     for round_ in range(3):
@@ -181,8 +184,10 @@ def test_a_strangers_file_and_another_codebook_are_not_replaced(ew, corpus, out,
     other += ["--firstbyte_prob_path", tmp_path / "p.json"]
     assert "the prior changed" in ew.refuses(*other)
     ew(*other, "--overwrite")
-    assert "was made with the codebook" in ew.refuses("verify", "--input_file", out)
-    ew("verify", "--input_file", out / corpus.name, "--codebook", next(out.glob("*.replaced-*")))
+    assert ew("verify", "--input_file", out).count("Verified") == 2
+    verify = ["verify", "--input_file", out / corpus.name, "--codebook"]
+    assert "was made with the codebook" in ew.refuses(*verify, next(out.glob("*.for-*")))
+    ew(*verify, out / "codebook-ow8")
 
 
 def test_telemetry_that_cannot_be_written_stops_nothing(ew, corpus, out):

@@ -82,6 +82,7 @@ def test_the_main_job_takes_a_recipe(recipe, ew, corpus, tmp_path):
         assert dataset.vocab_size == tokenizer.vocab_size
 
 
+@pytest.mark.slow
 def test_launch_takes_a_recipe_folder(ew, corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Tokenizer.load("general-v1").save("mine")

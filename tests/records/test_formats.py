@@ -116,6 +116,15 @@ def test_another_encoding(encoding, tmp_path, ew, out):
     assert without_codes(read_jsonl(out / "c" / "a.jsonl")) == [{"text": "café"}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_an_encoding_that_needs_a_byte_order(encoding, tmp_path, ew, out):
+    (path := tmp_path / "a.jsonl").write_bytes(JSONL.encode(f"{encoding}-le"))
+    command = ["split", "--input_file", path, "--output_dir", out, *NO_MODEL, "--encoding"]
+    said = ew.refuses(*command, encoding)
+    assert f"{path}, line 1" in said and f"--encoding {encoding}-le" in said
+    ew(*command, f"{encoding}-le")
+
+
 def test_folders_and_globs(tmp_path, ew, out):
     for name in ("plain.jsonl", "groups.parquet", "frames.jsonl.zst"):
         (tmp_path / name).write_bytes(FORMS[name])

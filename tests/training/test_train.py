@@ -52,6 +52,7 @@ def test_training_ends_with_a_folder_that_every_command_takes(flags, command, ew
     assert "(held out)" in ew("report", out)
 
 
+@pytest.mark.slow
 def test_resuming_is_exact(command, ew, tmp_path, monkeypatch):
     command = [*command[:-1], "--device", "cpu", "--output_dir"]
     ew(*command, tmp_path / "calm")

@@ -1,0 +1,231 @@
+"""What is stored for one output, and which of it readers get. Nothing here writes.
+
+--overwrite deletes nothing at first, so an output can hold the work of several jobs: a merged file,
+and parts of others. Each job's claim has a turn, above those of the jobs that it replaces. Readers
+get the latest job that is complete.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from compressor import storage
+from compressor.errors import CompressorError, require
+from compressor.outputs import layout, manifest
+from compressor.outputs.layout import Output, Stored
+from compressor.outputs.manifest import Claim, Job, Manifest, Share
+
+MOST_FAULTS = 20
+
+
+class Piece(NamedTuple):
+    """A merged file or a part, with its manifest."""
+
+    stored: Stored
+    made: Manifest
+
+    def fault(self, thorough: bool = False) -> str | None:
+        """What is wrong with its size or, if thorough, with its checksums."""
+        fault = self.made.content.fault(self.stored.path, thorough)
+        if fault is None and thorough and self.made.rejects is not None:
+            return self.made.rejects.fault(self.stored.rejects_path)
+        return fault
+
+    def checked(self, thorough: bool = False) -> "Piece":
+        if fault := self.fault(thorough):
+            raise CompressorError(fault)
+        return self
+
+
+class Contents:
+    """One look at an output. Take another after writing to it.
+
+    A reader also sees files that a killed process had finished and not yet moved into place. A
+    writer first finishes that move, and so passes `moving=False`.
+    """
+
+    def __init__(self, output: Output, moving: bool = True) -> None:
+        self.output, self._moving = output, moving
+        self.entries: dict[str, list[str]] = defaultdict(list)  # by job id
+        self._names = set(storage.names_in(output.parts_folder))
+        for name in sorted(self._names):
+            if match := layout.JOB_ENTRY.fullmatch(name):
+                self.entries[match[1]].append(name)
+        self.damage: str | None = None  # of the merged file's manifest, or of a claim
+        self.merged: Piece | None = None
+        self.claims: list[Claim] = []  # the latest first
+        for own in list(self.entries):
+            try:
+                self.claims.append(manifest.read_claim(output.parts_folder / f"job.{own}.json"))
+            except FileNotFoundError:
+                continue
+            except CompressorError as problem:
+                self.damage = str(problem)
+        self.claims.sort(key=lambda claim: -claim.turn)
+        try:
+            self.merged = self._piece(output.merged, self.work_on_whole_file())
+        except CompressorError as problem:
+            self.damage = str(problem)
+        merged_turn = -1 if self.merged is None else self.merged.made.turn
+        self.unmerged = [claim for claim in self.claims if claim.turn > merged_turn]
+        # A job that stopped with nothing to keep, say for a wrong --text_key, is in nobody's way.
+        self.begun = [claim for claim in self.unmerged if self.has_work(claim.job)]
+
+    def work_on_whole_file(self) -> list[Path]:
+        names = filter(layout.WORK_ON_WHOLE_FILE.fullmatch, sorted(self._names))
+        return [self.output.parts_folder / name for name in names]
+
+    def has_work(self, job: Job) -> bool:
+        """Whether any shard of the job is running, or has left a part or a checkpoint."""
+        return any(name[0].isdigit() for name in self.entries.get(job.id, ()))
+
+    def is_merged(self, job: Job) -> bool:
+        return self.merged is not None and self.merged.made.job == job
+
+    def with_work(self) -> list[Claim]:
+        """The jobs that have anything stored, the merged one among them; the latest first."""
+        found = [claim for claim in self.claims if self.has_work(claim.job)]
+        found += [] if self.merged is None else [Claim(self.merged.made.job, self.merged.made.turn)]
+        return sorted(found, key=lambda claim: -claim.turn)
+
+    def has_stranger(self) -> bool:
+        """Whether the output's name is taken by a file that no manifest of ours describes."""
+        stored = self.output.merged
+        return self.merged is None and (stored.path.exists() or stored.manifest_path.exists())
+
+    def part(self, job: Job, index: int) -> Piece | None:
+        stored, work = self.output.part(job, index), self.output.work_folder(job, index)
+        listed = {stored.manifest_path.name, work.name} & self._names
+        return self._piece(stored, [work]) if listed else None
+
+    def has_part(self, job: Job, index: int) -> bool:
+        work = self.output.work_folder(job, index)
+        return self.output.part(job, index).manifest_path.name in self._names or (
+            self._moving
+            and work.name in self._names
+            and layout.elected(work).manifest_path.exists()
+        )
+
+    def has_all_parts(self, job: Job) -> bool:
+        count = job.num_processes
+        return count > 1 and all(self.has_part(job, index) for index in range(count))
+
+    def current(self) -> Claim | None:
+        """The job that readers get."""
+        merged = self.merged and Claim(self.merged.made.job, self.merged.made.turn)
+        return next((claim for claim in self.begun if self.has_all_parts(claim.job)), merged)
+
+    def finished(self, job: Job, index: int) -> tuple[Piece, Share] | None:
+        """The piece that holds a shard's records: its part, or the merged file."""
+        is_redone = any(claim.job == job for claim in self.begun)
+        piece = self.part(job, index) if is_redone else None
+        if piece is None and self.is_merged(job):
+            piece = self.merged
+        if piece is None or piece.made.job != job:
+            return None
+        return next(((piece, share) for share in piece.made.shares if share.index == index), None)
+
+    def shares(self, job: Job, near: int = 0) -> Iterator[Share]:
+        """Those of the job's finished shards, the nearest first. Damaged ones are left out."""
+        for index in sorted(range(job.num_processes), key=lambda index: abs(index - near)):
+            try:
+                found = self.finished(job, index)
+            except CompressorError:
+                continue
+            if found is not None:
+                yield found[1]
+
+    def any_manifest(self) -> Manifest | None:
+        """One of the job that readers get or, while none is complete, of the latest."""
+        for claim in [current] if (current := self.current()) else self.begun:
+            if claim not in self.begun and self.merged is not None:
+                return self.merged.made
+            parts = (self.part(claim.job, index) for index in range(claim.job.num_processes))
+            if piece := next(filter(None, parts), None):
+                return piece.made
+        require(not self.damage, str(self.damage))
+        return None
+
+    def pieces(self, thorough: bool = False) -> list[Piece]:
+        """What readers get, checked against its manifests; none if it is not an output of ours."""
+        current = self.current()
+        if current is not None and current in self.begun:
+            return self.parts(current, thorough)
+        require(not self.damage, str(self.damage))
+        if self.merged is not None:
+            return [self.merged.checked(thorough)]
+        if not self.entries or (self.has_stranger() and all(claim.turn for claim in self.begun)):
+            return []
+        require(self.claims, f"{self.output.parts_folder} has no job file; run its shards again")
+        return self.parts((self.begun or self.claims)[0], thorough)
+
+    def parts(self, claim: Claim, thorough: bool = False, only: bool = False) -> list[Piece]:
+        """A job's parts in order, or one error that names each missing, foreign or damaged one.
+
+        With `only`, parts may be missing, since the merged file has the others' records.
+        """
+        job, parts, missing = claim.job, [], []
+        faults = [f"{path} is foreign: it belongs to another job" for path in self.foreign(claim)]
+        if not claim.turn and self.has_stranger():
+            faults.append(self.damage or "a file of that name exists, and has no manifest")
+        for index in range(job.num_processes):
+            try:
+                if (part := self.part(job, index)) is None:
+                    missing.append(index)
+                    continue
+                own = part.made.job == job and [s.index for s in part.made.shares] == [index]
+                require(own, f"{part.stored.path} is foreign: it was made by another job or shard")
+                parts.append(part.checked(thorough))
+            except CompressorError as problem:
+                faults.append(f"part {index}: {problem}")
+        if missing and not only:
+            faults.insert(0, f"missing part(s) {layout.ranges(missing)} of {job.num_processes}")
+        for before, after in pairwise([] if faults or missing else parts):
+            if before.made.shares[0].stop != after.made.shares[0].start:
+                faults.append(f"{after.stored.path} does not start where the part before it ends")
+            if before.made.codebook != after.made.codebook:
+                faults.append(f"{after.stored.path} is foreign: it was made with another codebook")
+        if faults[MOST_FAULTS:]:
+            faults[MOST_FAULTS:] = [f"and {len(faults) - MOST_FAULTS} more"]
+        require(not faults, f"{self.output.path} is not complete: {'; '.join(faults)}")
+        return parts
+
+    def strays(self) -> list[Path]:
+        """The files of jobs that have no claim here."""
+        return self._files_of(self.entries.keys() - {claim.job.id for claim in self.claims})
+
+    def foreign(self, claim: Claim) -> list[Path]:
+        """The files of jobs that neither replace this one nor are replaced by it."""
+        rivals = (c.job for c in self.claims if c.turn == claim.turn and c.job != claim.job)
+        return self.strays() + self._files_of(job.id for job in rivals if self.has_work(job))
+
+    def unfinished_replacement(self) -> str | None:
+        """What to tell a reader who gets an output that another job has begun to replace."""
+        current = self.current()
+        if not self.begun or current is None or (latest := self.begun[0]).job == current.job:
+            return None
+        count = latest.job.num_processes
+        missing = [index for index in range(count) if not self.has_part(latest.job, index)]
+        return (
+            f"the job that is to replace {self.output.path} lacks shard(s) "
+            f"{layout.ranges(missing)} of {count}, so the earlier output stands; run them, or give "
+            f"that job up by deleting *.{latest.job.id}.* in {self.output.parts_folder}"
+        )
+
+    def _files_of(self, ids: Iterable[str]) -> list[Path]:
+        return [
+            self.output.parts_folder / name for own in sorted(ids) for name in self.entries[own]
+        ]
+
+    def _piece(self, stored: Stored, works: list[Path]) -> Piece | None:
+        for work in works if self._moving else ():
+            elected = layout.elected(work)
+            if work.name in self._names and (made := manifest.find(elected.manifest_path)):
+                places = (
+                    new if new.exists() else old for new, old in zip(elected, stored, strict=True)
+                )
+                return Piece(Stored(*places), made)
+        made = manifest.find(stored.manifest_path)
+        return None if made is None else Piece(stored, made)

@@ -1,0 +1,195 @@
+"""OutputFolder: the way into an output folder, and the only code that deletes or renames in one.
+
+Nothing is deleted before what replaces it is complete, and only files with our own names are.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from compressor import storage
+from compressor.errors import require
+from compressor.outputs import layout, manifest
+from compressor.outputs.contents import Contents
+from compressor.outputs.layout import Output, Stored
+from compressor.outputs.manifest import Job
+from compressor.recipes.folder import holds_recipe
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+    @classmethod
+    def open(cls, name: storage.StrPath) -> "OutputFolder":
+        """A local folder or a URL, to read."""
+        return cls(storage.path_of(name))
+
+    @classmethod
+    def to_write(cls, name: storage.StrPath) -> "OutputFolder":
+        """It need not exist yet, and is not made here: a refused command leaves nothing."""
+        path = storage.path_of(name)
+        require(storage.is_local(path), "--output_dir must be a local or mounted folder, not a URL")
+        require(path.is_dir() or not path.exists(), f"--output_dir {path} is not a folder")
+        require(not holds_recipe(path), f"{path} holds a recipe; use another --output_dir")
+        return cls(path)
+
+    def output(self, name: str) -> Output:
+        return Output(self.path / name)
+
+    def outputs(self) -> list[Output]:
+        """Those with a manifest or parts, finished or not."""
+        names = {
+            name.removesuffix(suffix)
+            for name in storage.names_in(self.path)
+            for suffix in (layout.MANIFEST, layout.PARTS)
+            if name.endswith(layout.DATA + suffix)
+        }
+        return [self.output(name) for name in sorted(names, key=layout.natural_order)]
+
+    def loose_files(self) -> list[Path]:
+        """JSONL with no manifest, which may be an edited output."""
+        names = set(storage.names_in(self.path))
+        data = (name for name in sorted(names) if name.endswith(layout.DATA))
+        return [self.path / name for name in data if name + layout.MANIFEST not in names]
+
+    def new_log(self, name: str, kind: str = layout.LOGS) -> IO[bytes]:
+        (self.path / kind).mkdir(parents=True, exist_ok=True)
+        return (self.path / kind / name).open("xb")
+
+    def write_note(self, name: str, content: bytes) -> Path:
+        """A small file among the logs, such as a script."""
+        path = self.path / layout.LOGS / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        storage.write_bytes(path, content)
+        return path
+
+    def settled(self, output: Output, *works: tuple[Path, Stored]) -> Contents:
+        """A writer's look at an output, once the moves that a killed process left are finished.
+
+        Those to the merged file always are, and those from the given work folders.
+        """
+        now = Contents(output, moving=False)
+        whole = [(work, output.merged) for work in now.work_on_whole_file()]
+        moved = [self._move_elected(*pair) for pair in (*whole, *works)]
+        return Contents(output, moving=False) if any(moved) else now
+
+    def begin_work(self, work: Path) -> None:
+        work.mkdir(parents=True, exist_ok=True)
+        elected = layout.elected(work)
+        if elected.path.parent.exists() and not elected.manifest_path.exists():
+            _delete(elected.path.parent)  # an earlier run's, whose files were all moved
+
+    @contextmanager
+    def publishing(self, work: Path, target: Stored) -> Iterator[Stored]:
+        """Files to fill, which then take the place of `target`.
+
+        Two processes may do this at once, with different float rounding. Each fills a folder of its
+        own and renames it to the same name, where only the first succeeds. Both then move that
+        one's files, so data and manifest always belong together.
+        """
+        place = layout.elected(work).path
+        with storage.first_folder(place.parent) as staged:
+            yield Stored.at(staged / place.name)
+            (staged / "taken").mkdir()  # stays behind, since an empty folder could be won again
+        self._move_elected(work, target)
+
+    def _move_elected(self, work: Path, target: Stored) -> bool:
+        elected = layout.elected(work)
+        if (made := manifest.find(elected.manifest_path)) is None:
+            return False
+        if made.rejects is None and target.manifest_path.exists():
+            target.rejects_path.unlink(missing_ok=True)
+        for new, place in zip(elected, target, strict=True):
+            with suppress(FileNotFoundError):
+                new.replace(place)
+        return True
+
+    def drop_work(self, path: Path) -> None:
+        """A work folder whose result is published, or a piece that no checkpoint lists."""
+        _delete(path)
+
+    def drop_if_empty(self, path: Path) -> None:
+        with suppress(OSError):
+            path.rmdir()
+
+    def drop_idle_claims(self, now: Contents, keep: Job | None = None) -> None:
+        for claim in now.claims:
+            if claim.job != keep and not now.has_work(claim.job):
+                _delete(now.output.claim_path(claim.job))
+
+    def tidy(self, output: Output, keep_parts: bool, overwrite: bool = False) -> None:
+        """Delete the jobs that a complete one has replaced, and the parts that are merged.
+
+        A merged file is never deleted: only a newer one is renamed over it.
+        """
+        now = Contents(output, moving=False)
+        if (current := now.current()) is None:
+            return
+        is_merged = current not in now.begun
+        spent = [c.job for c in now.claims if c.job != current.job and c.turn < current.turn]
+        if is_merged and not keep_parts:
+            spent += [c.job for c in now.claims if c.job == current.job and c.turn <= current.turn]
+        strays = now.strays() if overwrite else []
+        if (spent or strays) and _is_sound(now, current.job):
+            for job in spent:  # a claim goes last, so that a kill leaves no strays
+                for name in sorted(now.entries[job.id], key=lambda name: name.startswith("job")):
+                    _delete(output.parts_folder / name)
+            for path in strays:
+                _delete(path)
+        if is_merged and not keep_parts:
+            self.drop_idle_claims(now)
+            for name in storage.names_in(output.parts_folder):
+                if storage.is_temporary(name) and not now.begun:
+                    _delete(output.parts_folder / name)
+            self.drop_if_empty(output.parts_folder)
+
+    def set_aside(self, path: Path, mark: str) -> bool:
+        """Rename a folder to NAME.replaced-MARK. Of processes with the same mark, one succeeds."""
+        try:
+            path.rename(path.with_name(f"{path.name.partition('.')[0]}.replaced-{mark}"))
+        except OSError:
+            return False
+        return True
+
+    def put_in_place(self, spare: Path, place: Path) -> None:
+        with suppress(OSError):  # another process did it first
+            spare.rename(place)
+
+    @contextmanager
+    def replacing_chunks(self, place: Path) -> Iterator["OutputFolder"]:
+        """A folder to fill. Any earlier one stays until that is done, and loses only our files."""
+        mark = storage.unique_name("old")[1:]
+        with storage.first_folder(place) as staged:
+            yield OutputFolder(staged)
+            if not (place.exists() and self.set_aside(place, mark)):
+                return
+        old = OutputFolder(place.with_name(f"{place.name}.replaced-{mark}"))
+        for output in old.outputs():
+            if (made := Contents(output).merged) is None or made.made.job.stage == "chunks":
+                for path in output.merged:
+                    _delete(path)
+        is_needed = bool(old.loose_files())  # their codebook may be the old one
+        for name in os.listdir(old.path):
+            if not (place / name).exists() and not name.startswith(("codebook-ow", "model-")):
+                (old.path / name).rename(place / name)
+            elif name.startswith(("codebook-ow", "model-")) and not is_needed:
+                _delete(old.path / name)
+        self.drop_if_empty(old.path)
+
+
+def _is_sound(now: Contents, job: Job) -> bool:
+    found = (now.finished(job, index) for index in range(job.num_processes))
+    pieces = {id(one[0]): one[0] for one in found if one is not None}
+    return bool(pieces) and not any(piece.fault() for piece in pieces.values())
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
