@@ -3,7 +3,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 DEMO := demo-output
 
-.PHONY: install demo test lint notebook bench bench-gpu
+.PHONY: install demo test test-slow lint notebook bench bench-gpu
 
 install: .venv/.has-core
 
@@ -33,7 +33,10 @@ demo: .venv/.has-core
 	$(BIN)/entropy-window inspect --input_file $(DEMO)/out --recipe general-v1 --by language
 
 test: .venv/.has-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m 'not slow and not cluster'
+
+test-slow: .venv/.has-dev
+	$(BIN)/python -m pytest -m 'slow or cluster'
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

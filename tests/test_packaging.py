@@ -28,6 +28,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_installed_elsewhere(way, repository, corpus, tmp_path):
     def run(*command):
         return succeed(start(*command, program=[], cwd=tmp_path))

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,13 +13,27 @@ from tests.helpers import PROGRAM, records, start, succeed, wait_until, write_js
 
 EXACT = ["--precision", "exact"]
 AWKWARD = """it's a "100%" $(folder)"""
+WAIT_AT_GATE = """
+import os, sys, time
+from pathlib import Path
+
+def wait(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".data"):
+        Path(__file__).with_name(f"{os.getpid()}.pid").touch()
+        while not Path(__file__).with_name("open").exists():
+            time.sleep(0.02)
+
+if any(word.startswith("--process_id") for word in sys.orig_argv):
+    sys.addaudithook(wait)
+"""
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job") / AWKWARD
-    write_jsonl(folder / "a b.jsonl", records(40, 2500))
-    write_jsonl(folder / "c.jsonl", records(30, 2000))
+    write_jsonl(folder / "a b.jsonl", records(40, 600))
+    write_jsonl(folder / "c.jsonl", records(30, 500))
     arguments = [
         "run",
         "--input_file",
@@ -45,10 +60,29 @@ def launch(job, out, *flags):
     ]
 
 
-def working(out, other_than=()):
-    """A shard of this test's launch that is at work."""
-    alive = lambda: [r for r in runs.read(out) if r.alive and r.pid not in other_than]  # noqa: E731
-    return wait_until(alive)[-1]
+@pytest.fixture
+def gate(tmp_path):
+    """Shards that start with `gate.env` wait after their first block, until `gate.open` is called.
+
+    So one that is killed is sure to be at work, however fast or slow the machine is.
+    """
+    folder = tmp_path / "gate"
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(WAIT_AT_GATE)
+
+    def waiting(other_than=()):
+        pids = lambda: {int(path.stem) for path in folder.glob("*.pid")} - set(other_than)  # noqa: E731
+        return min(wait_until(pids))
+
+    env = {"PYTHONPATH": str(folder)}
+    yield SimpleNamespace(env=env, waiting=waiting, open=(folder / "open").touch)
+    (folder / "open").touch()
+
+
+@pytest.fixture
+def gated_ray(namespace, gate, request):
+    namespace.env |= gate.env  # before Ray starts, since its workers inherit it
+    return request.getfixturevalue("ray")
 
 
 def assert_same(job, out):
@@ -57,15 +91,17 @@ def assert_same(job, out):
     assert len(runs.read(out)) > 4
 
 
-def test_local(job, out):
-    process = start(*launch(job, out))
-    os.kill(working(out).pid, signal.SIGKILL)
+def test_local(job, out, gate):
+    process = start(*launch(job, out), env=os.environ | gate.env)
+    os.kill(gate.waiting(), signal.SIGKILL)
+    gate.open()
     assert "Merged and verified 2 file(s): 70 records" in succeed(process)
     assert_same(job, out)
 
 
 @pytest.mark.cluster
-def test_slurm(job, slurm, tmp_path):
+def test_slurm(job, slurm, tmp_path, gate):
+    slurm.env |= gate.env
     out = tmp_path / AWKWARD
     flags = [
         "--executor",
@@ -87,12 +123,13 @@ def test_slurm(job, slurm, tmp_path):
         == 3
     )
     assert "my 'job'-merge" in slurm.output("squeue", "-h", "-o", "%j")
-    killed = working(out).pid
+    killed = gate.waiting()
     os.kill(killed, signal.SIGKILL)
-    environment = Path(f"/proc/{working(out, [killed]).pid}/environ").read_text().split("\0")
+    environment = Path(f"/proc/{gate.waiting([killed])}/environ").read_text().split("\0")
     own = dict(v.split("=", 1) for v in environment if v.startswith("SLURM_ARRAY"))
     number = f"{own['SLURM_ARRAY_JOB_ID']}_{own['SLURM_ARRAY_TASK_ID']}"
     succeed(slurm.start("scontrol", "requeue", number))
+    gate.open()
 
     def drained():
         slurm.output("scontrol", "update", f"JobId={number}", "StartTime=now")  # skip its pause
@@ -104,22 +141,24 @@ def test_slurm(job, slurm, tmp_path):
 
 
 @pytest.mark.cluster
-def test_ray(job, ray, out):
+def test_ray(job, gated_ray, out, gate):
+    ray = gated_ray
     process = ray.start(
         *PROGRAM, *launch(job, out, "--executor", "ray", "--ray_address", "127.0.0.1:6379")
     )
-    shard = working(out).pid
+    shard = gate.waiting()
     worker = int(Path(f"/proc/{shard}/stat").read_text().rpartition(")")[2].split()[1])
     assert Path(f"/proc/{worker}/cmdline").read_text().startswith("ray::")
     for pid in (worker, shard):
         os.kill(pid, signal.SIGKILL)
+    gate.open()
     assert "Merged and verified 2 file(s)" in succeed(process)
     assert_same(job, out)
 
 
-def test_ctrl_c_stops_every_child(job, out, ew):
-    process = start(*launch(job, out))
-    working(out)
+def test_ctrl_c_stops_every_child(job, out, ew, gate):
+    process = start(*launch(job, out), env=os.environ | gate.env)
+    gate.waiting()
     process.send_signal(signal.SIGINT)
     assert "Error: stopped by SIGINT" in process.communicate(timeout=120)[0]
     assert process.returncode == 130

@@ -1,6 +1,8 @@
 import shutil
 from collections import namedtuple
 
+import pytest
+
 from compressor.cluster import local
 from compressor.cluster.settings import LaunchSettings
 from tests.helpers import NO_MODEL, read_jsonl, records, without_codes, write_jsonl
@@ -30,6 +32,7 @@ def test_two_stages_from_a_toml_file(ew, corpus, out, tmp_path):
     assert "'shards' is not a flag" in ew.refuses(*launch(corpus, out, *flags))
 
 
+@pytest.mark.slow
 def test_failed_shards_are_retried_then_named_and_only_they_run_again(ew, corpus, out):
     corpus.write_text(corpus.read_text().replace('"id": 38,', '"id" 38,'))
     command = launch(corpus, out, "--num_processes", 3, "--retries", 1)
@@ -44,6 +47,7 @@ def test_failed_shards_are_retried_then_named_and_only_they_run_again(ew, corpus
     )
 
 
+@pytest.mark.slow
 def test_nodes_divide_the_work_and_the_last_one_merges(ew, corpus, out):
     write_jsonl(corpus.with_name("chunk.2.jsonl"), records(9))
     command = launch(corpus, out, "--num_processes", 3, "--num_nodes", 2)

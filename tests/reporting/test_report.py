@@ -1,14 +1,12 @@
 import json
-import time
 import zipfile
 
 import pytest
 
-from compressor import telemetry
-from compressor.outputs import journal
+from compressor.outputs.recorder import Recorder
 from compressor.reporting import runs
 from compressor.reporting.summary import summarise
-from tests.helpers import NO_MODEL, read_jsonl, records, write_jsonl
+from tests.helpers import NO_MODEL, finish, read_jsonl, records, start, write_jsonl
 
 NAME = "<img src=x onload=alert(1)>.jsonl"
 
@@ -30,37 +28,46 @@ def report(ew, out, *flags):
     return json.loads(ew.stdout)
 
 
-def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out, monkeypatch):
-    assert [shard(index) for index in (0, 1, 3)] == [0, 0, 0]
-    write = journal.Sink.write
-    monkeypatch.setattr(journal.Sink, "write", lambda *a: (time.sleep(0.6), write(*a)))
-    shard(2)
+def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out):
+    """The recorded times are replaced, so that the machine's load plays no part."""
+    assert [shard(index) for index in range(4)] == [0] * 4
+    for path in out.glob("telemetry/*"):
+        lines = read_jsonl(path)
+        writing = 90 if any(line.get("shard") == 2 for line in lines) else 1
+        for line in lines:
+            if "event" in line:
+                line["time"] = 0 if line["event"] == "start" else 9 + writing
+            else:
+                line["seconds"] = writing if line["name"] == "writing" else 0.1
+        write_jsonl(path, lines)
     found = report(ew, out)
-    assert f"{NAME} shard 2" in found["stragglers"] and found["imbalance"] > 2
+    assert found["stragglers"] == [f"{NAME} shard 2"]
+    assert found["imbalance"] == pytest.approx(99 / (129 / 4))
     assert next(iter(found["seconds_by_activity"])) == "writing"
     assert "straggler" in found["advice"][0] and "faster disk" in found["advice"][1]
 
 
-def test_done_running_failed_and_missing(shard, ew, out):
+def test_done_running_failed_and_missing(shard, ew, out, monkeypatch):
     shard.corpus.write_text(shard.corpus.read_text().replace('"id": 399,', '"id" 399,'))
     assert (shard(0), shard(3)) == (0, 1)
-    seen = []
+    seen, progress = [], Recorder.progress
 
-    def look(span):
-        if span.name == "writing" and not seen:
-            summary = summarise(out, runs.read(out))[0]
-            seen.extend([summary] if summary.shards[1].fraction else [])
-            time.sleep(0.6)  # long enough for the recorder to write
+    def look(recorder, **values):
+        progress(recorder, **values)
+        recorder._write()
+        seen.append(summarise(out, runs.read(out))[0])
 
-    remove = telemetry.add_callback(look)
+    monkeypatch.setattr(Recorder, "progress", look)
     shard(1)
-    remove()
     assert [s.state for s in seen[0].shards] == ["done", "running", "missing", "failed"]
     assert seen[0].seconds_left > 0 and "line 400" in seen[0].shards[3].problem
     path = next(p for p in out.glob("telemetry/*") if '"shard": 3' in p.read_text())
-    lines = path.read_text().splitlines()
-    path.write_text(lines[0].replace('"pid": ', '"pid": 4200') + "\n" + lines[1][:20])
-    assert "died" in report(ew, out)["shards"][3]["problem"]
+    first, second, *_ = path.read_text().splitlines()
+    gone = start("--version")
+    finish(gone)
+    for pid in (gone.pid, 1 << 40):  # the second is one that only a damaged line could hold
+        path.write_text(json.dumps({**json.loads(first), "pid": pid}) + "\n" + second[:20])
+        assert "died" in report(ew, out)["shards"][3]["problem"]
 
 
 def test_totals_page_trace_archive_and_expectations(shard, ew, out, tmp_path, codec):

@@ -138,6 +138,7 @@ def test_scores_that_are_not_finite(make_model, precision):
         Splitter.load(folder, precision=precision).scores("some text")
 
 
+@pytest.mark.slow
 def test_the_table_follows_the_model_and_then_needs_no_torch(reference):
     table, plain = Splitter.load(scorer="table"), Splitter.load(precision="fp32")
     np.testing.assert_allclose(table.scores("self.x"), plain.scores("self.x"), atol=0.01)
