@@ -27,7 +27,6 @@ from compressor.records.holding_out import is_held_out
 from compressor.threads import core_count
 
 TRAINING_BYTES = 24_000_000
-DENSE = 7
 WORK = corpora.FOLDER / "learning"
 
 
@@ -84,11 +83,14 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
     "regex": ("BPE in GPT-4's regex", partial(bpe, "regex"), True),
     "line": ("BPE anywhere in a line", partial(bpe, "line"), True),
     "fit": ("`fit`", partial(fitted, "default", *BY_PROJECT), True),
-    "dense": (
-        f"`fit --max_surprisal {DENSE}`",
-        partial(fitted, "dense", *BY_PROJECT, "--max_surprisal", DENSE),
-        True,
-    ),
+    **{
+        key: (
+            f"`fit --max_surprisal {bits}`",
+            partial(fitted, key, *BY_PROJECT, "--max_surprisal", bits),
+            True,
+        )
+        for key, bits in (("dense", 5.5), ("densest", 7))
+    },
     "general": ("`general-v1`", partial(candidates.from_recipe, "general-v1"), True),
     "code": ("`code-v1`", partial(by_quantiles, "surprisal"), True),
     "entropy": ("`run --score entropy`", partial(by_quantiles, "entropy"), True),
