@@ -1,6 +1,7 @@
 """Run one shard of any stage: skip it, resume it or start it, and publish the result."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -90,6 +91,7 @@ class _Shard:
         is_begun = any(claim.job == job for claim in now.begun)
         transform = self._stage.load(self._source, folder, settings.overwrite or is_begun)
         state = self._starting_state(transform)
+        before = self._published()
         try:
             turn = claims.register(folder, self._output, job, settings.overwrite, self._work)
             work = Journal(folder, self._work, state)
@@ -107,11 +109,19 @@ class _Shard:
                 raise
         except FileNotFoundError:
             # A second process on this shard may have finished, and cleared the work away.
-            if self._work.exists() or claims.finished(self._look(), job, self._index) is None:
+            if self._published() in (None, before):
                 raise
         if (done := claims.finished(self._look(), job, self._index)) is None:
             raise CompressorError(f"{self._target.path} was removed by another process")
         return done
+
+    def _published(self) -> tuple[Path, int, int] | None:
+        """The manifest of this shard's finished records, in a form that tells a new one."""
+        with suppress(FileNotFoundError, CompressorError):
+            if found := self._look().finished(self._job, self._index):
+                stat = (path := found[0].stored.manifest_path).stat()
+                return path, stat.st_ino, stat.st_mtime_ns
+        return None
 
     def _starting_state(self, transform: "Transform") -> Checkpoint:
         stamp = self._source.stamp()

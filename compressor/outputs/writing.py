@@ -46,9 +46,10 @@ def write(chunks: Iterable[bytes], target: Path) -> Content:
 
 
 def read_checked(path: Path, content: Content, by_line: bool = False) -> Iterator[bytes]:
-    """A file's bytes. Only a reader who goes on to the end learns that they are damaged."""
-    fault = content.fault(path, thorough=False)
-    require(fault is None, str(fault))
+    """A file's bytes. Only a reader who goes on to the end learns that they are damaged.
+
+    A missing file is a FileNotFoundError, which callers expect when another process finishes first.
+    """
     seen = hashlib.sha256()
     with path.open("rb") as file:
         for chunk in file if by_line else iter(lambda: file.read(_COPY_BYTES), b""):

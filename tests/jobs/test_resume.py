@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compressor.jobs import transforms
+from compressor.outputs import journal
 from tests.helpers import (
     NO_MODEL,
     finish,
@@ -59,7 +60,7 @@ def test_a_kill_at_each_step_of_publishing_and_merging(ew, corpus, tmp_path):
 
     ew(*run(tmp_path / "calm"))
     expected, kills = (tmp_path / "calm" / corpus.name).read_bytes(), 0
-    for count in range(1, 36, 2):
+    for count in (counts := range(1, 50, 2)):
         out, merged = tmp_path / f"r{count}", tmp_path / f"m{count}"
         kills += bool(strike("KILL", count, out, run(out))[0])
         assert not (out / corpus.name).exists() or (out / corpus.name).read_bytes() == expected
@@ -71,7 +72,7 @@ def test_a_kill_at_each_step_of_publishing_and_merging(ew, corpus, tmp_path):
         for folder in (out, merged):
             assert (folder / corpus.name).read_bytes() == expected
             assert not list(folder.glob("*.parts"))
-    assert 10 < kills < 18  # so the last kills came after the last step
+    assert 10 < kills < len(counts)  # so the last kills came after the last step
 
 
 def test_writes_that_fail_part_way(ew, tmp_path, out):
@@ -102,6 +103,23 @@ def test_two_processes_on_one_shard(ew, corpus, out, tmp_path):
             succeed(process)
         assert (folder / corpus.name).read_bytes() == (tmp_path / "calm" / corpus.name).read_bytes()
         ew("verify", "--input_file", folder)
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--num_processes", 2]])
+def test_a_shard_that_another_process_finishes_first(flags, ew, corpus, out, monkeypatch):
+    """The other clears the work folder just as this one is about to join its pieces."""
+    arguments, publish = [*command(corpus, out, *NO_MODEL), *flags], journal.Journal.publish
+    if "--overwrite" in flags:
+        ew(*arguments)
+
+    def overtaken(*given):
+        monkeypatch.setattr(journal.Journal, "publish", publish)
+        ew(*arguments)
+        publish(*given)
+
+    monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(journal.Journal, "publish", overtaken)
+    assert "Wrote" in ew(*arguments)
 
 
 @pytest.fixture
