@@ -8,7 +8,7 @@ from compressor.errors import CompressorError
 if TYPE_CHECKING:
     from compressor.coding.codec import Codec
     from compressor.splitting.splitter import Splitter
-    from compressor.tokenizer import Tokenizer
+    from compressor.tokenizing.tokenizer import Tokenizer
 
 __version__ = "1.0.0"
 __all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
@@ -17,7 +17,7 @@ __all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
 _HOMES = {
     "Codec": "compressor.coding.codec",
     "Splitter": "compressor.splitting.splitter",
-    "Tokenizer": "compressor.tokenizer",
+    "Tokenizer": "compressor.tokenizing.tokenizer",
 }
 
 

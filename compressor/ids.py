@@ -1,9 +1,15 @@
 """The ids that a model sees, which are those of the proxy-compression trainer."""
 
+import re
+from collections.abc import Collection, Sequence
+
+from compressor.errors import require
+
 PAD, BOS, EOS = 0, 1, 2
 RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
+FIRST_OWN = 22  # from here, the user may name them
 FIRST_SYMBOL = 64
-NAMES = {
+_NAMES = {
     PAD: "<pad>",
     BOS: "<bos>",
     EOS: "<eos>",
@@ -11,4 +17,31 @@ NAMES = {
     RAW_CLOSE: "</raw>",
     COMPRESSED_OPEN: "<compressed>",
     COMPRESSED_CLOSE: "</compressed>",
+    16: "<|im_start|>",
+    17: "<|im_end|>",
+    18: "<|fim_prefix|>",
+    19: "<|fim_middle|>",
+    20: "<|fim_suffix|>",
+    21: "<|file_sep|>",
 }
+
+
+def special_names(own: Sequence[str]) -> list[str]:
+    """The name of each id below FIRST_SYMBOL."""
+    require(
+        not isinstance(own, str) and all(isinstance(name, str) and name[1:] for name in own),
+        "special_tokens must be a list of strings, each of two characters or more",
+    )
+    room = FIRST_SYMBOL - FIRST_OWN
+    require(len(own) <= room, f"there are free ids for {room} special tokens, not {len(own)}")
+    named = _NAMES | dict(enumerate(own, FIRST_OWN))
+    names = [named.get(number, f"<special_{number}>") for number in range(FIRST_SYMBOL)]
+    for name in own:
+        require(names.count(name) == 1, f"there is already a special token {name}")
+    return names
+
+
+def split_at(text: str, names: Collection[str]) -> list[str]:
+    """Plain text at the even places, and between them the names that it spells."""
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.split(f"({'|'.join(map(re.escape, longest_first))})", text) if names else [text]

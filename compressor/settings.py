@@ -108,6 +108,15 @@ class SplitSettings:
             "--precision exact needs --scorer model: the table is built with float arithmetic",
         )
 
+    @property
+    def uses_quantiles(self) -> bool:
+        """Whether a cut depends on the text after it."""
+        rules = (
+            (self.global_threshold, self.base_global_quantile),
+            (self.monotonic_threshold, self.base_monotonic_quantile),
+        )
+        return self.segmentation == "entropy" and any(t is None and q < 1 for t, q in rules)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CodeSettings:

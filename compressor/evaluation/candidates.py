@@ -13,7 +13,7 @@ from compressor.errors import CompressorError, first_line
 from compressor.kernels.arrays import Array
 from compressor.splitting.splitter import encode_texts
 from compressor.text import as_array
-from compressor.tokenizer import Tokenizer
+from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 # What a BPE may merge within. The first is GPT-4's pattern, which suits code better than GPT-2's.

@@ -1,5 +1,6 @@
 """Splitter: text to scores to segment starts."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,11 +17,13 @@ from compressor.kernels import cuts
 from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import holds_model, locate
 from compressor.recipes import finding
-from compressor.settings import BY_CODEBOOK, SplitSettings, given_options
-from compressor.splitting import methods
+from compressor.settings import BY_CODEBOOK, SplitSettings, check_at_least, given_options
+from compressor.splitting import methods, patches
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_flat
+
+log = logging.getLogger(__name__)
 
 
 class Splitter:
@@ -31,7 +34,7 @@ class Splitter:
         self.settings = settings
         self._rules = cut_rules(settings)
         self._loaded: dict[int, methods.Engine] = {}  # by process id
-        self._fingerprint = None
+        self._fingerprint, self._has_warned = None, False
         self._method = methods.choose(settings)
         if self._method:
             self._checkpoint = locate(settings.entropy_model_path)
@@ -107,6 +110,29 @@ class Splitter:
         if (codec := self._codec) is not None:
             return [codec.offsets(symbols)[:, 0].copy() for symbols in codec.encode_batch(texts)]
         return [self._plain_starts(as_array(text)) for text in as_batch(texts)]
+
+    def patch_lengths(
+        self,
+        texts: Iterable[Text],
+        seq_len: int | None = None,
+        *,
+        max_patch_length: int | None = None,
+    ) -> Array:
+        """[texts, patches]: the `patch_lengths` of `transformers`' BLT, for rows of `seq_len` ids
+        that are bos, a text's bytes, and any eos or padding. By default the longest just fits."""
+        check_at_least(1, seq_len=seq_len, max_patch_length=max_patch_length)
+        settings, batch = self.settings, as_batch(texts)
+        by_surprisal = settings.segmentation == "entropy" and settings.score == "surprisal"
+        if (settings.uses_quantiles or by_surprisal or self._codec) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "These cuts depend on bytes that BLT has yet to predict, and so give them away. "
+                "Load the Splitter with score='entropy', a global_threshold, and "
+                "base_monotonic_quantile=1 or a monotonic_threshold"
+            )
+        sizes = list(map(len, batch))
+        width = seq_len or 1 + max(sizes, default=0)
+        return patches.patch_lengths(self.split_batch(batch), sizes, width, max_patch_length)
 
     def is_implied_by(self, codec: Codec) -> bool:
         """Whether the codec's windows end at these cuts anyway, so that it needs no starts."""

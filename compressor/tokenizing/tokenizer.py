@@ -1,58 +1,74 @@
 """Tokenizer: text to the ids of a model, and back."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from compressor import ids as special
 from compressor.coding.codec import Codec, as_string
-from compressor.errors import CompressorError
+from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
-from compressor.recipes import folder as recipe_folder
 from compressor.recipes.finding import find
 from compressor.recipes.recipe import Recipe
 from compressor.splitting.splitter import Splitter, encode_texts
 from compressor.storage import StrPath, path_of
-from compressor.text import Text, as_batch, as_integers
+from compressor.text import Text, as_array, as_batch, as_bytes, as_integers
+from compressor.tokenizing import saving
+from compressor.tokenizing.healing import HealedPrompt, Healer
+from compressor.tokenizing.streaming import DecodeStream
+
+log = logging.getLogger(__name__)
+Allowed = Collection[str] | Literal["all"]
 
 
 class Tokenizer:
     """Ids are 0 pad, 1 bos, 2 eos, 12 and 13 around raw text, 14 and 15 around compressed text,
-    and 64 + symbol."""
+    other `special_tokens` below 64, and 64 + symbol."""
 
-    def __init__(self, recipe: Recipe, splitter: Splitter, codec: Codec) -> None:
+    def __init__(
+        self, recipe: Recipe, splitter: Splitter, codec: Codec, own_tokens: Sequence[str] = ()
+    ) -> None:
         """Use `Tokenizer.load`."""
         self._recipe, self.splitter, self.codec = recipe, splitter, codec
+        self._names, self._own_tokens = special.special_names(own_tokens), list(own_tokens)
+        self._has_warned = False
 
     @classmethod
     def load(
         cls,
         recipe: StrPath,
         *,
+        special_tokens: Sequence[str] | None = None,
         pack_bits: int | None = None,
         device: str = "auto",
         entropy_model_path: str | None = None,
         firstbyte_prob_path: str | None = None,
     ) -> "Tokenizer":
-        """From a bundled recipe's name, a recipe folder or an output.
+        """From a bundled recipe's name, or the folder of a recipe, output, export or checkpoint.
 
-        `device` is where a recipe's model runs, if it has one. The two paths supply a model or
-        prior that an output was cut with and does not hold.
+        `special_tokens` name the free ids from 22 on. They and `pack_bits` default to those that
+        the folder was saved with. `device` is where a recipe's model runs, if it has one. The two
+        paths supply a model or prior that an output was cut with and does not hold.
         """
         found = find(recipe)
+        saved = saving.saved_options(found)
         given = {
             "device": device,
             "entropy_model_path": entropy_model_path,
             "firstbyte_prob_path": firstbyte_prob_path,
         }
+        pack_bits = saved.pack_bits if pack_bits is None else pack_bits
         codec = Codec(found.read_codebook(), found.code_settings(given), pack_bits)
-        return cls(found, Splitter(found.split_settings(given)), codec)
+        own = saved.special_tokens if special_tokens is None else special_tokens
+        return cls(found, Splitter(found.split_settings(given)), codec, own)
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
-        """Write the whole recipe into a folder, beside whatever else is there."""
-        path, codebook = path_of(folder), self.codec._codebook
-        recipe_folder.write(path, self._recipe, codebook, self.splitter.settings, overwrite)
+        """Write the whole recipe and the files of `transformers`, beside whatever else is there."""
+        saving.save(self, path_of(folder), overwrite)
 
     @property
     def vocab_size(self) -> int:
@@ -60,49 +76,82 @@ class Tokenizer:
         return special.FIRST_SYMBOL + self.codec.vocab_size
 
     @property
+    def special_tokens(self) -> dict[str, int]:
+        """The name of each id below 64."""
+        return {name: number for number, name in enumerate(self._names)}
+
+    @property
     def fingerprint(self) -> str:
         """The recipe's hash, over its cuts, codebook and coding flags."""
         return self._recipe.fingerprint
 
-    def encode(self, text: Text, *, add_special_tokens: bool = True) -> Array:
-        """A whole sample from bos to eos as int64, or only the ids of its symbols."""
-        uncut = self.splitter.is_implied_by(self.codec)
-        symbols = self.codec.encode(text, None if uncut else self.splitter.split(text))
-        return _ids(symbols, add_special_tokens)
+    def encode(
+        self,
+        text: Text,
+        *,
+        add_special_tokens: bool = True,
+        raw: bool = False,
+        allowed_special: Allowed = (),
+    ) -> Array:
+        """A whole sample from bos to eos as int64, or only the ids of its symbols.
+
+        With `raw` the symbols are its bytes. Text that spells a special token stays text, unless
+        `allowed_special` names that token or is "all".
+        """
+        if allowed_special or raw:
+            symbols = self._between_specials(self._stretches(text, allowed_special), raw)
+        else:
+            symbols = self._symbols(text)
+        return _ids(symbols, add_special_tokens, raw)
 
     def encode_batch(
         self,
         texts: Iterable[Text],
         *,
         add_special_tokens: bool = True,
+        raw: bool = False,
+        allowed_special: Allowed = (),
         num_threads: int | None = None,
     ) -> list[Array]:
         """`encode` for each text. Uses every core by default, and one in a worker process."""
-        coded = encode_texts(self.splitter, self.codec, as_batch(texts), num_threads)
-        return [_ids(symbols, add_special_tokens) for symbols in coded]
+        batch = as_batch(texts)
+        if allowed_special or raw:
+            divided = (self._stretches(text, allowed_special) for text in batch)
+            coded = [self._between_specials(stretches, raw) for stretches in divided]
+        else:
+            coded = encode_texts(self.splitter, self.codec, batch, num_threads)
+        return [_ids(symbols, add_special_tokens, raw) for symbols in coded]
+
+    @overload
+    def encode_prompt(
+        self, text: Text, raw: bool = ..., *, allowed_special: Allowed = ...,
+        heal: Literal[False] = ...,
+    ) -> Array: ...  # fmt: skip
+    @overload
+    def encode_prompt(
+        self, text: Text, raw: bool = ..., *, allowed_special: Allowed = ..., heal: Literal[True]
+    ) -> HealedPrompt: ...
+    def encode_prompt(
+        self, text: Text, raw: bool = False, *, allowed_special: Allowed = (), heal: bool = False
+    ) -> Array | HealedPrompt:
+        """A sample that is left open, for generation.
+
+        A prompt may end inside a window, which the model never saw cut there. With `heal`, the
+        result leaves out the windows that more text could change, and says which ids may follow.
+        """
+        if not raw:
+            self._warn_if_cut_by_quantiles()
+        stretches = self._stretches(text, allowed_special)
+        ids = _ids(self._between_specials(stretches, raw), True, raw)[:-2]
+        if not heal:
+            return ids
+        return HealedPrompt(ids, b"", self.vocab_size) if raw else self._healer.heal(ids)
 
     def decode(
         self, ids: ArrayLike, *, skip_special_tokens: bool = True, errors: str = "replace"
     ) -> str:
         """The text of raw and compressed ids alike. `errors` is as in `bytes.decode`."""
-        array = as_integers(ids, "ids")
-        if len(wrong := np.flatnonzero((array < 0) | (array >= self.vocab_size))):
-            raise CompressorError(
-                f"id {array[wrong[0]]} at index {wrong[0]} is outside 0 to {self.vocab_size - 1}"
-            )
-        is_symbol = array >= special.FIRST_SYMBOL
-        if skip_special_tokens:  # a code never goes on past a special id, though a character may
-            runs = np.split(array - special.FIRST_SYMBOL, np.flatnonzero(~is_symbol))
-            data = (
-                self.codec._utf8(run[run >= 0], errors) for run in runs if run.max(initial=-1) >= 0
-            )
-            return as_string(b"".join(data), errors)
-        parts = []
-        for run in np.split(array, np.flatnonzero(~is_symbol)):
-            if len(run) and run[0] < special.FIRST_SYMBOL:
-                parts.append(special.NAMES.get(int(run[0]), f"<special_{run[0]}>"))
-            parts.append(self.decode(run, errors=errors))
-        return "".join(parts)
+        return as_string(self._utf8(self._checked(ids), skip_special_tokens, errors), errors)
 
     def decode_batch(
         self,
@@ -116,17 +165,113 @@ class Tokenizer:
             for ids in batch
         ]
 
+    def decode_stream(
+        self, *, skip_special_tokens: bool = True, errors: str = "replace"
+    ) -> DecodeStream:
+        """Decodes ids as they come, and holds back a character until it is whole."""
+        return DecodeStream(self, skip_special_tokens, errors)
+
+    def offsets(
+        self, ids: ArrayLike, *, skip_special_tokens: bool = True, in_bytes: bool = False
+    ) -> Array:
+        """[ids, 2]: each id's characters [start, end) in what `decode` gives, or its UTF-8 bytes.
+
+        Ids that share a character or a code each get all of it. A skipped id's span is empty.
+        """
+        array = self._checked(ids)
+        is_symbol = array >= special.FIRST_SYMBOL
+        own = self.codec.offsets(array[is_symbol] - special.FIRST_SYMBOL)
+        spans = np.zeros((len(array), 2), np.int64)
+        spans[is_symbol] = own
+        spans[~is_symbol] = np.maximum.accumulate(spans[:, 1])[~is_symbol, None]
+        if not skip_special_tokens:
+            sizes = np.zeros(len(array), np.int64)
+            sizes[~is_symbol] = [len(self._names[number].encode()) for number in array[~is_symbol]]
+            spans += np.stack((sizes.cumsum() - sizes, sizes.cumsum()), axis=1)
+        if in_bytes:
+            return spans
+        data = self._utf8(array, skip_special_tokens, "strict")
+        require(
+            data.decode(errors="ignore").encode() == data,
+            "these ids cut a character, so they have no character offsets; pass in_bytes=True",
+        )
+        begun = np.append(0, (as_array(data) & 0xC0 != 0x80).cumsum())  # characters before a byte
+        is_empty = spans[:, 0] == spans[:, 1]
+        starts = np.where(is_empty, begun[spans[:, 0]], begun[spans[:, 0] + ~is_empty] - 1)
+        return np.stack((starts, begun[spans[:, 1]]), axis=1)
+
+    def _symbols(self, text: Text) -> Array:
+        uncut = self.splitter.is_implied_by(self.codec)
+        return self.codec.encode(text, None if uncut else self.splitter.split(text))
+
+    def _stretches(self, text: Text, allowed: Allowed) -> list[str]:
+        """As `ids.split_at`, with each byte as one character, so that any bytes can pass."""
+        require(
+            allowed == "all" or not isinstance(allowed, str),
+            'allowed_special must be "all" or a collection of names',
+        )
+        names = self._names if allowed == "all" else allowed
+        for name in names:
+            require(name in self._names, f"{name!r} is not one of the special_tokens")
+        spelled = [name.encode().decode("latin-1") for name in names]
+        return special.split_at(as_bytes(text).decode("latin-1"), spelled)
+
+    def _between_specials(self, stretches: list[str], raw: bool) -> Array:
+        """Each stretch is coded by itself. A special id stands here as a negative symbol."""
+        parts = []
+        for place, stretch in enumerate(stretches):
+            data = stretch.encode("latin-1")
+            if place % 2:
+                parts.append(np.array([self._names.index(data.decode()) - special.FIRST_SYMBOL]))
+            else:
+                parts.append(as_array(data).astype(np.int64) if raw else self._symbols(data))
+        return np.concatenate(parts)
+
+    def _checked(self, ids: ArrayLike) -> Array:
+        array = as_integers(ids, "ids")
+        if len(wrong := np.flatnonzero((array < 0) | (array >= self.vocab_size))):
+            raise CompressorError(
+                f"id {array[wrong[0]]} at index {wrong[0]} is outside 0 to {self.vocab_size - 1}"
+            )
+        return array
+
+    def _utf8(self, ids: Array, skip_special_tokens: bool, errors: str) -> bytes:
+        """A code never goes on past a special id, though a character may."""
+        parts = []
+        for run in np.split(ids, np.flatnonzero(ids < special.FIRST_SYMBOL)):
+            if len(run) and run[0] < special.FIRST_SYMBOL:
+                parts += [] if skip_special_tokens else [self._names[run[0]].encode()]
+                run = run[1:]
+            if len(run):
+                parts.append(self.codec._utf8(run - special.FIRST_SYMBOL, errors))
+        return b"".join(parts)
+
+    def _warn_if_cut_by_quantiles(self) -> None:
+        if self.splitter.settings.uses_quantiles and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The recipe %s cuts at quantiles of each whole document, so a prompt is seldom "
+                "coded as it was in training. Prompt with raw=True, or make the data with a fitted "
+                "recipe such as general-v1, or with the thresholds of `entropy-window calibrate`",
+                self._recipe.name,
+            )
+
+    @cached_property
+    def _healer(self) -> Healer:
+        return Healer(self.codec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self._recipe, self.splitter, self.codec, self._own_tokens)
+
     def __repr__(self) -> str:
         return f"<Tokenizer {self._recipe.name}, fingerprint {self.fingerprint[:12]}>"
 
 
-def _ids(symbols: Array, whole_sample: bool) -> Array:
+def _ids(symbols: Array, whole_sample: bool, raw: bool) -> Array:
     if not whole_sample:
         return symbols + special.FIRST_SYMBOL
     ids = np.empty(len(symbols) + 4, np.int64)
     np.add(symbols, special.FIRST_SYMBOL, out=ids[2:-2])
-    ids[:2], ids[-2:] = (
-        (special.BOS, special.COMPRESSED_OPEN),
-        (special.COMPRESSED_CLOSE, special.EOS),
-    )
+    opener = special.RAW_OPEN if raw else special.COMPRESSED_OPEN
+    ids[:2], ids[-2:] = (special.BOS, opener), (opener + 1, special.EOS)
     return ids

@@ -1,0 +1,48 @@
+"""Decode ids as a model writes them."""
+
+import codecs
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from compressor.errors import CompressorError
+from compressor.ids import FIRST_SYMBOL
+from compressor.kernels.arrays import Array
+
+if TYPE_CHECKING:
+    from compressor.tokenizing.tokenizer import Tokenizer
+
+
+class DecodeStream:
+    """What `step` and then `finish` return, joined, is the text of all the ids."""
+
+    def __init__(self, tokenizer: "Tokenizer", skip_special_tokens: bool, errors: str) -> None:
+        self._tokenizer, self._skip, self._errors = tokenizer, skip_special_tokens, errors
+        self._characters = codecs.getincrementaldecoder("utf-8")(errors)
+        self._held: Array = np.zeros(0, np.int64)  # the first symbols of a code that has several
+
+    def step(self, ids: ArrayLike) -> str:
+        """The text that one more id, or some more, complete. It may be empty."""
+        flat = ids.reshape(-1) if hasattr(ids, "reshape") else np.reshape(ids, -1)
+        array = np.append(self._held, self._tokenizer._checked(flat))
+        codec = self._tokenizer.codec
+        others = np.flatnonzero(array < FIRST_SYMBOL + 256)
+        last_run = len(array) - 1 - others.max(initial=-1)
+        whole = len(array) - last_run % (codec.bits // codec.pack_bits)
+        self._held = array[whole:]
+        return self._text(array[:whole], final=False)
+
+    def finish(self) -> str:
+        """What was held back: nothing, unless the ids end inside a character or a code."""
+        held, self._held = self._held, self._held[:0]
+        return self._text(held, final=True)
+
+    def _text(self, ids: Array, final: bool) -> str:
+        try:
+            data = self._tokenizer._utf8(ids, self._skip, self._errors)
+            return self._characters.decode(data, final)
+        except UnicodeDecodeError:
+            raise CompressorError(
+                "the decoded bytes are not UTF-8; pass errors='replace'"
+            ) from None
