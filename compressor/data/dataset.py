@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,19 @@ from torch.utils.data import IterableDataset, get_worker_info
 from compressor import storage
 from compressor.coding.codec import Codec
 from compressor.data import mixing
+from compressor.data.lengths import Lengths
 from compressor.data.mixing import Schedule
 from compressor.data.order import START, Cursor, Order
+from compressor.data.weighting import WeightedOrder, record_rates
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.kernels.arrays import Array
 from compressor.outputs import inputs
 from compressor.outputs.documents import Document, documents_for
+from compressor.outputs.manifest import Counts
 from compressor.recipes.finding import find
 from compressor.records.source import ReadSettings, Source
-from compressor.settings import check_at_least, given_options
+from compressor.settings import check_at_least, given_options, shares_of
 from compressor.splitting.splitter import Splitter
 from compressor.text import as_integers
 
@@ -56,9 +60,12 @@ class CompressedDataset(IterableDataset[Sample]):
     one whole sample from bos to eos if `seq_len` is None. Every document is read once an epoch, by
     one worker of one rank.
 
-    With `equal_length`, every worker of every rank yields the same number of samples, so that DDP
-    cannot hang: the expected number for True, or about that many for each rank for an integer. A
-    worker with more leaves the rest of this epoch unread, and one with fewer repeats documents.
+    With `weights`, each of `paths` gives that share of the text, and an epoch has as much text as
+    they all hold. So some are repeated, and others read in part.
+
+    With `equal_length`, every rank yields `len(dataset)` samples, so that DDP cannot hang: the
+    expected number for True, or that many for an integer. A worker with more leaves the rest of
+    this epoch unread, and one with fewer repeats documents.
 
     `recipe`, or else `codec` and `splitter`, encode plain text. The options after them are the
     reading flags.
@@ -69,6 +76,7 @@ class CompressedDataset(IterableDataset[Sample]):
         paths: storage.StrPath | Sequence[storage.StrPath],
         seq_len: int | None = 2048,
         *,
+        weights: Sequence[float] | None = None,
         compression_rate: float = 0.9,
         mode: str = "sentinel",
         schedule: Schedule | None = None,
@@ -98,14 +106,18 @@ class CompressedDataset(IterableDataset[Sample]):
         require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
         check_at_least(0, seed=seed, equal_length=equal_length, shuffle_bytes=shuffle_bytes)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
-        self._labels = [label for name in names for label in inputs.expand(os.fspath(name))]
-        require(self._labels, "paths is empty")
+        self._groups = [inputs.expand(os.fspath(name)) for name in names]
+        require(self._groups, "paths is empty")
+        self._shares = None
+        if weights is not None:
+            require(len(weights) == len(self._groups), "give one weight for each of the paths")
+            self._shares = shares_of(tuple(weights), len(self._groups))
         self._reading = ReadSettings(**given_options(ReadSettings, locals()))
         self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self.seq_len, self._equal_length = seq_len, equal_length
         self._shuffle, self._seed = shuffle, seed
         self._buffer_bytes = shuffle_bytes if shuffle else 1 << 20
-        sources = self._sources()
+        sources = [source for group in self._sources() for source in group]
         found = None if recipe is None else find(recipe)
         self._documents = documents_for(sources, found, codec, splitter, pack_bits)
         self.codec = self._documents.codec
@@ -114,15 +126,17 @@ class CompressedDataset(IterableDataset[Sample]):
             (seq_len or self._pieces) >= self._pieces,
             f"seq_len must be at least {self._pieces}, the number of symbols in one code",
         )
-        self._totals = self._documents.totals(sources) if equal_length else None
-        require(self._totals is None or self._totals.records, "equal_length needs some documents")
+        if equal_length or self._shares:  # counted here, so that each worker need not
+            require(self._lengths.totals.records, "equal_length needs some documents")
         self._identities = [source.identity() for source in sources]
         self._key = storage.digest([
             self._identities, asdict(self._schedule), seq_len, shuffle,
             self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
             *([found.fingerprint] if found else []),
+            *([self._shares, list(map(len, self._groups))] if self._shares else []),
         ])  # fmt: skip
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
+        self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
         self._position: _Position | None = None
         self._resuming = False
 
@@ -132,12 +146,25 @@ class CompressedDataset(IterableDataset[Sample]):
         return FIRST_SYMBOL + self.codec.vocab_size
 
     def set_epoch(self, epoch: int, step: int | None = None) -> None:
-        """Choose the order and mix. With a schedule, `step` is where training stands now."""
-        require(
-            step is not None or not epoch or len(self._schedule.points) == 1,
-            "with a schedule, call set_epoch(epoch, step), or it would start again at step 0",
-        )
+        """Choose the order and mix. With a schedule, `step` is where training stands now.
+
+        Without it, the step is counted on from the last one given, by the epochs' expected lengths.
+        """
+        if step is not None:
+            self._known_step = epoch, step
+        elif len(self._schedule.points) > 1:
+            known, step = self._known_step if self._known_step[0] <= epoch else (0, 0)
+            step = self._lengths.step_after(epoch - known, step) if epoch > known else step
         self._epoch[0], self._epoch[1] = epoch, step or 0
+
+    def __len__(self) -> int:
+        """This rank's samples in this epoch."""
+        if not self._equal_length:
+            raise TypeError("a CompressedDataset has a length only with equal_length")
+        return self._lengths.of_rank(int(self._epoch[1]))
+
+    def __bool__(self) -> bool:
+        return True
 
     def decode(self, ids: ArrayLike) -> list[str]:
         """The text of each run of symbols between special ids; cut characters are replaced."""
@@ -184,8 +211,23 @@ class CompressedDataset(IterableDataset[Sample]):
         twin.__setstate__({**vars(self), "_epoch": self._epoch.clone()})
         return twin
 
-    def _sources(self) -> list[Source]:
-        return [inputs.open_source(label, self._reading) for label in self._labels]
+    def _sources(self) -> list[list[Source]]:
+        """Those of each of the paths."""
+        return [[inputs.open_source(own, self._reading) for own in group] for group in self._groups]
+
+    @cached_property
+    def _totals(self) -> list[Counts]:
+        totals = [self._documents.totals(group) for group in self._sources()]
+        for group, own in zip(self._groups, totals, strict=True):
+            require(own.text_bytes or not self._shares, f"{group[0]} has a weight and no text")
+        return totals
+
+    @cached_property
+    def _lengths(self) -> Lengths:
+        return Lengths(
+            self._totals, self._shares, self._schedule, self.seq_len, self.world_size,
+            self._equal_length,
+        )  # fmt: skip
 
     def _reader(self) -> tuple[int, int]:
         info = get_worker_info()
@@ -193,17 +235,13 @@ class CompressedDataset(IterableDataset[Sample]):
         return self.rank + worker * self.world_size, workers * self.world_size
 
     def _quota(self, at: _Position) -> float:
-        if self._totals is None:
+        if not self._equal_length:
             return float("inf")
-        readers = self._reader()[1]
-        if self._equal_length is not True:
-            return max(1, self._equal_length * self.world_size // readers)
-        totals, (rate, mode) = self._totals, self._schedule.at(at.first_step)
-        alone, paired = mixing.chances(rate, mode)
-        samples = totals.records * (1 + paired * mode.startswith("parallel"))
-        ids = 2 * samples + 2 * totals.records * (1 + paired)
-        ids += totals.symbols * (alone + paired) + totals.text_bytes * (1 - alone)
-        return max(1, int((ids / self.seq_len if self.seq_len else samples) / readers))
+        reader, readers = self._reader()
+        each, rest = divmod(self._lengths.of_rank(at.first_step), readers // self.world_size)
+        if not at.divides_groups:  # an epoch of version 1 goes on with its own rounding
+            return max(1, each)
+        return each + (reader // self.world_size < rest)
 
     def _samples(self, at: _Position) -> Iterator[Sample]:
         """Pack the documents' ids. At every yield, `at` says exactly where to go on from."""
@@ -251,13 +289,19 @@ class CompressedDataset(IterableDataset[Sample]):
             at.used = 0
 
     def _shuffled(self, at: _Position) -> Iterator[tuple[Document, Array]]:
-        sources, (reader, readers) = self._sources(), self._reader()
+        groups, (reader, readers) = self._sources(), self._reader()
+        sources = [source for group in groups for source in group]
         seed = [self._seed, at.epoch] if self._shuffle else None
-        order = Order(sources, reader, readers, seed, at.divides_groups)
+        order: Order | WeightedOrder
+        if self._shares:
+            rates = record_rates(self._totals, self._shares)
+            order = WeightedOrder(groups, rates, reader, readers, seed)
+        else:
+            order = Order(sources, reader, readers, seed, at.divides_groups)
         outputs = zip(sources, self._identities, strict=True)
         watched = {s: (s.stamp(), identity) for s, identity in outputs if s.codebook is not None}
         for buffer, cursor in order.buffers(
-            at.cursor, self._buffer_bytes, self._totals is not None
+            at.cursor, self._buffer_bytes, bool(self._equal_length)
         ):
             for source in {source for source, _ in buffer} & watched.keys():
                 _check_unchanged(source, *watched[source])

@@ -9,10 +9,10 @@ from compressor.records.source import RawRecord, Source
 
 UNIT_BYTES, MOST_UNITS, UNITS_PER_READER = 1 << 20, 1 << 20, 16
 LEAST_UNITS = 8  # for each reader
-Cursor = tuple[int, int, int]  # a unit's place in the reader's list, a position, a record's number
+Cursor = tuple[int, ...]  # a unit's place in the reader's list, a position, a record's number
 START: Cursor = (0, -1, 0)
 Buffer = list[tuple[Source, RawRecord]]
-_RECORD_OVERHEAD = 256
+RECORD_OVERHEAD = 256
 
 
 class Order:
@@ -72,7 +72,7 @@ class Order:
                 number += 1
                 if source.seeks or number % parts == index:
                     buffer.append((source, raw))
-                    if (held := held + len(raw.data) + _RECORD_OVERHEAD) >= size:
+                    if (held := held + len(raw.data) + RECORD_OVERHEAD) >= size:
                         yield buffer, (place, raw.resume, number)
                         buffer, held = [], 0
             position, number = START[1:]

@@ -164,8 +164,6 @@ def test_the_papers_schedule(coded):
     dataset = CompressedDataset(coded, None, schedule=schedule)
     paired = [12 in sample and 14 in sample for sample in ids(dataset)]
     assert sum(paired[:100]) > 30 and not any(paired[100:])
-    with pytest.raises(CompressorError, match="set_epoch"):
-        dataset.set_epoch(1)
     dataset.set_epoch(1, step=120)
     assert not any(12 in sample and 14 in sample for sample in ids(dataset))
 
