@@ -24,6 +24,7 @@ CHOICES = {
     "executor": EXECUTORS,
     "preset": tuple(PRESETS),
 }
+_SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold", "shuffle")
 HELP = {
     "input_file": "A JSONL, JSON, Parquet or Arrow file; a folder, glob or URL; or hf:NAME.",
     "output_dir": "The folder to write in.",
@@ -123,7 +124,7 @@ def _flag(
     kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
     options: dict[str, Any] = {"help": said, "multiple": get_origin(annotation) is tuple}
     if kind is bool:
-        both = name in ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
+        both = name in _SWITCHES
         names = f"--{name}/--no_{name}" if both else f"--{name}"
         return click.option(names, is_flag=True, default=default, show_default=both, **options)
     options["type"] = click.Choice(allowed) if allowed else kind

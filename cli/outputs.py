@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from compressor import storage
+from compressor.cli import export
 from compressor.cli.flags import HELP, fill, flags
 from compressor.cli.recipes import takes_recipe
 from compressor.cli.shards import DECODING_SKIPS
@@ -62,8 +63,13 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @takes_recipe(cuts=False, codes=True)
 def verify(input_file: str, text_key: str | None, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
+    from compressor.exporting.folder import ExportFolder
     from compressor.outputs.verify import verify_all
 
+    if (exported := ExportFolder(input_file)).is_export():
+        exported.check(whole := exported.whole(), thorough=True)
+        say(f"Verified: {input_file}: {export.summary(whole)}")
+        return
     for label, counts in verify_all(input_file, fill(CodeSettings, values), text_key):
         say(f"Verified: {label}: {counts}")
 

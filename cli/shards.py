@@ -48,7 +48,7 @@ def stage_for(name: str, values: dict[str, Any]) -> "Launchable":
     return compress if split is None else stages.Run(split, compress)
 
 
-def _shard_settings(values: dict[str, Any]) -> ShardSettings:
+def shard_settings(values: dict[str, Any]) -> ShardSettings:
     asked, count = values["process_id"], values["num_processes"]
     if asked == "auto":
         index, found = place_from_environment(count)
@@ -63,7 +63,7 @@ def _shard_settings(values: dict[str, Any]) -> ShardSettings:
 
 
 def _run_shard(name: str, values: dict[str, Any]) -> None:
-    settings, reading = _shard_settings(values), fill(ReadSettings, values)
+    settings, reading = shard_settings(values), fill(ReadSettings, values)
     from compressor.jobs import runner, stages
 
     stage: stages.Stage

@@ -33,15 +33,21 @@ class Document:
     text: bytes | None = None  # None if it was dropped
     starts: Array | None = None
     symbols: Array = field(init=False)
+    is_checked: bool = False  # whether the symbols are known to be the text's
 
     def raw(self) -> Array:
         if self.text is None:
-            self.text = self.codec.decode_bytes(self.symbols)
-            try:
-                added_fields.check_text(self.text, self.fields, None)
-            except CompressorError as problem:
-                raise CompressorError(f"{self.where[0].where(self.where[1])}: {problem}") from None
-        return as_array(self.text)
+            self.check()
+        return as_array(self.text or b"")
+
+    def check(self) -> None:
+        """Decode the symbols, and compare them with the text or its checksum."""
+        source, raw = self.where
+        try:
+            if not self.is_checked:
+                _check_against_text(self, source)
+        except CompressorError as problem:
+            raise CompressorError(f"{source.where(raw)}: {problem}") from None
 
 
 def _manifests(sources: Sequence[Source]) -> list[tuple[str, Manifest]]:
@@ -115,15 +121,16 @@ def _check_codebook(source: Source, codec: Codec) -> None:
 
 
 def _check_against_text(document: Document, source: Source) -> None:
-    """With no manifest, only the record can show that the codebook is its own."""
     try:
         text = document.codec.decode_bytes(document.symbols)
         document.text = added_fields.check_text(text, document.fields, source.settings.text_key)
     except CompressorError as problem:
-        raise BadRecord(
-            f"{problem}. The file has no manifest; put its codebook-ow{document.codec.bits} folder "
-            "beside it, or pass its recipe or codec"
-        ) from None
+        remedy = (
+            f". The file has no manifest; put its codebook-ow{document.codec.bits} folder beside "
+            "it, or pass its recipe or codec"
+        )
+        raise BadRecord(f"{problem}{remedy * (source.codebook is None)}") from None
+    document.is_checked = True
 
 
 class Documents:
@@ -146,7 +153,9 @@ class Documents:
         )
         return Splitter.load(segmentation="none")
 
-    def read(self, records: Sequence[tuple[Source, RawRecord]]) -> list[Document | None]:
+    def read(
+        self, records: Sequence[tuple[Source, RawRecord]], threads: int | None = None
+    ) -> list[Document | None]:
         """None stands for a bad record that was skipped."""
         documents = [self._stored(*where) for where in records]
         plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
@@ -157,10 +166,10 @@ class Documents:
                 document.starts = starts
         if plain:
             coded = self.codec.encode_batch(
-                [d.text or b"" for d in plain], [d.starts for d in plain]
+                [d.text or b"" for d in plain], [d.starts for d in plain], threads
             )
             for document, symbols in zip(plain, coded, strict=True):
-                document.symbols = symbols
+                document.symbols, document.is_checked = symbols, True
         return documents
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
@@ -173,7 +182,7 @@ class Documents:
                 document.text = record.text_of(parsed, source.settings.text_key)
             if coded:
                 document.symbols = added_fields.read_symbols(parsed, codec.bits, codec.pack_bits)
-                if source.codebook is None:
+                if source.codebook is None:  # only the record can show that the codebook is its own
                     _check_against_text(document, source)
             elif added_fields.SEGMENTS in parsed:
                 document.starts = added_fields.read_segments(parsed, len(document.text or b""))

@@ -1,0 +1,70 @@
+"""entropy-window export."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.shards import shard_settings
+from compressor.cli.terminal import say
+from compressor.exporting.settings import FORMATS, ExportSettings
+from compressor.jobs.settings import ShardSettings
+from compressor.records.source import ReadSettings
+
+if TYPE_CHECKING:
+    from compressor.exporting.folder import Work
+
+_HELP = {
+    "input_file": "An output; or any input, with --recipe.",
+    "output_dir": "A new folder, or an fsspec URL.",
+    "num_processes": "How many processes divide the input.",
+    "format": "Megatron's .bin and .idx, datatrove's .ds, flat ids, or a row for each sample.",
+    "compression_rate": "The share of documents that are compressed; the others are raw bytes.",
+    "mode": "How the two forms mix: sentinel, or translation_* or parallel_* for pairs.",
+    "shard_size": "A shard ends with the document that brings it to this many ids.",
+    "validation_share": "The share of documents to set aside, chosen by a hash of their text.",
+    "shuffle": "Shuffle the documents.",
+    "shuffle_bytes": "The records that are held in memory and shuffled together.",
+    "seed": "For the order and the mix.",
+}
+
+
+@click.command()
+@flags(
+    ShardSettings, ExportSettings, ReadSettings, skip=("data_batch_size", "overwrite"),
+    helps=_HELP, choices={"format": FORMATS}, num_processes=None,
+)  # fmt: skip
+@click.option("--recipe", metavar="NAME|FOLDER", help="Codes plain text.  [default: the output's]")
+@click.option("--entropy_model_path", help="The model that cut an output which does not hold it.")
+@click.option("--firstbyte_prob_path", help="The same for its prior.")
+@click.option("--device", default="auto", show_default=True, help=HELP["device"])
+def export(**values: Any) -> None:
+    """Write ids in the files that a trainer reads, with the tokenizer beside them."""
+    shard, settings = shard_settings(values), fill(ExportSettings, values)
+    from compressor.exporting.export import export as run
+
+    loading = {key: values[key] for key in ("entropy_model_path", "firstbyte_prob_path", "device")}
+    own, whole = run(shard, settings, fill(ReadSettings, values), values["recipe"], loading)
+    if shard.num_processes > 1:
+        say(f"Wrote process {shard.process_id} of {shard.num_processes}: {summary(own)}")
+    verify = shlex.join(["entropy-window", "verify", "--input_file", shard.output_dir])
+    if whole is None:
+        say(f"Next, once every process is done: {verify}")
+        return
+    say(f"Exported: {shard.output_dir}: {summary(whole)}")
+    for split in ("train", "validation")[: 1 + bool(settings.validation_share)]:
+        if all(made.split != split for made in whole.shards):
+            say(f"Warning: no document fell to {split}, so it has no folder", err=True)
+    say(f"Next: {verify}")
+
+
+def summary(work: "Work") -> str:
+    said = []
+    for split in sorted({shard.split for shard in work.shards}):
+        own = [shard for shard in work.shards if shard.split == split]
+        ids, documents = sum(s.ids for s in own), sum(s.documents for s in own)
+        said.append(f"{split} has {documents:,} documents and {ids:,} ids in {len(own)} shard(s)")
+    said += [f"{work.skipped:,} bad record(s) skipped"] * bool(work.skipped)
+    settings = work.job.settings
+    return "; ".join([*said, f"ids are {settings['dtype']}, below {settings['vocab_size']:,}"])

@@ -1,0 +1,1 @@
+"""entropy-window export: ids in the files that trainers read."""

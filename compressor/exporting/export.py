@@ -1,0 +1,149 @@
+"""Run one process of an export: skip it, resume it or start it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compressor import storage
+from compressor.data.order import START
+from compressor.errors import CompressorError, require
+from compressor.exporting import writers
+from compressor.exporting.folder import SPLITS, ExportFolder, Place, Shard, Work
+from compressor.exporting.samples import Coded, Samples
+from compressor.exporting.settings import ExportSettings
+from compressor.jobs.settings import ShardSettings
+from compressor.kernels.arrays import Array
+from compressor.outputs import inputs
+from compressor.outputs.documents import documents_for
+from compressor.outputs.manifest import Job
+from compressor.progress import Progress
+from compressor.records.source import ReadSettings, Source
+from compressor.tokenizing.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+_WRITE_IDS = 1 << 18
+
+
+def export(
+    shard: ShardSettings, settings: ExportSettings, how: ReadSettings, recipe: str | None,
+    loading: Mapping[str, Any],
+) -> tuple[Work, Work | None]:  # fmt: skip
+    """This process's work, and that of all if they are done. `loading` is for `Tokenizer.load`."""
+    sources, index = inputs.find(shard.input_file, how), shard.process_id
+    tokenizer = Tokenizer.load(recipe or _first_output(sources), **loading)
+    documents = documents_for(sources, tokenizer._recipe)
+    documents.splitter = tokenizer.splitter
+    dtype = writers.integer_type(writers.WRITERS[settings.format], tokenizer.vocab_size)
+    samples, version = Samples(documents, settings, dtype), _version(sources)
+    about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
+    about |= {"recipe": tokenizer.fingerprint, "text_key": how.text_key, "encoding": how.encoding}
+    job = Job("export", version, shard.num_processes, asdict(settings) | about)
+
+    folder = ExportFolder(shard.output_dir)
+    work = folder.claim(Work(job, [], 0, Place(0, START, 0)), index)
+    folder.check(work, thorough=False)
+    if work.next is None:
+        return work, folder.finish(job)
+    if work.shards:
+        log.info("Resuming after %d shard(s)", len(work.shards))
+    coded = samples.read(sources, index, job.num_processes, work.next, shard.num_workers)
+    size = sum(source.size() for source in sources) // job.num_processes
+    is_known = not work.shards and all(s.seeks and s.unit == "B" for s in sources)
+    coded = _with_progress(coded, f"export [{index}/{job.num_processes}]", size * is_known)
+    with folder.staging(index) as staging:
+        while work.next is not None:
+            name = f"{index:05}-{len(work.shards):05}"
+            splits = [_Split(staging / split / name, job.settings, folder) for split in SPLITS]
+            try:
+                skipped, place = _fill(splits, coded, settings.shard_size)
+                changed = f"{shard.input_file} changed while it was read"
+                require(_version(sources) == version, changed)
+            except CompressorError:
+                if not work.shards:
+                    folder.withdraw(job, index)
+                raise
+            if index == 0 and not work.shards:
+                _save_tokenizer(tokenizer, folder, staging / "tokenizer")
+            made = [split.publish() for split in splits if split.ids]
+            work = Work(job, [*work.shards, *made], work.skipped + skipped, place)
+            folder.save(work, index)
+    return work, folder.finish(job)
+
+
+def _fill(splits: list["_Split"], coded: Iterator[Coded], size: int) -> tuple[int, Place | None]:
+    """Until one is full, so that a single place resumes both. Also counts the bad records."""
+    skipped = 0
+    for one in coded:
+        skipped += not one.samples
+        splits[one.is_validation].add(one.samples)
+        if splits[one.is_validation].ids >= size:
+            return skipped, one.next
+    return skipped, None
+
+
+def _first_output(sources: Sequence[Source]) -> str:
+    label = next((source.label for source in sources if source.codebook), "")
+    require(label, "the input has no symbols; name a recipe for it, such as --recipe general-v1")
+    return label
+
+
+def _version(sources: Sequence[Source]) -> str:
+    """Outputs of ours have checksums. For other inputs, even a new time stamp is a change."""
+    known = ([piece.made.content.sha256 for piece in inputs.own_pieces(s.label)] for s in sources)
+    pairs = zip(sources, known, strict=True)
+    return storage.digest([own or [source.identity(), source.stamp()] for source, own in pairs])
+
+
+def _save_tokenizer(tokenizer: Tokenizer, folder: ExportFolder, staged: Path) -> None:
+    tokenizer.save(staged)
+    for path in sorted(staged.rglob("*")):
+        if path.is_file():
+            folder.publish(path, path.relative_to(staged).as_posix())
+
+
+def _with_progress(coded: Iterator[Coded], label: str, total: int) -> Iterator[Coded]:
+    with Progress(label, total or None) as progress:
+        done = 0
+        for one in coded:
+            done += one.stored_bytes
+            progress.update(done)
+            yield one
+
+
+class _Split:
+    """Gathers samples for a writer, which is opened by the first: readers refuse empty shards."""
+
+    def __init__(self, stem: Path, settings: Mapping[str, Any], folder: ExportFolder) -> None:
+        self._kind, self._folder = writers.WRITERS[settings["format"]], folder
+        tokenizer = str(folder.path.absolute() if storage.is_local(folder.path) else folder.path)
+        self._arguments = stem, writers.integer_type(self._kind, settings["vocab_size"]), tokenizer
+        self._writer: writers.Writer | None = None
+        self._held: list[Array] = []
+        self.ids = self._documents = 0
+
+    def add(self, samples: list[Array]) -> None:
+        self._held += samples
+        self._documents += bool(samples)
+        self.ids += sum(map(len, samples))
+        if self.ids - (self._writer.ids if self._writer else 0) >= _WRITE_IDS:
+            self._write()
+
+    def _write(self) -> writers.Writer:
+        if self._writer is None:
+            self._arguments[0].parent.mkdir(exist_ok=True)
+            self._writer = self._kind(*self._arguments)
+        if self._held:
+            self._writer.add(np.concatenate(self._held), np.array(list(map(len, self._held))))
+        self._held = []
+        return self._writer
+
+    def publish(self) -> Shard:
+        writer = self._write()
+        split = writer.stem.parent.name
+        paths = {f"{split}/{path.name}": path for path in writer.finish()}
+        files = {name: self._folder.publish(path, name) for name, path in paths.items()}
+        return Shard(split, writer.ids, writer.samples, self._documents, files)

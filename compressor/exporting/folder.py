@@ -1,0 +1,175 @@
+"""An export's folder, local or by URL: its manifests, and files that appear only when whole.
+
+Nothing is ever deleted or replaced in it but a process's own unfinished work.
+"""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from compressor import storage
+from compressor.coding import codebooks
+from compressor.errors import CompressorError, require
+from compressor.outputs import manifest
+from compressor.outputs.folder import OutputFolder
+from compressor.outputs.manifest import Content, Job
+from compressor.recipes import folder as recipe_folder
+from compressor.tokenizing import saving
+
+MANIFEST, PROGRESS = "manifest.json", "progress"
+SPLITS = ("train", "validation")
+_OUR_NAMES = {
+    MANIFEST, *SPLITS, recipe_folder.FILE_NAME, codebooks.FILE_NAME, saving.CONFIG, saving.PLAIN,
+}  # fmt: skip
+
+
+class Shard(msgspec.Struct, frozen=True):
+    split: str
+    ids: int
+    samples: int
+    documents: int
+    files: dict[str, Content]  # by their paths in the folder
+
+
+class Place(msgspec.Struct, frozen=True):
+    """The next document: a buffer's number, the cursor where it begins, and a place within it."""
+
+    buffer: int
+    cursor: tuple[int, ...]
+    document: int
+
+
+class Work(msgspec.Struct, frozen=True):
+    """One process's, as far as its last shard. In the folder's manifest, that of all."""
+
+    job: Job
+    shards: list[Shard]
+    skipped: int  # bad records
+    next: Place | None  # None at the end
+
+
+class ExportFolder:
+    def __init__(self, name: str) -> None:
+        self.path = storage.path_of(name)
+
+    def is_export(self) -> bool:
+        return storage.is_folder(self.path) and bool(self._claims())
+
+    def claim(self, first: Work, index: int) -> Work:
+        """This process's work so far. A folder that holds anything else of ours is refused.
+
+        Others' claims are read again after this one is written, so of two different jobs that
+        start together, at least one sees the other.
+        """
+        is_file = storage.is_local(self.path) and self.path.is_file()
+        require(not is_file, f"--output_dir {self.path} is not a folder")
+        taken = _OUR_NAMES.intersection(storage.names_in(self.path))
+        taken |= {output.path.name for output in OutputFolder(self.path).outputs()}
+        require(
+            not taken or self._claims(),
+            f"{self.path} already holds {min(taken, default='')}; use another --output_dir",
+        )
+        self._refuse_others(first.job)
+        if (own := self._progress(first.job, index)).exists():
+            return manifest.read(own, Work)
+        self.save(first, index)
+        try:
+            self._refuse_others(first.job)
+        except CompressorError:
+            self.withdraw(first.job, index)
+            raise
+        return first
+
+    def withdraw(self, job: Job, index: int) -> None:
+        """For a process that has published nothing, so that a corrected command can follow it."""
+        self._progress(job, index).unlink()
+
+    def save(self, work: Work, index: int) -> None:
+        self._write(self._progress(work.job, index), manifest.dump(work))
+
+    def finish(self, job: Job) -> Work | None:
+        """Write the folder's manifest, if every process is done."""
+        if len(self._claims()) < job.num_processes:
+            return None
+        works = []
+        for index in reversed(range(job.num_processes)):
+            works.append(manifest.read(self._progress(job, index), Work))
+            if works[-1].next is not None:
+                return None
+        shards = [shard for work in reversed(works) for shard in work.shards]
+        whole = Work(job, shards, sum(work.skipped for work in works), None)
+        self._write(self.path / MANIFEST, manifest.dump(whole))
+        return whole
+
+    def whole(self) -> Work:
+        require(
+            (self.path / MANIFEST).exists(),
+            f"the export {self.path} has no {MANIFEST}; run each of its processes to the end",
+        )
+        return manifest.read(self.path / MANIFEST, Work)
+
+    def check(self, work: Work, thorough: bool) -> None:
+        """By sizes or, if thorough, by checksums."""
+        files = {name: own for shard in work.shards for name, own in shard.files.items()}
+        faults = [f for name in files if (f := files[name].fault(self.path / name, thorough))]
+        require(not faults, "; ".join(faults[:20]))
+
+    @contextmanager
+    def staging(self, index: int) -> Iterator[Path]:
+        """A local folder for files that are being written. That of a killed run is cleared."""
+        root, prefix = self.path if storage.is_local(self.path) else None, f".work-{index:05}-"
+        for old in root.glob(f"{prefix}*") if root else ():
+            shutil.rmtree(old, ignore_errors=True)
+        with tempfile.TemporaryDirectory("", prefix, root, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def publish(self, staged: Path, name: str) -> Content:
+        with staged.open("rb") as file:
+            storage.sync(file)
+        content = Content(staged.stat().st_size, storage.file_digest(staged))
+        target = self.path / name
+        self._make_folder(target.parent)
+        if storage.is_local(target):
+            staged.replace(target)
+        else:
+            remote = cast(Any, target)
+            remote.fs.put_file(str(staged), remote.path)
+            staged.unlink()
+        return content
+
+    def _refuse_others(self, job: Job) -> None:
+        for name in self._claims():
+            if not name.endswith(f".{job.id}.json"):
+                other = manifest.read(self.path / PROGRESS / name, Work).job
+                raise CompressorError(
+                    f"{self.path} holds another export: {job.changes_since(other)}; use another "
+                    "--output_dir, or delete that folder"
+                )
+
+    def _claims(self) -> list[str]:
+        if not storage.is_local(self.path):
+            cast(Any, self.path).fs.invalidate_cache()
+        names = storage.names_in(self.path / PROGRESS)
+        return [name for name in names if re.fullmatch(r"\d{5,}\.[0-9a-f]{12}\.json", name)]
+
+    def _progress(self, job: Job, index: int) -> Path:
+        return self.path / PROGRESS / f"{index:05}.{job.id}.json"
+
+    def _write(self, path: Path, content: bytes) -> None:
+        self._make_folder(path.parent)
+        if storage.is_local(path):
+            storage.write_bytes(path, content)
+        else:
+            path.write_bytes(content)  # an object store shows an object only when it is whole
+
+    def _make_folder(self, path: Path) -> None:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except NotImplementedError:
+            raise CompressorError(f"{self.path} cannot be written to") from None

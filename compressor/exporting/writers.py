@@ -1,0 +1,126 @@
+"""One writer for each format. A writer makes one shard, in local files that share a stem."""
+
+import struct
+from abc import ABC, abstractmethod
+from array import array
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compressor.kernels.arrays import Array
+
+
+class Writer(ABC):
+    wide_type = "uint32"  # for ids past 65,535
+
+    def __init__(self, stem: Path, dtype: np.dtype[Any], tokenizer: str) -> None:
+        """`tokenizer` is the folder that it can be loaded from."""
+        self.stem, self.dtype, self.tokenizer = stem, dtype, tokenizer
+        self.ids = self.samples = 0
+
+    def add(self, ids: Array, lengths: Array) -> None:
+        """Samples end to end, in the writer's type."""
+        self._write(ids, lengths)
+        self.ids, self.samples = self.ids + len(ids), self.samples + len(lengths)
+
+    @abstractmethod
+    def _write(self, ids: Array, lengths: Array) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> list[Path]:
+        """Its files. The one that readers look for comes last."""
+
+
+class Flat(Writer):
+    """Nothing but ids, as nanoGPT reads them."""
+
+    suffix = ".bin"
+
+    def __init__(self, stem: Path, dtype: np.dtype[Any], tokenizer: str) -> None:
+        super().__init__(stem, dtype, tokenizer)
+        self._path = stem.with_suffix(self.suffix)
+        self._file, self._lengths = self._path.open("xb"), array("q")
+
+    def _write(self, ids: Array, lengths: Array) -> None:
+        self._file.write(ids.data)
+        self._lengths.extend(lengths.tolist())
+
+    def finish(self) -> list[Path]:
+        self._file.close()
+        return [self._path]
+
+
+class Megatron(Flat):
+    """An indexed dataset of version 1, in which each sample is a document of one sequence."""
+
+    wide_type = "int32"
+
+    def finish(self) -> list[Path]:
+        lengths, index = np.array(self._lengths), self.stem.with_suffix(".idx")
+        code = {"uint16": 8, "int32": 4}[self.dtype.name]
+        with index.open("xb") as file:
+            file.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, code, self.samples, self.samples + 1))
+            file.write(lengths.astype("<i4").data)
+            file.write(((lengths.cumsum() - lengths) * self.dtype.itemsize).astype("<i8").data)
+            file.write(np.arange(self.samples + 1, dtype="<i8").data)
+        return [*super().finish(), index]
+
+
+class Nanotron(Flat):
+    """datatrove's files: the ids, where each sample ends, and the tokenizer and size."""
+
+    suffix = ".ds"
+
+    def finish(self) -> list[Path]:
+        index, metadata = (self.stem.with_suffix(f".ds.{kind}") for kind in ("index", "metadata"))
+        index.write_bytes(np.cumsum(self._lengths, dtype="<u8").data)
+        about = f"{self.tokenizer}|{self.dtype.itemsize}\n{self.ids}\n{self.ids} T"
+        metadata.write_bytes(about.encode(errors="surrogateescape"))
+        return [index, metadata, *super().finish()]
+
+
+class Parquet(Writer):
+    """A row for each sample, with the one column `input_ids`."""
+
+    GROUP_IDS = 8 << 20
+
+    def __init__(self, stem: Path, dtype: np.dtype[Any], tokenizer: str) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        super().__init__(stem, dtype, tokenizer)
+        self._path, self._arrow = stem.with_suffix(".parquet"), pa
+        schema = pa.schema({"input_ids": pa.list_(pa.from_numpy_dtype(dtype))})
+        self._file = pq.ParquetWriter(self._path, schema, write_page_checksum=True)
+        self._held: list[tuple[Array, Array]] = []
+        self._written = 0
+
+    def _write(self, ids: Array, lengths: Array) -> None:
+        self._held.append((ids, lengths))
+        if self.ids + len(ids) - self._written >= self.GROUP_IDS:
+            self._write_group()
+
+    def _write_group(self) -> None:
+        ids, lengths = map(np.concatenate, zip(*self._held, strict=True))
+        rows = self._arrow.ListArray.from_arrays(np.append(0, lengths.cumsum()), ids)
+        self._file.write_table(self._arrow.table([rows], schema=self._file.schema))
+        self._held, self._written = [], self._written + len(ids)
+
+    def finish(self) -> list[Path]:
+        if self._held:
+            self._write_group()
+        self._file.close()
+        return [self._path]
+
+
+WRITERS: dict[str, type[Writer]] = {
+    "megatron": Megatron,
+    "nanotron": Nanotron,
+    "bin": Flat,
+    "parquet": Parquet,
+}
+
+
+def integer_type(writer: type[Writer], vocab_size: int) -> np.dtype[Any]:
+    return np.dtype("uint16" if vocab_size <= 1 << 16 else writer.wide_type).newbyteorder("<")
