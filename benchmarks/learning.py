@@ -89,7 +89,7 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
             partial(fitted, key, *BY_PROJECT, "--max_surprisal", bits),
             True,
         )
-        for key, bits in (("dense", 5.5), ("densest", 7))
+        for key, bits in (("dense", 5.5), ("denser", 6.5), ("densest", 7))
     },
     "general": ("`general-v1`", partial(candidates.from_recipe, "general-v1"), True),
     "code": ("`code-v1`", partial(by_quantiles, "surprisal"), True),

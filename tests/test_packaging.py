@@ -1,5 +1,6 @@
 """Installed outside the checkout, the package runs the main job and disturbs no other."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,18 @@ import venv
 import pytest
 
 from compressor.cli import main
-from tests.helpers import ALARM_WORDS, ROOT, read_jsonl, records, start, succeed, without_codes
+from tests.helpers import (
+    ALARM_WORDS,
+    ROOT,
+    SAMPLE,
+    python,
+    read_jsonl,
+    records,
+    start,
+    succeed,
+    without_codes,
+    write_jsonl,
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +80,41 @@ def test_installed_elsewhere(way, repository, corpus, tmp_path):
     assert str(site) in run(programs / "python", "-c", code)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_python_in_the_docs_runs(page, ew, corpus, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    ew("run", "--input_file", corpus, "--output_dir", "out")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def code_in(page, language):
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
-    succeed(start("\n".join(blocks), program=[sys.executable, "-c"]))
+    return blocks
+
+
+@pytest.fixture
+def reader(ew, tmp_path, monkeypatch):
+    """A folder in which to follow a page, with the programs on the PATH."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    return tmp_path
+
+
+SLOW_PAGES = [pytest.param(f"docs/{p}.md", marks=pytest.mark.slow) for p in ("tokenizer", "export")]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/trainer.md", *SLOW_PAGES])
+def test_the_python_in_the_docs_runs(page, ew, reader):
+    write_jsonl(reader / "data" / "a.jsonl", records())
+    ew("run", "--input_file", "data", "--output_dir", "out")
+    python("\n".join(code_in(page, "python")))
+
+
+@pytest.mark.slow
+def test_the_tutorial(reader):
+    write_jsonl(reader / "data" / "a.jsonl", SAMPLE)
+    succeed(start("\n".join(code_in("docs/tutorial.md", "sh")), program=["sh", "-ec"]))
+    train, prompt = code_in("docs/tutorial.md", "python")
+    losses = [float(loss) for loss in re.findall(r"'loss': '?([\d.]+)", python(train))]
+    assert losses[-1] < losses[0] - 1
+    for name in ("data", "out", "checkpoints", "modules"):
+        shutil.rmtree(reader / name)
+    assert re.search(r"^def main\(.", python(prompt), re.MULTILINE | re.DOTALL)
 
 
 def test_the_docs_name_every_flag():
