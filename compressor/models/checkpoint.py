@@ -90,6 +90,8 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             found = Checkpoint(folder, config["model"], (folder / WEIGHTS,))
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
+        elif isinstance(config.get("args"), dict):  # as facebook/blt-entropy is published
+            found = Checkpoint(folder, _blt_settings(config["args"]), (folder / WEIGHTS,), 4)
         else:
             found = _lingua(path, folder, config)
         for key in ("n_heads", "max_seqlen"):
@@ -129,14 +131,16 @@ def _lingua(path: Path, folder: Path, config: dict[str, Any]) -> Checkpoint:
         params, f"{folder} is not a model: it has no {CONFIG} or params.json that describes one"
     )
     blt = bool(params.get("entropy_model"))
-    settings = dict(params["entropy_model" if blt else "model"])
-    if blt:
-        settings["sliding_window"] = settings.get("sliding_window") or BLT_WINDOW
+    settings = _blt_settings(params["entropy_model"]) if blt else dict(params["model"])
     singles = (path, folder / "consolidated.pth", folder / "consolidated" / "consolidated.pth")
     weights = tuple(file for file in singles if file.is_file())[:1]
     if not weights and (folder / ".metadata").is_file():
         weights = (folder / ".metadata", *sorted(folder.glob("*.distcp")))
     return Checkpoint(folder, settings, weights, 4 if blt else 0)
+
+
+def _blt_settings(section: dict[str, Any]) -> dict[str, Any]:
+    return {**section, "sliding_window": section.get("sliding_window") or BLT_WINDOW}
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -167,6 +171,8 @@ def _download(name: str) -> Path:
     config = _json(folder / CONFIG)
     if config.get("format") == FORMAT:
         return fetch("*.safetensors")
+    if isinstance(config.get("args"), dict):
+        return fetch(WEIGHTS)
     if config.get("model_type") in ("blt", "blt_patcher"):
         return fetch(*(path.name for path in _transformers_blt(folder, config).weights))
     if (folder / "entropy_model").is_dir():

@@ -80,7 +80,7 @@ def test_the_patcher_inside_a_whole_sharded_blt(tmp_path):
     assert_matches_patcher(tmp_path, whole.model.patcher)
 
 
-def test_blt_in_its_own_layout(tmp_path):
+def test_blt_in_its_own_layouts(tmp_path, monkeypatch):
     patcher = new_patcher()
     names = {
         "embed_tokens": "tok_embeddings", "lm_head": "output", "self_attn": "attention",
@@ -96,6 +96,20 @@ def test_blt_in_its_own_layout(tmp_path):
     (folder / "params.json").write_text(json.dumps({"model": None, "entropy_model": section}))
     assert_matches_patcher(folder, patcher)
     assert_matches_patcher(tmp_path, patcher)
+
+    (hub := tmp_path / "hub").mkdir()
+    (fetched := tmp_path / "fetched").mkdir()
+    unset = dict.fromkeys(("head_dim", "n_kv_heads", "init_base_std"))
+    (hub / "config.json").write_text(json.dumps({"args": section | unset | {"vocab_size": 260}}))
+    safetensors.torch.save_file(state, hub / "model.safetensors")
+
+    def download(name, allow_patterns):
+        for file in (file for pattern in allow_patterns for file in hub.glob(pattern)):
+            shutil.copy(file, fetched)
+        return str(fetched)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert_matches_patcher("facebook/blt-entropy", patcher)
 
 
 def test_a_repository_id_fetches_only_what_it_needs(tmp_path, monkeypatch, splitter):
