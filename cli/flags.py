@@ -8,7 +8,7 @@ import click
 
 from compressor import settings
 from compressor.cluster.settings import EXECUTORS, STAGES
-from compressor.records.source import BAD_RECORD_POLICIES
+from compressor.records.source import BAD_RECORD_POLICIES, INPUT_FORMATS
 from compressor.training.settings import PRESETS
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ CHOICES = {
     "scorer": settings.SCORERS,
     "segmentation": settings.SEGMENTATIONS,
     "precision": settings.PRECISIONS,
+    "input_format": INPUT_FORMATS,
     "on_bad_record": BAD_RECORD_POLICIES,
     "stage": STAGES,
     "executor": EXECUTORS,
@@ -26,14 +27,19 @@ CHOICES = {
 }
 _SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold", "shuffle")
 HELP = {
-    "input_file": "A JSONL, JSON, Parquet or Arrow file; a folder, glob or URL; or hf:NAME.",
+    "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
+    "hf:NAME.",
+    "input_format": "With text, each file is one document. With csv, .txt files are sheets too.",
+    "include": "Of a folder or glob, read only files with such a name or path. Can be repeated.",
+    "exclude": "Leave out files and subfolders with such a name or path. Can be repeated.",
+    "revision": "The branch, tag or commit of a Hugging Face dataset.",
     "output_dir": "The folder to write in.",
     "process_id": "This process's shard, from 0; or auto, from torchrun's or Slurm's variables.",
     "num_processes": "How many shards each input file is divided into.",
     "data_batch_size": "The most records in a block.",
     "num_workers": "Threads that work on blocks while the main one reads and writes.",
     "overwrite": "Replace what is already there.",
-    "text_key": "The field that holds the text.  [default: text, else content]",
+    "text_key": "The field that holds the text; a.b looks inside a.  [default: text, else content]",
     "encoding": "The input's encoding, if it is not UTF-8 and has no BOM.",
     "split": "The split of a Hugging Face dataset.  [default: the only one, or train]",
     "dataset_config": "The configuration of a Hugging Face dataset.",
@@ -107,7 +113,8 @@ def flags(
 ) -> Callable[[F], F]:
     """Give a command the fields of these dataclasses as flags, with some other defaults, and
     with its own help and choices for names that mean something else in other commands."""
-    declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skip}
+    skipped = {*skip, "output_name"}
+    declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skipped}
 
     def decorate(command: F) -> F:
         for name, field in reversed(declared.items()):
@@ -145,5 +152,6 @@ def as_arguments(command: click.Command, values: Mapping[str, Any]) -> list[str]
         if isinstance(value, bool):
             arguments += option.opts if value else option.secondary_opts
         elif value is not None:
-            arguments.append(f"{option.opts[0]}={value}")
+            each = value if option.multiple else [value]
+            arguments += [f"{option.opts[0]}={one}" for one in each]
     return arguments

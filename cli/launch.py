@@ -30,12 +30,16 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     except ValueError as problem:
         raise CompressorError(f"{path} is not valid TOML: {problem}") from None
     values = {key.replace("-", "_"): value for key, value in given.items()}
-    known = {option.name for option in context.command.params} - {"config"}
+    known = {option.name: option for option in context.command.params if option.name != "config"}
+    context.default_map = {}
     for key, value in values.items():
         require(key in known, f"{path}: {key!r} is not a flag of launch")
-        require(not isinstance(value, list | dict), f"{path}: {key!r} takes a single value")
-    # As text, so that they are checked exactly as flags are: 2.5 is not rounded to an integer.
-    context.default_map = {k: v if isinstance(v, bool) else str(v) for k, v in values.items()}
+        each = value if isinstance(value, list) and known[key].multiple else [value]
+        for one in each:
+            require(not isinstance(one, list | dict), f"{path}: {key!r} takes a single value")
+        # As text, so that they are checked exactly as flags are: 2.5 is not rounded to an integer.
+        texts = [one if isinstance(one, bool) else str(one) for one in each]
+        context.default_map[key] = texts if known[key].multiple else texts[0]
 
 
 @click.command()

@@ -15,12 +15,20 @@ from compressor.cli.shards import DECODING_SKIPS
 from compressor.cli.terminal import say
 from compressor.display import columns, printable
 from compressor.errors import require
+from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 input_file = click.option("--input_file", required=True, help=HELP["input_file"])
-text_key = click.option("--text_key", help=HELP["text_key"])
+_OTHER_READING = (
+    "encoding",
+    "split",
+    "dataset_config",
+    "revision",
+    "max_record_bytes",
+    "on_bad_record",
+)
 
 
 @click.command()
@@ -42,7 +50,7 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
         say(f"Merged: {stored.path}: {made.counts}")
         if not made.counts.records and not num_chunks:
             say(f"Warning: {stored.path} is empty, and would make the trainer hang", err=True)
-    folder_codebook.warn_if_mixed([(str(stored.path), made) for stored, made in merged])
+    folder_codebook.warn_if_mixed((str(own.path), made.bits, made.codebook) for own, made in merged)
     if num_chunks:
         output_dir = rechunk.rechunk(folder, merged, num_chunks, overwrite).path
         say(f"Wrote {num_chunks} chunk(s) in {output_dir}")
@@ -59,9 +67,9 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @click.command()
 @input_file
 @flags(CodeSettings, skip=DECODING_SKIPS)
-@text_key
+@flags(ReadSettings, skip=(*_OTHER_READING, "input_format"))
 @takes_recipe(cuts=False, codes=True)
-def verify(input_file: str, text_key: str | None, **values: Any) -> None:
+def verify(input_file: str, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
     from compressor.exporting.folder import ExportFolder
     from compressor.outputs.verify import verify_all
@@ -70,7 +78,9 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
         exported.check(whole := exported.whole(), thorough=True)
         say(f"Verified: {input_file}: {export.summary(whole)}")
         return
-    for label, counts in verify_all(input_file, fill(CodeSettings, values), text_key):
+    for label, counts in verify_all(
+        input_file, fill(CodeSettings, values), fill(ReadSettings, values)
+    ):
         say(f"Verified: {label}: {counts}")
 
 
@@ -88,21 +98,21 @@ def verify(input_file: str, text_key: str | None, **values: Any) -> None:
 @click.option("--show_bytes", type=click.IntRange(1), default=800, show_default=True,
               help="How much of each to show.")  # fmt: skip
 @click.option("--color/--no_color", default=None, help="[default: on a terminal]")
-@text_key
+@flags(ReadSettings, skip=_OTHER_READING)
 def inspect(**values: Any) -> None:
     """Show a sample's ratios beside other recipes and BPE, and its text marked by window."""
     from compressor.analysis import Study, peers, views
     from compressor.outputs import inputs
 
     recipes, name = values["recipe"], values["input_file"]
-    labels = [] if name is None else inputs.expand(name)
-    has_codes = any(made.codebook for label in labels for _, made in inputs.own_pieces(label))
+    sources = [] if name is None or not recipes else inputs.find(name, fill(ReadSettings, values))
+    has_codes = any(source.codebook for source in sources)
     study = Study.load(
         values["input_file"],
         sample_bytes=values["sample_bytes"],
         model=values["entropy_model_path"],
-        text_key=values["text_key"],
         recipe=recipes[0] if recipes and not has_codes else None,
+        **{key: values[key] for key in ("text_key", "input_format", "include", "exclude")},
     )
     found = sorted({key for item in study.items for key in item.fields})
     require(

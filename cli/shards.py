@@ -27,6 +27,7 @@ drop_text = click.option(
     is_flag=True,
     help="Store a checksum in place of the text, which the trainer needs.",
 )
+_output_name = click.option("--output_name", hidden=True)  # how `launch` names one of many
 
 
 def _ignored(name: str) -> Callable[[F], F]:
@@ -71,14 +72,16 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
         stage = stages.Decompress(fill(CodeSettings, values), settings.num_processes == 1)
     else:
         stage = stage_for(name, values)
-    results = runner.run(stage, settings, reading)
     place = f"shard {settings.process_id} of {settings.num_processes}"
-    for result in results:
+
+    def tell(result: runner.Result) -> None:
         verb = "Already done" if result.skipped else "Wrote"
         say(f"{verb}: {result.output.path}, {place}: {result.counts}")
         if result.counts.rejected:
             say(f"The rejected records are in {result.rejects}")
-    made = settings.output_dir if results[1:] else str(results[0].output.path)
+
+    outputs = runner.run(stage, settings, reading, tell)
+    made = settings.output_dir if outputs[1:] else str(outputs[0].path)
     say(_next_command(name, made, settings, values))
 
 
@@ -106,6 +109,7 @@ def _next_command(name: str, made: str, settings: ShardSettings, values: dict[st
     apply_line_split=False,
 )  # fmt: skip
 @_ignored("--compression_model_path")
+@_output_name
 @takes_recipe(cuts=True, codes=False)
 def split(**values: Any) -> None:
     """Score one shard of the input, and record where its segments start."""
@@ -119,6 +123,7 @@ def split(**values: Any) -> None:
 )  # fmt: skip
 @drop_text
 @_ignored("--entropy_model_path")
+@_output_name
 @takes_recipe(cuts=False, codes=True)
 def compress(**values: Any) -> None:
     """Code one shard of the output of entropy-split."""
@@ -128,6 +133,7 @@ def compress(**values: Any) -> None:
 @click.command()
 @flags(ShardSettings, SplitSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
+@_output_name
 @takes_recipe(cuts=True, codes=True)
 def run(**values: Any) -> None:
     """Split and compress in one pass."""

@@ -14,7 +14,7 @@ from compressor.cli import main
 from tests.helpers import (
     ALARM_WORDS,
     ROOT,
-    SAMPLE,
+    TEXTS,
     python,
     read_jsonl,
     records,
@@ -107,7 +107,9 @@ def test_the_python_in_the_docs_runs(page, ew, reader):
 
 @pytest.mark.slow
 def test_the_tutorial(reader):
-    write_jsonl(reader / "data" / "a.jsonl", SAMPLE)
+    (reader / "data").mkdir()
+    for number, text in enumerate(TEXTS):
+        (reader / "data" / f"{number}.md").write_text(text)
     succeed(start("\n".join(code_in("docs/tutorial.md", "sh")), program=["sh", "-ec"]))
     train, prompt = code_in("docs/tutorial.md", "python")
     losses = [float(loss) for loss in re.findall(r"'loss': '?([\d.]+)", python(train))]
@@ -121,4 +123,5 @@ def test_the_docs_name_every_flag():
     text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     commands = [c for name, c in main.program.commands.items() if name != "slurm_job"]
     flags = {option.opts[0] for command in commands for option in command.params}
+    flags.remove("--output_name")  # hidden, and passed only by `launch`
     assert [f for f in flags if f.startswith("--") and not re.search(rf"{f}\b", text)] == []

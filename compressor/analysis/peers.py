@@ -1,6 +1,7 @@
 """A study's documents under other recipes, BPE and general compressors."""
 
 import gzip
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -14,7 +15,11 @@ from compressor.analysis.study import Study
 from compressor.evaluation import candidates, evaluate
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
-from compressor.records.streams import zstd
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 RECIPES = ("general-v1",)
 MOST_GROUPS = 12

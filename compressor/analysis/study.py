@@ -17,14 +17,14 @@ from compressor.coding.codec import Codec
 from compressor.errors import require
 from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import locate
-from compressor.outputs import added_fields, inputs
+from compressor.outputs import added_fields, folder_recipe, inputs
 from compressor.outputs.documents import Document, documents_for
 from compressor.recipes.finding import find
 from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe
 from compressor.records import sampling
 from compressor.records.source import ReadSettings
-from compressor.settings import CUT_SETTINGS, SplitSettings
+from compressor.settings import CUT_SETTINGS, SplitSettings, given_options
 from compressor.splitting.splitter import Splitter, encode_texts
 from compressor.storage import StrPath, path_of
 
@@ -65,24 +65,26 @@ class Study:
         model: StrPath | None = None,
         text_key: str | None = None,
         recipe: StrPath | None = None,
+        input_format: str = "auto",
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
     ) -> "Study":
         """A sample of an output (its stored symbols), of plain text, or of the bundled text.
 
         `model` scores the text, and should be the one that split the output. `recipe` codes plain
         text; an output must have been made by it.
         """
+        how = ReadSettings(**given_options(ReadSettings, locals()))
         name = str(bundled.SAMPLE_TEXT if path is None else path)
-        sources = inputs.find(name, ReadSettings(text_key=text_key))
-        outputs = (
-            (s.label, m.job.settings) for s in sources for _, m in inputs.own_pieces(s.label)
-        )
+        sources = inputs.find(name, how)
+        outputs = ((s.label, m.job.settings) for s in sources for m in inputs.manifests(s))
         label, made = next(outputs, (name, {}))
         model = None if model is None else os.fspath(model)
         asked = None if recipe is None else find(recipe)
         if asked is not None and asked.cuts.get("segmentation") == "entropy":
             split = asked.split_settings({"entropy_model_path": model})
         else:
-            held, prior = stored_model(path_of(label).parent, made)
+            held, prior = stored_model(folder_recipe.model_home(path_of(label), made), made)
             flags = {key: made[key] for key in CUT_SETTINGS if key in made}
             split = SplitSettings(
                 entropy_model_path=model or held, firstbyte_prob_path=prior, **flags

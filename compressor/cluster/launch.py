@@ -46,7 +46,10 @@ def launch(
         f"{work.output_dir} has too little free space; if its mount misreports, pass "
         "--skip_disk_check",
     )
+    for fault in work.faults:
+        log.warning("Left out of the plan: %s", fault)
     if settings.dry_run:
+        _raise_for(work, [], work.faults)
         return
     if not (settings.executor == "slurm" and shard.overwrite and not on_slurm.run):
         _prepare(stage, planned, shard.overwrite, here)
@@ -56,16 +59,18 @@ def launch(
             say(f"\n# {script}\n{script.read_text(errors='replace')}")
         hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
         say(slurm.submit(scripts[-1]) if on_slurm.run else hint)
+        _raise_for(work, [], work.faults)
         return
     wants_gpu = stage.model_device not in (None, "cpu")
     results = local.execute(work, places) if here else on_ray.execute(work, settings, wants_gpu)
-    _raise_for(work, _follow(work, results))
-    if settings.num_nodes > 1 and not all(
-        _is_complete(Contents(output), job) for output, job in planned.jobs
-    ):
+    unfinished = _follow(work, results)
+    lost = {one.output for one in unfinished}
+    own = ((o, job) for o, job in planned.jobs if work.folder.name_of(o) not in lost)
+    if settings.num_nodes > 1 and not all(_is_complete(Contents(o), job) for o, job in own):
+        _raise_for(work, unfinished, work.faults)
         say("This node's shards are done. The last node to finish merges and verifies.")
         return
-    finish(work, say)
+    finish(work, unfinished, say)
 
 
 def slurm_job(path: Path, number: int | None, say: Say) -> None:
@@ -73,26 +78,32 @@ def slurm_job(path: Path, number: int | None, say: Say) -> None:
     work = manifest.read(path, Work)
     if number is not None:
         one = work.tasks[number]
-        _raise_for(work, [] if task.run(work, one) else [one])
+        _raise_for(work, [] if task.run(work, one) else [one], [])
     else:
-        _raise_for(work, [one for one in work.tasks if not task.is_done(work, one)])
-        finish(work, say)
+        finish(work, [one for one in work.tasks if not task.is_done(work, one)], say)
 
 
-def finish(work: Work, say: Say) -> None:
-    from compressor.outputs.verify import verify
+def finish(work: Work, unfinished: list[Task], say: Say) -> None:
+    """Merge and verify every output whose shards are done, and then name the others."""
+    from compressor.outputs.verify import Verifier
 
-    total, folder = Counts(), work.folder
-    for name in work.outputs:
-        stored, made = merge.merge(folder, folder.output(name))
-        mark = folder.path / LOGS / f"{name}.verified"
-        seen = f"{made.content.sha256} {stored.path.stat().st_mtime_ns}"
-        if not mark.exists() or mark.read_text() != seen:
-            verify(str(stored.path), CodeSettings())
-            folder.write_note(f"{name}.verified", seen.encode())
-        total += made.counts
+    total, folder, verifier = Counts(), work.folder, Verifier(CodeSettings())
+    lost, faults, count = {one.output for one in unfinished}, list(work.faults), 0
+    for name in (name for name in work.outputs if name not in lost):
+        try:
+            stored, made = merge.merge(folder, folder.output(name))
+            mark = folder.path / LOGS / f"{name}.verified"
+            seen = f"{made.content.sha256} {stored.path.stat().st_mtime_ns}"
+            if not mark.exists() or mark.read_text() != seen:
+                verifier.verify(str(stored.path))
+                folder.write_note(f"{name}.verified", seen.encode())
+            total, count = total + made.counts, count + 1
+        except CompressorError as problem:
+            faults.append(str(problem))
     folder_codebook.promote(folder)
-    say(f"Merged and verified {len(work.outputs)} file(s): {total}")
+    if count:
+        say(f"Merged and verified {count} file(s): {total}")
+    _raise_for(work, unfinished, faults)
     say(f"Next: entropy-window report {shlex.quote(work.output_dir)}")
 
 
@@ -139,11 +150,14 @@ def _follow(work: Work, results: Iterator[tuple[Task, bool]]) -> list[Task]:
     return unfinished
 
 
-def _raise_for(work: Work, unfinished: list[Task]) -> None:
+def _raise_for(work: Work, unfinished: list[Task], faults: list[str]) -> None:
     for one in unfinished[:MOST_TAILS]:
         log.warning("%s", task.log_tail(work, one))
     if unfinished:
-        raise CompressorError(
-            f"{len(unfinished)} shard(s) failed: {', '.join(map(str, unfinished))}. The same "
-            "command again runs only what is missing"
-        )
+        named = (f"{one} (of {one.input_file})" for one in unfinished)
+        faults = [
+            *faults,
+            f"{len(unfinished)} shard(s) failed: {', '.join(named)}. The same command again runs "
+            "only what is missing",
+        ]
+    require(not faults, " | ".join(faults))

@@ -9,9 +9,10 @@ from tqdm import tqdm
 
 from compressor.cluster.settings import LaunchSettings
 from compressor.errors import require
+from compressor.jobs import assigning
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
-from compressor.outputs import claims, inputs
+from compressor.outputs import claims
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
@@ -40,6 +41,7 @@ class Work(msgspec.Struct, frozen=True):
     retries: int
     tasks: list[Task]
     outputs: list[str]
+    faults: list[str] = []  # of the inputs that could not be opened
 
     @property
     def folder(self) -> OutputFolder:
@@ -73,19 +75,15 @@ def make(
     arguments: list[str],
 ) -> Plan:
     """Reads only; writes nothing."""
-    sources = inputs.find(shard.input_file, reading)
-    folder = OutputFolder.to_write(shard.output_dir).path.absolute()
-    outputs, all_begun = claims.outputs_for(sources, OutputFolder(folder)), True
-    count, tasks, jobs, sizes = shard.num_processes, [], [], []
-    for number, (source, output) in enumerate(zip(sources, outputs, strict=True)):
+    folder = OutputFolder(OutputFolder.to_write(shard.output_dir).path.absolute())
+    assigned, faults = assigning.assign(stage, shard, reading, folder)
+    assigning.raise_for([] if assigned else faults, 0)
+    count, tasks, sizes, all_begun = shard.num_processes, [], [], True
+    for number, (source, output, job) in enumerate(assigned):
         now = Contents(output)
-        job = claims.job_for(
-            now, source, stage.name, stage.describe(source), count, shard.overwrite
-        )
-        jobs.append((output, job))
         done = set() if shard.overwrite else _done(source, now, job)
         own = [
-            Task(_anywhere(source.label), output.path.name, job, index)
+            Task(_anywhere(source.label), folder.name_of(output), job, index)
             for index in range(count)
             if (number * count + index) % launch.num_nodes == launch.node and index not in done
         ]
@@ -93,11 +91,13 @@ def make(
         all_begun &= not own or now.has_work(job) or now.is_merged(job)
         size = source.size() * stage.growth * (1 if source.seeks else _COMPRESSED_INPUT)
         sizes.append(size * len(own) / count)
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    existing = next(path for path in (folder.path, *folder.path.parents) if path.exists())
     require(os.access(existing, os.W_OK), f"{existing} is not writable")
-    work = Work(str(folder), arguments, launch.retries, tasks, [o.path.name for o in outputs])
+    jobs = [(output, job) for _, output, job in assigned]
+    names = [folder.name_of(output) for output, _ in jobs]
+    work = Work(str(folder.path), arguments, launch.retries, tasks, names, faults)
     needed = int(sum(sizes) + max(sizes))  # while it is merged, one file is there twice
-    total = sum(source.size() for source in sources)
+    total = sum(source.size() for source, _, _ in assigned)
     return Plan(
         work, jobs, len(jobs) * count, total, needed, shutil.disk_usage(existing).free, all_begun
     )
@@ -105,9 +105,9 @@ def make(
 
 def _done(source: Source, now: Contents, job: Job) -> set[int]:
     """A shard whose input has a new stamp runs again, and compares checksums for itself."""
-    claims.refuse_other_jobs(now, job)
-    stamp, found = source.stamp(), (claims.finished(now, job, i) for i in range(job.num_processes))
-    return {share.index for share, _ in filter(None, found) if share.stamp == stamp}
+    found = [own for i in range(job.num_processes) if (own := claims.finished(now, job, i))]
+    stamp = source.stamp() if found else None
+    return {share.index for share, _ in found if share.stamp == stamp}
 
 
 def _size(count: int) -> str:

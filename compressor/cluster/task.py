@@ -31,7 +31,8 @@ def run(
     stop = stop or threading.Event()
     command = [
         *PROGRAM, *work.arguments, f"--input_file={task.input_file}",
-        f"--output_dir={work.output_dir}", f"--process_id={task.index}",
+        f"--output_dir={work.output_dir}", f"--output_name={task.output}",
+        f"--process_id={task.index}",
     ]  # fmt: skip
     for _ in range(work.retries + 1):
         if stop.is_set():
@@ -67,8 +68,9 @@ def is_done(work: Work, task: Task) -> bool:
 
 
 def log_tail(work: Work, task: Task) -> str:
-    logs = Path(work.output_dir) / LOGS
-    names = [name for name in storage.names_in(logs) if name.startswith(_log_prefix(task))]
+    prefix = Path(work.output_dir) / LOGS / _log_prefix(task)
+    logs = prefix.parent
+    names = [name for name in storage.names_in(logs) if name.startswith(prefix.name)]
     if not names:
         return f"{task} never started"
     path = logs / max(names)

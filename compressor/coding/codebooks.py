@@ -2,8 +2,9 @@
 
 import logging
 import re
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compressor import arrayfile, storage
 from compressor.arrayfile import ArrayFile
@@ -11,6 +12,9 @@ from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import Checkpoint, holds_model, locate
 from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
+
+if TYPE_CHECKING:
+    from compressor.coding.codec import Codec
 
 log = logging.getLogger(__name__)
 DEFAULT_BITS = 16
@@ -29,7 +33,11 @@ def in_model(folder: Path, bits: int) -> Path:
 
 def read(path: Path) -> ArrayFile:
     require(path.is_file(), f"the codebook {path} does not exist")
-    codebook = ArrayFile.read(path)
+    if storage.is_local(path):  # a folder's outputs may number thousands, and each asks for it
+        own = path.stat()
+        codebook = _read_version(path.absolute(), (own.st_ino, own.st_ctime_ns, own.st_size))
+    else:
+        codebook = storage.retried(lambda: ArrayFile.read(path))
     bits = codebook.about.get("bits")
     require(
         type(bits) is int
@@ -39,6 +47,11 @@ def read(path: Path) -> ArrayFile:
         f"{path} is not a codebook",
     )
     return codebook
+
+
+@lru_cache(maxsize=4)
+def _read_version(path: Path, version: object) -> ArrayFile:
+    return ArrayFile.read(path)
 
 
 def present(folder: Path) -> dict[int, Path]:
@@ -148,3 +161,18 @@ class Request:
         rows = self._settings.max_compression_batch_size * longest
         scorer = TreeScorer(model, device, "fp32", rows)
         return ranked.build(scorer.next_byte, prior, self.bits, longest, self.identity)
+
+
+class LastCodec:
+    """Gives the codec of a codebook, and keeps the last: a corpus's files mostly share one."""
+
+    def __init__(self, settings: CodeSettings) -> None:
+        self._settings = settings
+        self._codec: Codec | None = None
+
+    def __call__(self, codebook: ArrayFile) -> "Codec":
+        from compressor.coding.codec import Codec
+
+        if (codec := self._codec) is None or codec.fingerprint != codebook.fingerprint:
+            codec = self._codec = Codec(codebook, self._settings)
+        return codec

@@ -90,10 +90,14 @@ class CompressedDataset(IterableDataset[Sample]):
         recipe: storage.StrPath | None = None,
         codec: Codec | None = None,
         splitter: Splitter | None = None,
+        input_format: str = "auto",
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
         text_key: str | None = None,
         encoding: str | None = None,
         split: str | None = None,
         dataset_config: str | None = None,
+        revision: str | None = None,
         max_record_bytes: int = ReadSettings.max_record_bytes,
         on_bad_record: str = "stop",
     ) -> None:
@@ -106,13 +110,13 @@ class CompressedDataset(IterableDataset[Sample]):
         require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
         check_at_least(0, seed=seed, equal_length=equal_length, shuffle_bytes=shuffle_bytes)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
-        self._groups = [inputs.expand(os.fspath(name)) for name in names]
+        self._reading = ReadSettings(**given_options(ReadSettings, locals()))
+        self._groups = [inputs.expand(os.fspath(name), self._reading) for name in names]
         require(self._groups, "paths is empty")
         self._shares = None
         if weights is not None:
             require(len(weights) == len(self._groups), "give one weight for each of the paths")
             self._shares = shares_of(tuple(weights), len(self._groups))
-        self._reading = ReadSettings(**given_options(ReadSettings, locals()))
         self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self.seq_len, self._equal_length = seq_len, equal_length
         self._shuffle, self._seed = shuffle, seed
@@ -120,6 +124,7 @@ class CompressedDataset(IterableDataset[Sample]):
         sources = [source for group in self._sources() for source in group]
         found = None if recipe is None else find(recipe)
         self._documents = documents_for(sources, found, codec, splitter, pack_bits)
+        self._documents.refuse_unreadable(sources)
         self.codec = self._documents.codec
         self._pieces = self.codec.bits // self.codec.pack_bits  # symbols in a code
         require(
@@ -128,7 +133,8 @@ class CompressedDataset(IterableDataset[Sample]):
         )
         if equal_length or self._shares:  # counted here, so that each worker need not
             require(self._lengths.totals.records, "equal_length needs some documents")
-        self._identities = [source.identity() for source in sources]
+        is_remote = any(storage.is_url(source.label) for source in sources)
+        self._identities = list(inputs.for_each(lambda own: own.identity(), sources, is_remote))
         self._key = storage.digest([
             self._identities, asdict(self._schedule), seq_len, shuffle,
             self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
@@ -213,13 +219,15 @@ class CompressedDataset(IterableDataset[Sample]):
 
     def _sources(self) -> list[list[Source]]:
         """Those of each of the paths."""
-        return [[inputs.open_source(own, self._reading) for own in group] for group in self._groups]
+        return [inputs.open_all(group, self._reading) for group in self._groups]
 
     @cached_property
     def _totals(self) -> list[Counts]:
         totals = [self._documents.totals(group) for group in self._sources()]
         for group, own in zip(self._groups, totals, strict=True):
-            require(own.text_bytes or not self._shares, f"{group[0]} has a weight and no text")
+            require(
+                own.text_bytes or not self._shares, f"{group[0].label} has a weight and no text"
+            )
         return totals
 
     @cached_property

@@ -33,17 +33,18 @@ def export(
     loading: Mapping[str, Any],
 ) -> tuple[Work, Work | None]:  # fmt: skip
     """This process's work, and that of all if they are done. `loading` is for `Tokenizer.load`."""
-    sources, index = inputs.find(shard.input_file, how), shard.process_id
+    folder, index = ExportFolder(shard.output_dir), shard.process_id
+    sources = inputs.find(shard.input_file, how, folder.path if folder.is_local else None)
     tokenizer = Tokenizer.load(recipe or _first_output(sources), **loading)
     documents = documents_for(sources, tokenizer._recipe)
     documents.splitter = tokenizer.splitter
+    documents.refuse_unreadable(sources)
     dtype = writers.integer_type(writers.WRITERS[settings.format], tokenizer.vocab_size)
     samples, version = Samples(documents, settings, dtype), _version(sources)
     about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
     about |= {"recipe": tokenizer.fingerprint, "text_key": how.text_key, "encoding": how.encoding}
     job = Job("export", version, shard.num_processes, asdict(settings) | about)
 
-    folder = ExportFolder(shard.output_dir)
     work = folder.claim(Work(job, [], 0, Place(0, START, 0)), index)
     folder.check(work, thorough=False)
     if work.next is None:
@@ -93,9 +94,12 @@ def _first_output(sources: Sequence[Source]) -> str:
 
 def _version(sources: Sequence[Source]) -> str:
     """Outputs of ours have checksums. For other inputs, even a new time stamp is a change."""
-    known = ([piece.made.content.sha256 for piece in inputs.own_pieces(s.label)] for s in sources)
-    pairs = zip(sources, known, strict=True)
-    return storage.digest([own or [source.identity(), source.stamp()] for source, own in pairs])
+
+    def version(source: Source) -> list[str]:
+        checksums = [made.content.sha256 for made in inputs.manifests(source)]
+        return checksums or [source.identity(), source.stamp()]
+
+    return storage.digest(list(inputs.for_each(version, sources, storage.is_url(sources[0].label))))
 
 
 def _save_tokenizer(tokenizer: Tokenizer, folder: ExportFolder, staged: Path) -> None:
@@ -119,7 +123,7 @@ class _Split:
 
     def __init__(self, stem: Path, settings: Mapping[str, Any], folder: ExportFolder) -> None:
         self._kind, self._folder = writers.WRITERS[settings["format"]], folder
-        tokenizer = str(folder.path.absolute() if storage.is_local(folder.path) else folder.path)
+        tokenizer = str(folder.path.absolute() if folder.is_local else folder.path)
         self._arguments = stem, writers.integer_type(self._kind, settings["vocab_size"]), tokenizer
         self._writer: writers.Writer | None = None
         self._held: list[Array] = []

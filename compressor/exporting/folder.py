@@ -57,6 +57,7 @@ class Work(msgspec.Struct, frozen=True):
 class ExportFolder:
     def __init__(self, name: str) -> None:
         self.path = storage.path_of(name)
+        self.is_local = storage.is_local(self.path)
 
     def is_export(self) -> bool:
         return storage.is_folder(self.path) and bool(self._claims())
@@ -67,7 +68,7 @@ class ExportFolder:
         Others' claims are read again after this one is written, so of two different jobs that
         start together, at least one sees the other.
         """
-        is_file = storage.is_local(self.path) and self.path.is_file()
+        is_file = self.is_local and self.path.is_file()
         require(not is_file, f"--output_dir {self.path} is not a folder")
         taken = _OUR_NAMES.intersection(storage.names_in(self.path))
         taken |= {output.path.name for output in OutputFolder(self.path).outputs()}
@@ -123,7 +124,7 @@ class ExportFolder:
     @contextmanager
     def staging(self, index: int) -> Iterator[Path]:
         """A local folder for files that are being written. That of a killed run is cleared."""
-        root, prefix = self.path if storage.is_local(self.path) else None, f".work-{index:05}-"
+        root, prefix = self.path if self.is_local else None, f".work-{index:05}-"
         for old in root.glob(f"{prefix}*") if root else ():
             shutil.rmtree(old, ignore_errors=True)
         with tempfile.TemporaryDirectory("", prefix, root, ignore_cleanup_errors=True) as folder:
@@ -135,7 +136,7 @@ class ExportFolder:
         content = Content(staged.stat().st_size, storage.file_digest(staged))
         target = self.path / name
         self._make_folder(target.parent)
-        if storage.is_local(target):
+        if self.is_local:
             staged.replace(target)
         else:
             remote = cast(Any, target)
@@ -153,7 +154,7 @@ class ExportFolder:
                 )
 
     def _claims(self) -> list[str]:
-        if not storage.is_local(self.path):
+        if not self.is_local:
             cast(Any, self.path).fs.invalidate_cache()
         names = storage.names_in(self.path / PROGRESS)
         return [name for name in names if re.fullmatch(r"\d{5,}\.[0-9a-f]{12}\.json", name)]
@@ -163,7 +164,7 @@ class ExportFolder:
 
     def _write(self, path: Path, content: bytes) -> None:
         self._make_folder(path.parent)
-        if storage.is_local(path):
+        if self.is_local:
             storage.write_bytes(path, content)
         else:
             path.write_bytes(content)  # an object store shows an object only when it is whole

@@ -83,7 +83,7 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
     found: dict[str | None, tuple[str, Recipe | None]] = {}
     for source in sources:
         recipe = None
-        for _, made in inputs.own_pieces(source.label)[:1]:
+        for made in inputs.manifests(source)[:1]:
             if made.job.stage == "split":
                 recipe = folder_recipe.recipe_of(storage.path_of(source.label), made, source.label)
         found.setdefault(recipe.fingerprint if recipe else None, (source.label, recipe))

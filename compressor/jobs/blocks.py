@@ -32,22 +32,23 @@ def process(source: Source, transform: "Transform", block: list[RawRecord]) -> D
                 outcomes.append(reading.parse(source, raw))
             except CompressorError as problem:
                 outcomes.append(problem)
-                if source.settings.on_bad_record == "stop":
+                if source.stops_at(raw):
                     break
     results, counts = transform([fields for fields in outcomes if isinstance(fields, dict)])
     result = iter(results)
     outcomes = [next(result) if isinstance(outcome, dict) else outcome for outcome in outcomes]
     pairs = zip(block, outcomes, strict=False)
     bad = [(raw, outcome) for raw, outcome in pairs if isinstance(outcome, CompressorError)]
-    if bad and source.settings.on_bad_record == "stop":
-        raise CompressorError(f"{source.where(bad[0][0])}: {bad[0][1]}")
+    for raw, fault in bad:
+        if source.stops_at(raw):
+            raise CompressorError(f"{source.where(raw)}: {fault}")
     lines = record.render([fields for fields in outcomes if isinstance(fields, dict)])
     return Done(block, lines, bad, counts + Counts(rejected=len(bad)))
 
 
 def reject_line(source: Source, raw: RawRecord, problem: CompressorError) -> Iterator[bytes]:
     """One JSON line. `record.encode("utf-8", "surrogateescape")` gives the original bytes."""
-    about = {"file": source.label, "line": source.line_number(raw), "cause": str(problem)}
+    about = {"file": source.file_of(raw), "line": source.line_number(raw), "cause": str(problem)}
     yield json.dumps({**about, "record": ""})[:-2].encode()
     yield _escaped(raw.data)
     if raw.oversized is not None:

@@ -1,7 +1,8 @@
 """Run one shard of any stage: skip it, resume it or start it, and publish the result."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from compressor.errors import CompressorError, require
-from compressor.jobs import blocks
+from compressor.jobs import assigning, blocks
+from compressor.jobs.assigning import Assignment
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
-from compressor.outputs import claims, folder_codebook, inputs, journal, same_input
+from compressor.outputs import claims, folder_codebook, journal, same_input
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.journal import Checkpoint, Journal
@@ -22,7 +24,7 @@ from compressor.outputs.manifest import Counts, Share
 from compressor.outputs.recorder import Recorder
 from compressor.progress import Progress
 from compressor.records import reading
-from compressor.records.source import END, ReadSettings, Source
+from compressor.records.source import END, ReadSettings
 from compressor.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -39,31 +41,36 @@ class Result:
     rejects: Path
 
 
-def run(stage: Stage, settings: ShardSettings, how: ReadSettings) -> list[Result]:
-    """This process's shard of each input. All are checked before any is begun."""
-    folder = OutputFolder.to_write(settings.output_dir)
-    sources = inputs.find(settings.input_file, how)
-    pairs = zip(sources, claims.outputs_for(sources, folder), strict=True)
-    shards = [_Shard(stage, source, folder, output, settings) for source, output in pairs]
-    results = [shard.run() for shard in shards]
+class _BadInput(CompressorError):
+    """A fault of one input, which holds up no other."""
+
+
+def run(
+    stage: Stage, settings: ShardSettings, how: ReadSettings, tell: Callable[[Result], None]
+) -> list[Output]:
+    """This process's shard of each input. Inputs that cannot be read are named at the end."""
+    folder, outputs = OutputFolder.to_write(settings.output_dir), []
+    assigned, faults = assigning.assign(stage, settings, how, folder)
+    for assignment in assigned:
+        try:
+            tell(_Shard(stage, folder, assignment, settings).run())
+            outputs.append(assignment.output)
+        except _BadInput as problem:
+            faults.append(str(problem))
+            if assigned[1:]:
+                log.warning("Left unfinished: %s", problem)
     folder_codebook.promote(folder)
-    return results
+    assigning.raise_for(faults, len(outputs))
+    return outputs
 
 
 class _Shard:
     def __init__(
-        self, stage: Stage, source: Source, folder: OutputFolder, output: Output,
-        settings: ShardSettings,
-    ) -> None:  # fmt: skip
+        self, stage: Stage, folder: OutputFolder, assignment: Assignment, settings: ShardSettings
+    ) -> None:
+        source, output, self._job = assignment
         self._stage, self._source, self._settings = stage, source, settings
         self._folder, self._output, self._index = folder, output, settings.process_id
-        now = folder.settled(output)
-        self._job = claims.job_for(
-            now, source, stage.name, stage.describe(source), settings.num_processes,
-            settings.overwrite,
-        )  # fmt: skip
-        if not settings.overwrite:
-            claims.refuse_other_jobs(now, self._job)
         self._work = output.work_folder(self._job, self._index)
         self._target = output.target(self._job, self._index)
         self._changed = f"{source.label} changed since {output.path} was begun; {claims.REMEDY}"
@@ -74,6 +81,7 @@ class _Shard:
         skipped = done is not None
         if done is not None:
             require(same_input.up_to(self._source, done[0], done[0].stop), self._changed)
+            self._folder.make_subfolder(self._output)
         else:
             others = () if settings.overwrite else now.shares(self._job, near=self._index)
             require(same_input.still_holds(self._source, others), self._changed)
@@ -82,6 +90,13 @@ class _Shard:
         self._folder.drop_work(self._work)
         self._folder.tidy(self._output, settings.num_processes > 1, settings.overwrite)
         return Result(self._output, done[0].counts, skipped, done[1])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except CompressorError as problem:
+            raise _BadInput(str(problem)) from None
 
     def _look(self) -> Contents:
         return self._folder.settled(self._output, (self._work, self._target))
@@ -99,10 +114,11 @@ class _Shard:
                 if self._index == 0:  # one copy is enough, and a model can be large
                     self._stage.store_model(self._source, folder)
                 recorder.open(
-                    folder, output=self._output.path.name, job=job.id, shard=self._index,
+                    folder, output=folder.name_of(self._output), job=job.id, shard=self._index,
                     shards=settings.num_processes,
                 )  # fmt: skip
-                self._write(work, transform, recorder)
+                with self._reading():
+                    self._write(work, transform, recorder)
                 work.publish(self._target, job, self._source.label, turn)
             except BaseException:
                 work.rescue()
@@ -135,7 +151,8 @@ class _Shard:
             else:
                 require(self._settings.overwrite, self._changed)
         divide = self._source.share if self._job.divides_groups else self._source.share_of_groups
-        start, stop = divide(self._index, self._settings.num_processes)
+        with self._reading():
+            start, stop = divide(self._index, self._settings.num_processes)
         share = Share(self._index, start, stop, stamp, 0, Counts())
         return Checkpoint(transform.codebook, transform.pace.block_bytes, start, share)
 
@@ -146,20 +163,26 @@ class _Shard:
         pending = reading.blocks(
             source, state.position, share.stop, settings.data_batch_size, state.block_bytes
         )
+        process, named = partial(blocks.process, source, transform), 0
         workers = min(settings.num_workers, 1 if transform.pace.uses_all_cores else END)
         place = f"[{self._index}/{settings.num_processes}]"
-        label = f"{self._stage.name} {self._output.path.name} {place}"
+        label = f"{self._stage.name} {self._folder.name_of(self._output)} {place}"
         total = None if share.stop == END else source.distance(start, share.stop)
         with Progress(label, total, source.unit, source.distance(start, state.position)) as bar:
-            for done in ordered_map(partial(blocks.process, source, transform), pending, workers):
+            for done in ordered_map(process, pending, workers):
                 crc32, position = share.crc32, done.raw[-1].resume
                 for raw in done.raw:
                     crc32 = reading.checksum(raw, crc32)
                 share = replace(share, crc32=crc32, counts=share.counts + done.counts)
                 rejects = (chunk for bad in done.bad for chunk in blocks.reject_line(source, *bad))
+                for raw, problem in [bad for bad in done.bad if not bad[0].is_text]:
+                    if (named := named + 1) <= assigning.MOST_NAMED:
+                        log.warning("Left out %s: %s", source.where(raw), problem)
                 work.add(done.lines, rejects, position, share)
                 total = source.estimate_end(position) if share.stop == END else total
                 read = source.distance(start, min(position, share.stop))
                 bar.update(read, total)
                 recorder.progress(fraction=read / total if total else None, counts=share.counts)
         require(source.stamp() == share.stamp, f"{source.label} changed while it was read")
+        if share.counts.rejected and not share.counts.records:
+            reading.require_a_good_record(source, lambda block: process(block).counts.records)

@@ -12,7 +12,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import locate
-from compressor.outputs import folder_codebook, inputs
+from compressor.outputs import folder_codebook, folder_recipe, inputs
 from compressor.outputs.folder import OutputFolder
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.recipe import Recipe
@@ -99,7 +99,7 @@ class Compress:
         self, settings: CodeSettings, drop_text: bool, recipe: Recipe | None = None
     ) -> None:
         self._settings, self.drop_text, self._recipe = settings, drop_text, recipe
-        self._request = codebooks.Request(settings)
+        self._request, self._codec_for = codebooks.Request(settings), codebooks.LastCodec(settings)
         self.growth = 0.7 if drop_text else 1.6
         self.model_device = settings.device if self._request.bits > MAX_TABLE_BITS else None
         names = {"model": "compression_model", "prior": "compression_prior"}
@@ -112,7 +112,8 @@ class Compress:
         }
 
     def describe(self, source: Source) -> dict[str, Any]:
-        if (now := inputs.contents(source.label)) and (unfinished := now.unfinished_replacement()):
+        now = inputs.contents(source.label) if source.is_output else None
+        if now is not None and (unfinished := now.unfinished_replacement()):
             raise CompressorError(unfinished)
         earlier = _settings_of(source)  # keeps a record of how the input was cut
         if self._recipe is not None:
@@ -124,16 +125,12 @@ class Compress:
         return {**earlier, **self.coding}
 
     def codec(self, folder: OutputFolder, new_codebook: bool) -> "Codec":
-        from compressor.coding.codec import Codec
-
         if self.model_device is not None:
             from compressor.models.devices import choose_device
 
             choose_device(self.model_device, float64=True)
         with telemetry.span("model_load"):
-            return Codec(
-                folder_codebook.settle(self._request, folder, new_codebook), self._settings
-            )
+            return self._codec_for(folder_codebook.settle(self._request, folder, new_codebook))
 
     def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import CodeAtStoredCuts
@@ -142,9 +139,9 @@ class Compress:
         return CodeAtStoredCuts(codec, source.settings.text_key, self.drop_text)
 
     def store_model(self, source: Source, folder: OutputFolder) -> None:
-        recipe_folder.carry_model(
-            storage.path_of(source.label).parent, folder.path, _settings_of(source)
-        )
+        if cuts := _settings_of(source):
+            home = folder_recipe.model_home(storage.path_of(source.label), cuts)
+            recipe_folder.carry_model(home, folder.path, cuts)
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:
         folder_codebook.existing(self._request, folder, new_codebook)
@@ -192,17 +189,17 @@ class Decompress:
 
     def __init__(self, settings: CodeSettings, whole_input: bool) -> None:
         self._settings, self._whole_input = settings, whole_input
+        self._codec_for = codebooks.LastCodec(settings)
 
     def describe(self, source: Source) -> dict[str, Any]:
         return {"codebook": self._codebook(source).fingerprint}
 
     def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
-        from compressor.coding.codec import Codec
         from compressor.jobs.transforms import RestoreText
 
         if self._whole_input and source.settings.on_bad_record == "stop":
             inputs.own_pieces(source.label, thorough=True)
-        return RestoreText(Codec(self._codebook(source), self._settings), source.settings.text_key)
+        return RestoreText(self._codec_for(self._codebook(source)), source.settings.text_key)
 
     def store_model(self, source: Source, folder: OutputFolder) -> None:
         """Plain text has no recipe."""
@@ -210,10 +207,10 @@ class Decompress:
     def _codebook(self, source: Source) -> ArrayFile:
         named, bits = self._settings.codebook, self._settings.output_window_size
         return folder_codebook.of_output(
-            storage.path_of(source.label), inputs.own_manifest(source.label), named, bits
+            storage.path_of(source.label), next(iter(inputs.manifests(source)), None), named, bits
         )
 
 
 def _settings_of(source: Source) -> dict[str, Any]:
     """Those of the job that wrote the source, if one of ours did."""
-    return {} if (made := inputs.own_manifest(source.label)) is None else made.job.settings
+    return next((made.job.settings for made in inputs.manifests(source)), {})

@@ -21,12 +21,13 @@ SEGMENTS, DROPPED = "entropy_segments", "entropy_dropped_text"
 TRAINER_KEYS = ("text", "content")
 
 
-class Dropped(msgspec.Struct):
-    """Stands where the text stood."""
+class Dropped(msgspec.Struct, omit_defaults=True):
+    """Stands where the text stood; or at the end, if null stands there inside another field."""
 
     key: str
     bytes: int
     crc32: int
+    nested: bool = False
 
 
 def write_segments(starts: Array, size: int) -> msgspec.Raw:
@@ -56,9 +57,10 @@ def read_symbols(fields: Record, bits: int, pack_bits: int | None = None) -> Arr
 def offer_text(fields: Record, key: str) -> None:
     """Put the text where the trainer looks: it reads `text` if there is one, else `content`."""
     seen = next((name for name in TRAINER_KEYS if name in fields), None)
-    if seen is None or (seen == "content" != key):
-        fields["text"] = fields[key]
-    elif seen != key and fields[seen] != fields[key]:
+    text = record.value_at(fields, key)
+    if text is not None and (seen is None or (seen == "content" != key)):
+        fields["text"] = text
+    elif seen not in (None, key) and fields["text"] != text:
         raise BadRecord(
             f"the trainer would take the field 'text' for the text, not {key!r}; rename that "
             "field, or pass --drop_text"
@@ -82,17 +84,25 @@ def ends_in_copy(fields: Record, text_key: str | None) -> bool:
         return False
     wanted = ("text", "content") if text_key is None else (text_key.lower(),)
     copied = (name for name in fields if name.lower() in wanted and name not in TRAINER_KEYS)
-    return any(fields[name] == fields["text"] for name in copied)
+    is_nested = text_key is not None and text_key not in fields
+    inside = record.value_at(fields, text_key) if text_key and is_nested else None
+    return fields["text"] in (inside, *(fields[name] for name in copied))
 
 
 def drop_text(fields: Record, key: str, text: bytes) -> Record:
-    note = record.value(Dropped(key, len(text), zlib.crc32(text)))
-    return _replaced(fields, key, DROPPED, note)
+    note = record.value(Dropped(key, len(text), zlib.crc32(text), key not in fields))
+    if key in fields:
+        return _replaced(fields, key, DROPPED, note)
+    emptied = record.with_value_at(fields, key, record.value(None))
+    return _replaced({**emptied, key: note}, key, DROPPED, note)
 
 
 def restore_text(fields: Record, text: bytes) -> Record:
     if (note := dropped(fields)) is None:
         return fields
+    if note.nested:
+        rest = {name: own for name, own in fields.items() if name != DROPPED}
+        return record.with_value_at(rest, note.key, record.value(text.decode()))
     return _replaced(fields, DROPPED, note.key, record.value(text.decode()))
 
 

@@ -1,7 +1,6 @@
 """Match a command against what its output folder already holds."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +12,24 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Claim, Job, Share
-from compressor.records.source import END, Source
+from compressor.records.source import Source
 
 REMEDY = "pass --overwrite to replace it, or use another --output_dir"
 
 
-def outputs_for(sources: Sequence[Source], folder: OutputFolder) -> list[Output]:
-    read = {os.path.realpath(source.label) for source in sources}
-    taken: dict[Output, str] = {}
-    for source in sources:
-        output = folder.output(source.stem + layout.DATA)
-        require(
-            os.path.realpath(output.path) not in read,
-            f"the output {output.path} would overwrite the input; use another --output_dir",
-        )
-        require(
-            output not in taken,
-            f"{taken.get(output)} and {source.label} would both write {output.path}",
-        )
-        taken[output] = source.label
-    return list(taken)
-
-
 def job_for(
-    now: Contents, source: Source, stage: str, settings: dict[str, Any], count: int, overwrite: bool
-) -> Job:
+    now: Contents, source: Source, identity: str, stage: str, settings: dict[str, Any], count: int,
+    overwrite: bool,
+) -> Job:  # fmt: skip
     """The job that a command asks for: one that the output already has, if it is the same.
 
     An edit that keeps the input's size can escape its quick hash. Overwriting then starts the next
     revision of the job, so that no part of the old input is joined to one of the new.
     """
     how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
-    plain = Job(stage, source.identity(), count, {**settings, **how_read})
-    asked = replace(plain, divides_groups=count > 1 and source.groups() != END)
+    plain = Job(stage, identity, count, {**settings, **how_read})
+    hub = (source.settings.revision or "", source.commit) if source.commit else None
+    asked = replace(plain, divides_groups=count > 1 and source.has_groups, hub=hub)
     same = [claim.job for claim in now.with_work() if not plain.changes_since(claim.job)]
     if not same:
         return asked
@@ -78,6 +62,7 @@ def register(
     Others' claims are read again only after this one is written. So of two different jobs that
     start together, at least one sees the other, and withdraws.
     """
+    folder.make_subfolder(output)
     if work is not None:
         folder.begin_work(work)
     output.parts_folder.mkdir(parents=True, exist_ok=True)

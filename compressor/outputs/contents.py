@@ -148,6 +148,13 @@ class Contents:
         require(not self.damage, str(self.damage))
         return None
 
+    def any_input(self) -> str | None:
+        """The input's name, as a manifest has it."""
+        try:
+            return None if (made := self.any_manifest()) is None else made.input_name
+        except CompressorError:
+            return None
+
     def pieces(self, thorough: bool = False) -> list[Piece]:
         """What readers get, checked against its manifests; none if it is not an output of ours."""
         current = self.current()

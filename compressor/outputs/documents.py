@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from compressor.coding import codebooks
 from compressor.coding.codec import Codec
@@ -50,10 +51,6 @@ class Document:
             raise CompressorError(f"{source.where(raw)}: {problem}") from None
 
 
-def _manifests(sources: Sequence[Source]) -> list[tuple[str, Manifest]]:
-    return [(s.label, made) for s in sources if (made := inputs.own_manifest(s.label))]
-
-
 def _codec_beside(
     sources: Sequence[Source], coded: list[tuple[str, Manifest]], pack_bits: int | None
 ) -> Codec:
@@ -63,7 +60,11 @@ def _codec_beside(
         codebook = folder_codebook.of_output(path_of(label), made)
         return Codec(codebook, CodeSettings(), pack_bits)
     label = sources[0].label
-    folder = None if inputs.contents(label) is None and is_url(label) else path_of(label).parent
+    folder = (
+        None
+        if inputs.contents(label) is None and is_url(label)
+        else folder_codebook.home_of(path_of(label))
+    )
     beside = str(folder) if folder is not None and codebooks.present(folder) else None
     return Codec.load(codebook=beside, pack_bits=pack_bits)
 
@@ -89,7 +90,7 @@ def documents_for(
     pack_bits: int | None = None,
 ) -> "Documents":
     """Plain text is coded by the recipe if there is one, and outputs must have been made by it."""
-    made = _manifests(sources)
+    made = inputs.first_manifests(sources)
     coded = [(label, own) for label, own in made if own.codebook]
     _warn_of_repeats(sources, made)
     if recipe is not None:
@@ -174,21 +175,33 @@ class Documents:
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
         _check_codebook(source, self.codec)  # it may have been overwritten since it was chosen
+        return reading.extract(source, raw, partial(self._take, (source, raw)))
 
-        def take(parsed: record.Record) -> Document:
-            codec, document = self.codec, Document(parsed, self.codec, (source, raw))
-            coded = codec.field_name in parsed
-            if not (coded and added_fields.DROPPED in parsed):
-                document.text = record.text_of(parsed, source.settings.text_key)
-            if coded:
-                document.symbols = added_fields.read_symbols(parsed, codec.bits, codec.pack_bits)
-                if source.codebook is None:  # only the record can show that the codebook is its own
-                    _check_against_text(document, source)
-            elif added_fields.SEGMENTS in parsed:
-                document.starts = added_fields.read_segments(parsed, len(document.text or b""))
-            return document
+    def _take(self, where: tuple[Source, RawRecord], parsed: record.Record) -> Document:
+        source, codec, document = where[0], self.codec, Document(parsed, self.codec, where)
+        coded = codec.field_name in parsed
+        if not (coded and added_fields.DROPPED in parsed):
+            document.text = record.text_of(parsed, source.settings.text_key)
+        if coded:
+            document.symbols = added_fields.read_symbols(parsed, codec.bits, codec.pack_bits)
+            if source.codebook is None:  # only the record can show that the codebook is its own
+                _check_against_text(document, source)
+        elif added_fields.SEGMENTS in parsed:
+            document.starts = added_fields.read_segments(parsed, len(document.text or b""))
+        return document
 
-        return reading.extract(source, raw, take)
+    def refuse_unreadable(self, sources: Sequence[Source]) -> None:
+        """Even where bad records are skipped, a file must have a good one."""
+
+        def has_one(source: Source, block: list[RawRecord]) -> bool:
+            for raw in block:
+                with suppress(CompressorError):
+                    return self._take((source, raw), reading.parse(source, raw)) is not None
+            return False
+
+        for source in sources:
+            if source.settings.on_bad_record == "skip" and not source.is_output:
+                reading.require_a_good_record(source, partial(has_one, source))
 
     def totals(self, sources: Sequence[Source]) -> Counts:
         """From manifests; plain text takes a pass, and its symbols are estimated without cuts.
@@ -197,7 +210,7 @@ class Documents:
         """
         total = Counts()
         for source in sources:
-            made = [manifest for _, manifest in inputs.own_pieces(source.label)]
+            made = inputs.manifests(source)
             if made and made[0].codebook:
                 counts = sum((manifest.counts for manifest in made), Counts())
                 symbols = counts.symbols * choose_pack_bits(self.codec.bits) // self.codec.pack_bits

@@ -19,6 +19,8 @@ from compressor.outputs.layout import Output, Stored
 from compressor.outputs.manifest import Job
 from compressor.recipes.folder import holds_recipe
 
+_MARK = b"This folder is part of the entropy-window output folder above it. Keep this file.\n"
+
 
 @dataclass(frozen=True)
 class OutputFolder:
@@ -41,24 +43,57 @@ class OutputFolder:
     def output(self, name: str) -> Output:
         return Output(self.path / name)
 
+    def name_of(self, output: Output) -> str:
+        return output.path.relative_to(self.path).as_posix()
+
     def outputs(self) -> list[Output]:
         """Those with a manifest or parts, finished or not."""
-        names = {
-            name.removesuffix(suffix)
-            for name in storage.names_in(self.path)
+        found = {
+            folder.path / name.removesuffix(suffix)
+            for folder, names in self._with_subfolders()
+            for name in names
             for suffix in (layout.MANIFEST, layout.PARTS)
             if name.endswith(layout.DATA + suffix)
         }
-        return [self.output(name) for name in sorted(names, key=layout.natural_order)]
+        return list(map(Output, sorted(found, key=lambda path: layout.natural_order(str(path)))))
 
     def loose_files(self) -> list[Path]:
         """JSONL with no manifest, which may be an edited output."""
+        return [
+            folder.path / name
+            for folder, names in self._with_subfolders()
+            for name in sorted(names)
+            if name.endswith(layout.DATA) and name + layout.MANIFEST not in names
+        ]
+
+    def is_subfolder(self) -> bool:
+        return (self.path / layout.IN_OUTPUT).exists()
+
+    def lineage(self) -> list["OutputFolder"]:
+        """This folder, and those above it that it is part of. The last has the codebook."""
+        if not self.is_subfolder():
+            return [self]
+        here = Path(os.path.realpath(self.path)) if storage.is_local(self.path) else self.path
+        return [self, *(OutputFolder(here.parent).lineage() if here.parent != here else [])]
+
+    def make_subfolder(self, output: Output) -> None:
+        """Marked, since an output folder may also hold other output folders, which stay apart."""
+        for path in reversed(output.path.relative_to(self.path).parents[:-1]):
+            if not OutputFolder(self.path / path).is_subfolder():
+                (self.path / path).mkdir(parents=True, exist_ok=True)
+                storage.write_bytes(self.path / path / layout.IN_OUTPUT, _MARK)
+
+    def _with_subfolders(self) -> Iterator[tuple["OutputFolder", set[str]]]:
         names = set(storage.names_in(self.path))
-        data = (name for name in sorted(names) if name.endswith(layout.DATA))
-        return [self.path / name for name in data if name + layout.MANIFEST not in names]
+        yield self, names
+        ours = tuple(layout.DATA + end for end in (layout.MANIFEST, layout.PARTS, layout.REJECTS))
+        for name in names:
+            is_file = name.endswith(ours) or name + layout.MANIFEST in names
+            if not is_file and (inner := OutputFolder(self.path / name)).is_subfolder():
+                yield from inner._with_subfolders()
 
     def new_log(self, name: str, kind: str = layout.LOGS) -> IO[bytes]:
-        (self.path / kind).mkdir(parents=True, exist_ok=True)
+        (self.path / kind / name).parent.mkdir(parents=True, exist_ok=True)
         return (self.path / kind / name).open("xb")
 
     def write_note(self, name: str, content: bytes) -> Path:

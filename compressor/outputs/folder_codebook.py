@@ -5,7 +5,7 @@ takes the usual place only when no output needs the old one.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -104,13 +104,18 @@ def manifests(folder: OutputFolder) -> Iterator[tuple[Output, Manifest]]:
 
 def place_of(path: Path, made: Manifest) -> Path:
     """Where the codebook of an output is, or should be."""
-    folder, bits = OutputFolder(path.parent), made.bits or 0
-    usual = codebooks.in_output(folder.path, bits)
-    if not _spares(folder, bits):
+    homes, bits = OutputFolder(path.parent).lineage(), made.bits or 0
+    usual = codebooks.in_output(homes[-1].path, bits)
+    if not homes[1:] and not _spares(homes[0], bits):
         return usual
-    return (
-        next((c.path for c in _held(folder, bits) if c.fingerprint == made.codebook), None) or usual
-    )
+    held = (codebook for home in homes for codebook in _held(home, bits))
+    return next((c.path for c in held if c.fingerprint == made.codebook), None) or usual
+
+
+def home_of(path: Path) -> Path:
+    """The nearest folder of an output that has codebooks, or else the one that should."""
+    homes = [folder.path for folder in OutputFolder(path.parent).lineage()]
+    return next((home for home in homes[:-1] if codebooks.present(home)), homes[-1])
 
 
 def of_output(
@@ -121,11 +126,11 @@ def of_output(
     Without a manifest it is only a guess, and the caller must check each record against its text.
     """
     if made is None:
-        return codebooks.named(named or path.parent, bits)
+        return codebooks.named(named or home_of(path), bits)
     require(made.codebook, f"{path} holds no codes: it is the output of {made.job.stage}")
     place = place_of(path, made)
     codebook = codebooks.named(
-        named or (place if place.exists() else path.parent), bits or made.bits
+        named or (place if place.exists() else home_of(path)), bits or made.bits
     )
     require(
         made.codebook == codebook.fingerprint,
@@ -135,12 +140,16 @@ def of_output(
     return codebook
 
 
-def warn_if_mixed(made: list[tuple[str, Manifest]]) -> None:
-    """A trainer reads one field of a folder's files, and cannot tell that its meaning differs."""
+def warn_if_mixed(made: Iterable[tuple[str, int | None, str | None]]) -> None:
+    """Given outputs' labels, widths and codebooks. A trainer reads one field of a folder's files,
+    and cannot tell that its meaning differs."""
     seen: dict[tuple[Path, int | None], tuple[str, str | None]] = {}
-    for label, own in made:
-        other, codebook = seen.setdefault((Path(label).parent, own.bits), (label, own.codebook))
-        if codebook != own.codebook:
+    homes: dict[Path, Path] = {}
+    for label, bits, own in made:
+        if (parent := storage.path_of(label).parent) not in homes:
+            homes[parent] = OutputFolder(parent).lineage()[-1].path.resolve()
+        other, codebook = seen.setdefault((homes[parent], bits), (label, own))
+        if codebook != own:
             log.warning(
                 "Warning: %s and %s have different codebooks, so no model can train on both; run "
                 "one of them again with --overwrite",

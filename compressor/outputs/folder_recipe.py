@@ -1,6 +1,7 @@
 """An output folder's recipe, recovered from its manifests, codebook and stored model."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
-from compressor.recipes.folder import stored_model
+from compressor.recipes.folder import model_folder, stored_model
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.splitting.describing import cuts_in
 
@@ -46,7 +47,19 @@ def recover(path: Path, name: str) -> Recipe:
 def recipe_of(output: Path, made: Manifest, name: str) -> Recipe:
     cuts = cuts_in(made.job.settings)
     codebook = folder_codebook.place_of(output, made).absolute() if made.bits else None
-    return Recipe(name, cuts, _coding(made), codebook, *stored_model(output.parent, cuts))
+    return Recipe(
+        name, cuts, _coding(made), codebook, *stored_model(model_home(output, cuts), cuts)
+    )
+
+
+def model_home(output: Path, cuts: Mapping[str, Any]) -> Path:
+    """The folder that holds the model behind an output's cuts, if any does."""
+    homes = OutputFolder(output.parent).lineage() if "entropy_model" in cuts else []
+    return next((h.path for h in homes if model_folder(h.path, cuts).is_dir()), output.parent)
+
+
+def is_subfolder(path: Path) -> bool:
+    return OutputFolder(path).is_subfolder()
 
 
 def coding_of(path: Path, usual: ArrayFile, named: bool) -> tuple[ArrayFile, dict[str, bool]]:

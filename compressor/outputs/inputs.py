@@ -1,66 +1,99 @@
-"""Inputs that may be outputs of ours: read through their manifests, less their side files."""
+"""Inputs that may be outputs of ours, which are read through their manifests."""
 
-import glob
 import logging
 import os
 import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from compressor import storage
+from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.models.checkpoint import holds_own_model
-from compressor.outputs import layout, manifest
+from compressor.outputs import choosing, layout
+from compressor.outputs.choosing import Input
 from compressor.outputs.contents import Contents, Piece
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Manifest
-from compressor.records import files, opening
+from compressor.records import files, opening, text_files
+from compressor.records.listing import Folder, Tree
 from compressor.records.source import END, ReadSettings, Source
+from compressor.threads import ordered_map
 
 log = logging.getLogger(__name__)
-_SIDE_FILE = re.compile(
-    r"""(^|/)(
-        \.[^/]* | [^/]*\.rejects | telemetry | logs | chunks-\d+
-        | telemetry/[^/]*\.spans | logs/([^/]*\.(log|verified) | \w+\.slurm(/.*)?)
-        | (codebook-ow[^/]* | chunks-\d+\.replaced-[^/]* | \.\w+\.tmp)(/.*)?
-        | [^/]*\.parts/.*
-        | model-[0-9a-f]{12}(/consolidated)?
-          (/((config|params|prior|.*\.index)\.json|.*\.(safetensors|pth|distcp)))?
-    )$""",
-    re.VERBOSE,
-)
-_MODEL_FILES = (
-    "config.json",
-    "prior.json",
-    "training.json",
-    "training-state.pt",
-    "model.safetensors",
-)
-_CHUNK = re.compile(r"data\.chunk\.\d+\.jsonl")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
-def find(name: str, settings: ReadSettings) -> list[Source]:
-    return [open_source(label, settings) for label in expand(name)]
+def find(name: str, settings: ReadSettings, output_dir: Path | None = None) -> list[Source]:
+    return open_all(expand(name, settings, output_dir), settings, output_dir)
 
 
-def expand(name: str) -> list[str]:
-    """One name for each input. An output that exists only as parts goes by its merged name."""
-    labels = _without_copies(_matches(name), name)
-    for label in labels:
-        if (now := contents(label)) is not None and (unfinished := now.unfinished_replacement()):
+def expand(name: str, settings: ReadSettings, output_dir: Path | None = None) -> list[Input]:
+    """`output_dir` is the command's own, which is never input."""
+    if opening.is_streamed(name):
+        require(
+            not (settings.include or settings.exclude),
+            "--include and --exclude choose files; for hf:NAME use --dataset_config and --split, "
+            "or name the files as hf://datasets/NAME/...",
+        )
+        return [Input(name, may_be_output=False)]
+    require(not settings.revision, "--revision is for hf:NAME; in a URL, write NAME@REVISION")
+    name, is_folder = _resolved(name)
+    tree = Tree(name)
+    if settings.input_format == "text":
+        return [Input(name, may_be_output=False)]
+    if is_folder or tree.pattern:
+        found = choosing.choose(name, tree, settings, output_dir)
+    else:
+        found = [Input(name)]
+    outputs = [own.label for own in found if own.may_be_output]
+    for now in for_each(contents, outputs, tree.is_remote):
+        if now is not None and (unfinished := now.unfinished_replacement()):
             log.warning("Warning: %s", unfinished)
-    return labels
+    return found
 
 
-def open_source(label: str, settings: ReadSettings) -> Source:
-    if not (pieces := own_pieces(label)):
+def for_each(function: Callable[[T], R], items: Sequence[T], is_remote: bool) -> Iterator[R]:
+    """`map` over inputs. Remote ones are mostly waited for, so many go at once."""
+    return ordered_map(function, items, storage.REMOTE_THREADS if is_remote and items[1:] else 0)
+
+
+def open_all(
+    found: Sequence[Input], settings: ReadSettings, output_dir: Path | None = None
+) -> list[Source]:
+    is_remote = storage.is_url(found[0].label)
+    return list(for_each(lambda own: open_source(own, settings, output_dir), found, is_remote))
+
+
+def open_source(found: Input, settings: ReadSettings, output_dir: Path | None = None) -> Source:
+    label = found.label
+    if settings.input_format == "text" and (_resolved(label)[1] or Tree(label).pattern):
+        own = output_dir and os.path.realpath(output_dir)
+
+        def is_output(path: str, folder: Folder) -> bool:
+            has_outputs = layout.TELEMETRY in folder.entries and choosing.is_output_folder(
+                folder.entries.keys() - {layout.TELEMETRY}
+            )
+            return (
+                has_outputs or layout.IN_OUTPUT in folder.entries or os.path.realpath(path) == own
+            )
+
+        require(
+            own != os.path.realpath(Tree(label).base),
+            "--output_dir is the input's own folder, so outputs would be read as text; use another",
+        )
+        return text_files.whole_tree(label, settings, is_output)
+    if not (pieces := own_pieces(label) if found.may_be_output else []):
         return opening.open_source(label, settings)
     # Our own files are UTF-8, passed the size limit before they grew, and name their text.
-    made, paths = pieces[0].made, tuple(piece.stored.path for piece in pieces)
+    made, paths = pieces[0].made, [piece.stored.path for piece in pieces]
     text_key = settings.text_key or made.job.settings.get("text_key")
-    settings = replace(settings, text_key=text_key, encoding=None, max_record_bytes=END)
+    settings = replace(
+        settings, input_format="auto", text_key=text_key, encoding=None, max_record_bytes=END
+    )
     source = opening.open_file(files.joined(label, paths), settings)
-    source.codebook = made.codebook
+    source.codebook, source.is_output = made.codebook, True
     return source
 
 
@@ -76,108 +109,31 @@ def own_pieces(label: str, thorough: bool = False) -> list[Piece]:
     return [] if (now := contents(label)) is None else now.pieces(thorough)
 
 
-def own_manifest(label: str) -> Manifest | None:
-    return next((piece.made for piece in own_pieces(label)), None)
+def manifests(source: Source) -> list[Manifest]:
+    """Those of its file or its parts, if it is an output of ours."""
+    return [piece.made for piece in own_pieces(source.label)] if source.is_output else []
 
 
-def _matches(name: str) -> list[str]:
-    if storage.is_url(name) and not storage.is_local(path := storage.path_of(name)):
-        return _remote_matches(name, path)
-    if name.startswith("hf:"):
-        return [name]
+def first_manifests(sources: Iterable[Source]) -> list[tuple[str, Manifest]]:
+    """The label and a manifest of each that is an output."""
+    outputs = [source for source in sources if source.is_output]
+    found = for_each(manifests, outputs, any(storage.is_url(s.label) for s in outputs[:1]))
+    return [(source.label, own[0]) for source, own in zip(outputs, found, strict=True) if own]
+
+
+def _resolved(name: str) -> tuple[str, bool]:
+    """The name in its plain form, and whether it is a folder of inputs."""
+    if storage.is_url(name) and not storage.is_local(place := storage.path_of(name)):
+        system, path = storage.filesystem(name)
+        if "http" not in system.protocol:
+            return name, "*" not in path and storage.retried(lambda: system.isdir(path))
+        # Every page looks like a folder, and to list a data file would download it.
+        if "?" in name or "*" in name or any(files.split_name(name)[1:]):
+            return name, False
+        return name, name.endswith("/") or codebooks.in_output(place, 16).exists()
     name = str(storage.path_of(name)) if storage.is_url(name) else os.path.expanduser(name)
-    name = name.rstrip("/").removesuffix(layout.PARTS) or "/"
-    if os.path.isdir(name) and not opening.is_saved_dataset(name):
-        return _data_files([os.path.join(name, entry) for entry in os.listdir(name)], name)
-    if os.path.exists(name) or os.path.isdir(name + layout.PARTS):
-        return [name]
-    matches = [m for suffix in ("", layout.PARTS) for m in glob.glob(name + suffix, recursive=True)]
-    require(matches, f"the input {name} does not exist")
-    return _data_files(matches, name)
-
-
-def _remote_matches(url: str, place: Path) -> list[str]:
-    system, path = files.filesystem(url)
-    web = url.startswith("http")  # where "?" is a query, and every page looks like a folder
-    if "*" in path or (not web and glob.has_magic(path)):
-        found = [*system.glob(path), *system.glob(path + layout.PARTS) * (path[-1] != "*")]
-    elif not web and system.isdir(path):
-        found = system.ls(path, detail=False)
-    elif web and not any(files.split_name(url)[1:]) and (own := _web_outputs(url, place)):
-        return own
-    else:
-        is_there = system.exists(path) or ((now := contents(url)) is not None and now.entries)
-        require(is_there, f"the input {url} does not exist or cannot be reached")
-        return [url]
-    chain = "".join(url.partition("::")[1:])
-    return _data_files([system.unstrip_protocol(e).rstrip("/") + chain for e in found], url)
-
-
-def _web_outputs(url: str, place: Path) -> list[str]:
-    """A web folder is known by its codebook, since listing a data file would download it."""
-    is_folder = url.endswith("/") or (place / "codebook-ow16" / "codebook.safetensors").exists()
-    return (
-        [str(o.path) for o in OutputFolder(place).outputs()] if is_folder and "?" not in url else []
-    )
-
-
-def _data_files(paths: list[str], name: str) -> list[str]:
-    chosen, others = set(), []
-    named = re.split(r"[*?[]", name + "/")[0].rpartition("/")[
-        0
-    ]  # side folders may be asked for by name
-    for path in paths:
-        inner, base = (
-            path.partition("::")[0].removeprefix(named),
-            os.path.basename(path.partition("::")[0]),
-        )
-        if _SIDE_FILE.search(inner) or (base in _MODEL_FILES and _beside_model(path)):
-            continue
-        # A manifest stands for its file, so that one which has gone missing is noticed.
-        merged = path.removesuffix(layout.PARTS).removesuffix(layout.MANIFEST)
-        if any(files.split_name(merged)[1:]) and not os.path.isdir(merged):
-            chosen.add(merged)
-        else:
-            others.append(base)
-    require(chosen, f"{name} has no JSONL, JSON, Parquet or Arrow files; for subfolders use DIR/**")
-    if others:
-        listed = ", ".join(sorted(others)[:5])
-        log.warning("Left out of %s, as not data files: %s (%d in all)", name, listed, len(others))
-    return sorted(chosen, key=layout.natural_order)
-
-
-def _beside_model(path: str) -> bool:
-    return holds_own_model(storage.path_of(path).parent)
-
-
-def _without_copies(labels: list[str], name: str) -> list[str]:
-    """`merge --num_chunks` copies a folder's records, so a glob may match them twice or more."""
-    chunk_sets: dict[Path, list[str]] = {}
-    for label in labels if labels[1:] else ():
-        path = storage.path_of(label) if _CHUNK.fullmatch(label.rpartition("/")[2]) else None
-        if path is not None and (path.parent in chunk_sets or _chunk_count(path)):
-            chunk_sets.setdefault(path.parent, []).append(label)
-    kept, has_chunks = dict.fromkeys(labels), set()
-    by_path = {storage.path_of(label): label for label in labels} if chunk_sets else {}
-    for folder, own in chunk_sets.items():
-        if len(own) < (count := _chunk_count(storage.path_of(own[0]))):
-            log.warning(
-                "Warning: %s has only %d of the %d chunks of %s", name, len(own), count, folder
-            )
-        if not layout.CHUNKS.fullmatch(folder.name):
-            continue
-        originals = [by_path.get(output.path) for output in OutputFolder(folder.parent).outputs()]
-        is_spare = folder.parent in has_chunks or (originals and all(originals))
-        left_out = own if is_spare else list(filter(None, originals))
-        has_chunks.add(folder.parent)
-        for label in left_out:
-            kept.pop(label, None)
-        if left_out:
-            said = folder if is_spare else ", ".join(left_out[:5])
-            log.warning("Left out of %s, since its records would be read twice: %s", name, said)
-    return list(kept)
-
-
-def _chunk_count(path: Path) -> int:
-    made = manifest.find(layout.Stored.at(path).manifest_path)
-    return made.job.num_processes if made is not None and made.job.stage == "chunks" else 0
+    name = re.sub(r"(?<=\.jsonl)\.parts$", "", name.rstrip("/")) or "/"
+    tree = Tree(name)
+    is_there = os.path.exists(tree.base or "." if tree.pattern else name)
+    require(is_there or os.path.isdir(name + layout.PARTS), f"the input {name} does not exist")
+    return name, os.path.isdir(name) and not opening.is_saved_dataset(name)

@@ -10,6 +10,7 @@ from compressor.outputs.manifest import Job
 
 DATA, MANIFEST, REJECTS, PARTS = ".jsonl", ".manifest.json", ".rejects", ".parts"
 LOGS, TELEMETRY = "logs", "telemetry"
+IN_OUTPUT = "_in_output"  # marks a subfolder that mirrors one of the input
 CHUNKS = re.compile(r"chunks-\d+")
 # The entries of a parts folder. Each name has its job's id, so that several jobs can share it.
 JOB_ENTRY = re.compile(r"(?:job|merge|\d+-of-\d+)\.(\w+)\.(?:json|work|part.*)")

@@ -26,6 +26,7 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     settings: dict[str, Any]
     revision: int = 0  # goes up when the input is edited in a way that its quick hash misses
     divides_groups: bool = False  # whether a share may begin inside a table's row group
+    hub: tuple[str, str] | None = None  # the --revision of a dataset, and the commit that it meant
 
     @cached_property
     def id(self) -> str:
@@ -142,11 +143,7 @@ def read_claim(path: Path) -> Claim:
 
 def find(path: Path) -> Manifest | None:
     """None if it is missing, or is another program's. One of ours may be cut off or damaged."""
-    try:
-        data = path.read_bytes() if storage.is_local(path) or path.exists() else None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    if data is None:
+    if (data := storage.read_if_there(path)) is None:
         return None
     is_cut_short = _OPENING.startswith(data.rstrip(b"\0")[: len(_OPENING)])
     is_ours = is_cut_short or sum(key in data for key in _OUR_KEYS) > 2

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from compressor import storage
 from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.outputs import added_fields, folder_codebook, layout, manifest, writing
+from compressor.outputs import (
+    added_fields,
+    folder_codebook,
+    folder_recipe,
+    layout,
+    manifest,
+    writing,
+)
 from compressor.outputs.contents import Contents, Piece
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Counts, Job, Manifest
@@ -38,7 +45,8 @@ def rechunk(
     line = next(lines)
     with folder.replacing_chunks(chunks.path) as staged, Progress("Writing chunks", size) as bar:
         folder_codebook.publish(codebook, codebooks.in_output(staged.path, first.bits or 0).parent)
-        carry_model(merged[0].stored.path.parent, staged.path, first.job.settings)
+        cuts = first.job.settings
+        carry_model(folder_recipe.model_home(merged[0].stored.path, cuts), staged.path, cuts)
         for number in range(count):
             chunk = staged.output(f"data.chunk.{number:0{max(2, len(str(count - 1)))}}.jsonl")
             later, sink, counts = count - 1 - number, writing.Sink(chunk.path), Counts()

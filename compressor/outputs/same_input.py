@@ -10,6 +10,7 @@ from itertools import islice
 
 from compressor.errors import CompressorError
 from compressor.outputs import inputs
+from compressor.outputs.choosing import Input
 from compressor.outputs.manifest import Manifest, Share
 from compressor.records import reading
 from compressor.records.source import END, ReadSettings, Source
@@ -48,7 +49,7 @@ def check_one_version(label: str, manifests: Sequence[Manifest]) -> None:
         text_key=job.settings["text_key"], encoding=job.settings["encoding"], max_record_bytes=END
     )
     try:
-        source = inputs.open_source(name, how)
+        source = inputs.open_source(Input(name), how)
         stamp, is_there = source.stamp(), source.identity() == job.input
         changed = list(_changed(source, [s for s in shares if is_there and s.stamp != stamp]))
     except (CompressorError, OSError):

@@ -37,8 +37,10 @@ def find(name: StrPath) -> Recipe:
 def is_recipe(name: StrPath) -> bool:
     """For the loaders that also take models and codebooks, where a path that exists comes first."""
     path = storage.path_of(name)
-    is_one_output = not storage.is_folder(path) and is_output(path)
-    return folder.holds_recipe(path) or is_one_output or (name in NAMES and not path.exists())
+    is_part_of_output = (
+        _outputs().is_subfolder(path) if storage.is_folder(path) else is_output(path)
+    )
+    return folder.holds_recipe(path) or is_part_of_output or (name in NAMES and not path.exists())
 
 
 def is_output(path: Path) -> bool:

@@ -16,7 +16,12 @@ from compressor.settings import SplitSettings
 
 FILE_NAME = "recipe.json"
 FORMAT, VERSION = "entropy-window-recipe", 1
-_OUTPUTS = ("*.jsonl.manifest.json", "*.jsonl.parts", "codebook-ow*/codebook.safetensors")
+_OUTPUTS = (
+    "*.jsonl.manifest.json",
+    "*.jsonl.parts",
+    "*/_in_output",
+    "codebook-ow*/codebook.safetensors",
+)
 
 
 def holds_recipe(folder: Path) -> bool:

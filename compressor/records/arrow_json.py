@@ -10,28 +10,51 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from compressor.errors import BadRecord, require
+from compressor.errors import BadRecord, first_line, require
 from compressor.records.record import find_text_key
 
+_BAD_VALUE = (ValueError, OverflowError)  # Arrow's own and UnicodeError are among them
 
-def rows(batch: Any, text_key: str | None) -> Iterator[bytes]:
-    """One JSON object for each row of a record batch or table."""
+
+def rows(batch: Any, text_key: str | None) -> Iterator[tuple[bytes, str | None]]:
+    """One JSON object for each row of a record batch or table, and its fault if it has one."""
     names = batch.schema.names
     require(len(set(names)) == len(names), "two columns have the same name")
     try:
         text = find_text_key(names, text_key)
-    except BadRecord:  # each row will be refused for it, with its number
-        text = None
-    columns = []
+    except BadRecord:  # it is nested; or each row will be refused for it, with its number
+        text = text_key or ""
+    columns, faults = [], {}
     for name, column in zip(names, batch.columns, strict=True):
-        key = msgspec.json.encode(name) + b":"
-        if name == text and (_is_text(column.type) or _is_binary(column.type)):
-            columns.append([key + _text(v) for v in column.cast(pa.large_binary()).to_pylist()])
-        else:
-            readable = _readable(column.type)
-            values = (column if readable == column.type else column.cast(readable)).to_pylist()
-            columns.append([key + _json(value) for value in values])
-    return (b"{" + b",".join(row) + b"}" for row in zip(*columns, strict=True))
+        key, inner = msgspec.json.encode(name) + b":", _below(text, name)
+        try:
+            values = _values(column, inner)
+        except _BAD_VALUE:
+            values = []
+            for row in range(len(column)):
+                try:
+                    values += _values(column.slice(row, 1), inner)
+                except _BAD_VALUE as problem:
+                    values.append(b"null")
+                    faults[row] = f"the value of {name!r} cannot be read: {first_line(problem)}"
+        columns.append([key + value for value in values])
+    for row, fields in enumerate(zip(*columns, strict=True)):
+        yield b"{" + b",".join(fields) + b"}", faults.get(row)
+
+
+def _values(column: Any, text: str | None) -> list[bytes]:
+    if text == "" and (_is_text(column.type) or _is_binary(column.type)):
+        return list(map(_text, column.cast(pa.large_binary()).to_pylist()))
+    readable = _readable(column.type, text)
+    return list(
+        map(_json, (column if readable == column.type else column.cast(readable)).to_pylist())
+    )
+
+
+def _below(text: str | None, name: str) -> str | None:
+    """The rest of the text's dotted key inside this field: empty for the text, None for others."""
+    is_inside = text is not None and f"{text}.".startswith(f"{name}.")
+    return text[len(name) + 1 :] if text and is_inside else None
 
 
 def _is_text(kind: Any) -> bool:
@@ -42,13 +65,15 @@ def _is_binary(kind: Any) -> bool:
     return str(kind).split("[")[0] in ("binary", "large_binary", "binary_view", "fixed_size_binary")
 
 
-def _readable(kind: Any) -> Any:
+def _readable(kind: Any, text: str | None = None) -> Any:
     """Dates, times and durations become strings in Arrow: Python's types would drop nanoseconds."""
     types = pa.types
-    if types.is_temporal(kind) and not types.is_interval(kind):
+    if (types.is_temporal(kind) and not types.is_interval(kind)) or (
+        text == "" and _is_binary(kind)
+    ):
         return pa.string()
     if types.is_struct(kind):
-        return pa.struct([field.with_type(_readable(field.type)) for field in kind])
+        return pa.struct([f.with_type(_readable(f.type, _below(text, f.name))) for f in kind])
     if types.is_map(kind):
         inner = _readable(kind.key_type), _readable(kind.item_type)
         return kind if inner == (kind.key_type, kind.item_type) else pa.map_(*inner)

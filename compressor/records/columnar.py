@@ -1,6 +1,5 @@
 """Parquet and Arrow files. Positions are row numbers."""
 
-import io
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -17,7 +16,6 @@ from compressor.records import arrow_json, files
 from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
 BATCH_ROWS = 128
-NEAR = 1 / 8  # of a share's length
 _END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
@@ -33,12 +31,9 @@ class RowSource(Source):
             for first, batch in self.batches(start, stop):
                 for low in range(max(start, first), min(stop, first + len(batch)), BATCH_ROWS):
                     rows = batch.slice(low - first, min(BATCH_ROWS, stop - low))
-                    for row, data in enumerate(arrow_json.rows(rows, self.settings.text_key), low):
-                        record = RawRecord(data, row + 1, row)
-                        if len(data) > self.settings.max_record_bytes:
-                            self.stop_at_oversized(record)
-                            record = record._replace(data=b"", oversized=io.BytesIO(data))
-                        yield record
+                    found = arrow_json.rows(rows, self.settings.text_key)
+                    for row, (data, fault) in enumerate(found, low):
+                        yield self.within_limit(RawRecord(data, row + 1, row, fault=fault))
 
     def where(self, record: RawRecord) -> str:
         return f"{self.label}, row {self.line_number(record)}"
@@ -54,6 +49,8 @@ class RowSource(Source):
 
 
 class _TableFile(RowSource, StoredSource):
+    has_groups = True
+
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
         self.label, self.stem = file.label, files.split_name(file.label)[0]
         self.settings, self._file = settings, file
@@ -72,11 +69,12 @@ class _TableFile(RowSource, StoredSource):
     def share(self, index: int, count: int) -> tuple[int, int]:
         """An edge moves to that of a group if it is near, which saves decoding the group twice."""
         rows = self._bounds[-1]
+        reach = rows / count / (2 if self.groups() >= count else 8)
 
         def edge(row: int) -> int:
             after = bisect_left(self._bounds, row)
             near = min(self._bounds[max(0, after - 1) : after + 1], key=lambda b: abs(b - row))
-            return near if abs(near - row) <= NEAR * rows / count else row
+            return near if abs(near - row) <= reach else row
 
         start, stop = even_share(rows, index, count)
         return edge(start), edge(stop)

@@ -7,97 +7,88 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import IO, Any, Protocol
 
 from compressor import storage
-from compressor.errors import CompressorError, first_line, require
+from compressor.records.remote import RemoteFile
 
-COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd")
+COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
 FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".arrow", ".feather", ".ipc")
+SHEETS, PLAIN_TEXT = (".csv", ".tsv"), ".txt"  # as often notes beside a corpus as the corpus
 
 
 class File(Protocol):
     @property
     def label(self) -> str: ...
     def open(self) -> IO[bytes]: ...
-    def stat(self) -> tuple[int, str]:
-        """The size, and a stamp such as the time of the last change."""
+    def size(self) -> int: ...
+    def stamp(self) -> str:
+        """Such as the time of the last change."""
 
 
 def split_name(label: str) -> tuple[str, str, str]:
     """A file's stem, format suffix and compression suffix; the last two may be empty."""
-    name = re.sub(r"\?.*", "", label) if label.startswith("http") else label
-    name, found = name.partition("::")[0].rstrip("/").rpartition("/")[2], []
-    for suffixes in (COMPRESSIONS, FORMATS):
+    if storage.is_url(label):
+        label = re.sub(r"(\?|::).*" if label.startswith("http") else "::.*", "", label)
+    name, found = label.rstrip("/").rpartition("/")[2], []
+    for suffixes in (COMPRESSIONS, (*FORMATS, *SHEETS, PLAIN_TEXT)):
         stem, suffix = os.path.splitext(name)
         found.append(suffix.lower() if suffix.lower() in suffixes else "")
         name = stem if found[-1] else name
     return name, found[1], found[0]
 
 
-def filesystem(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        system, path = fsspec.core.url_to_fs(url)
-    except (ImportError, ValueError) as problem:
-        raise CompressorError(f"cannot read {url}: {first_line(problem)}") from None
-    return system, path
-
-
 def named(label: str) -> File:
-    return RemoteFile(label) if storage.is_url(label) else LocalFile(label, (Path(label),))
+    return RemoteFile(label) if storage.is_url(label) else LocalFile(label)
 
 
-def joined(label: str, paths: tuple[Path, ...]) -> File:
-    return LocalFile(label, paths) if storage.is_local(paths[0]) else RemoteFile(label, paths)
+def joined(label: str, paths: Sequence[storage.StrPath]) -> File:
+    return JoinedFile(label, tuple(named(str(path)) for path in paths))
 
 
-@dataclass(frozen=True)
-class RemoteFile:
-    label: str
-    parts: tuple[Path, ...] = ()  # where its bytes are, if not under its name
-
-    def open(self) -> IO[bytes]:
-        if self.parts[1:]:
-            return io.BufferedReader(_Joined(self.parts))
-        system, path = filesystem(str(self.parts[0]) if self.parts else self.label)
-        stream: IO[bytes] = system.open(path, "rb")
-        return stream
-
-    def stat(self) -> tuple[int, str]:
-        size, stamp = 0, ""
-        for url in map(str, self.parts or [self.label]):
-            system, path = filesystem(url)
-            info = system.info(path)
-            require(info.get("size") is not None, f"{self.label}: the server gives no size")
-            keys = ("ETag", "etag", "sha256", "blob_id", "mtime", "LastModified", "updated")
-            size, stamp = size + info["size"], stamp + str([info[k] for k in keys if k in info])
-        return size, storage.digest(stamp) if self.parts[1:] else stamp
+def head(file: File, size: int) -> bytes:
+    with file.open() as stream:
+        return stream.read(size)
 
 
 @dataclass(frozen=True)
 class LocalFile:
-    """One file, or the parts of one in order."""
-
     label: str
-    paths: tuple[Path, ...]
 
     def open(self) -> IO[bytes]:
-        if len(self.paths) == 1:
-            return self.paths[0].open("rb")
-        return io.BufferedReader(_Joined(self.paths))
+        return open(self.label, "rb")
 
-    def stat(self) -> tuple[int, str]:
-        stats = [path.stat() for path in self.paths]
-        return sum(s.st_size for s in stats), str(sum(s.st_mtime_ns for s in stats))
+    def size(self) -> int:
+        return os.stat(self.label).st_size
+
+    def stamp(self) -> str:
+        return str(os.stat(self.label).st_mtime_ns)
+
+
+@dataclass(frozen=True)
+class JoinedFile:
+    """The parts of one file, in order."""
+
+    label: str
+    parts: tuple[File, ...]
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_Joined(self.parts)) if self.parts[1:] else self.parts[0].open()
+
+    def size(self) -> int:
+        return sum(part.size() for part in self.parts)
+
+    def stamp(self) -> str:
+        stamps = [part.stamp() for part in self.parts]
+        if all(isinstance(part, LocalFile) for part in self.parts):
+            return str(sum(map(int, stamps)))
+        return storage.digest(stamps) if stamps[1:] else stamps[0]
 
 
 class _Joined(io.RawIOBase):
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
-        self._starts = [0, *accumulate(path.stat().st_size for path in paths)]
+    def __init__(self, parts: Sequence[File]) -> None:
+        self._parts = parts
+        self._starts = [0, *accumulate(part.size() for part in parts)]
         self._position = 0
         self._current: tuple[int, Any] | None = None
 
@@ -113,13 +104,14 @@ class _Joined(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         index = bisect_right(self._starts, self._position) - 1
-        if index == len(self._paths):
+        if index == len(self._parts):
             return 0
         if self._current is None or self._current[0] != index:
             self._release()
-            self._current = index, self._paths[index].open("rb")
-        self._current[1].seek(self._position - self._starts[index])
-        count = self._current[1].readinto(buffer)
+            self._current = index, self._parts[index].open()
+        stream: Any = self._current[1]
+        stream.seek(self._position - self._starts[index])
+        count = stream.readinto(buffer)
         self._position += count
         return count
 

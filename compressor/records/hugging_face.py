@@ -1,6 +1,7 @@
 """Datasets read through `datasets`: a saved folder, or hf:NAME streamed."""
 
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.records import files
 from compressor.records.columnar import BATCH_ROWS, RowSource
-from compressor.records.json_sources import json_source
+from compressor.records.json_sources import JsonSource
 from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class SavedDataset(RowSource, StoredSource):
             data, self.stem = data[split], f"{self.stem}.{split}"
         self._data = data.with_format("arrow")
         paths = tuple(Path(entry["filename"]) for entry in data.cache_files)
-        self._file = files.LocalFile(self.label, paths)
+        self._file = files.joined(self.label, paths)
 
     def share(self, index: int, count: int) -> tuple[int, int]:
         return even_share(len(self._data), index, count)
@@ -45,17 +46,24 @@ def open_streamed(label: str, settings: ReadSettings) -> Source:
     """JSON files get our own reader, since `datasets` reformats their dates and numbers."""
     name = label.removeprefix("hf:")
     try:
-        builder = datasets.load_dataset_builder(name, settings.dataset_config)
+        builder = datasets.load_dataset_builder(
+            name, settings.dataset_config, revision=settings.revision
+        )
         split = _choose_split(list(map(str, builder.config.data_files)), settings, label)
         listed = builder.config.data_files[split]
         stem = ".".join(filter(None, (Path(name).name, settings.dataset_config, split)))
         about = label, stem, settings, storage.digest([list(listed), listed.origin_metadata])
-        if builder.name != "json":
-            return _StreamedTables(*about, builder.as_streaming_dataset(split))
-        if builder.config.field is None and all(map(_is_plain_json, listed)):
-            return _StreamedJson(*about, list(listed))
-        log.warning("%s is read by `datasets`, which may reformat dates and numbers", label)
-        return _StreamedTables(*about, builder.as_streaming_dataset(split))
+        source: Source
+        is_json = builder.name == "json"
+        if is_json and builder.config.field is None and all(map(_is_plain_json, listed)):
+            source = _StreamedJson(*about, list(listed))
+        else:
+            if is_json:
+                log.warning("%s is read by `datasets`, which may reformat dates and numbers", label)
+            source = _StreamedTables(*about, builder.as_streaming_dataset(split))
+        commit = re.search(r"@([0-9a-f]{40})/", "".join(listed[:1]))
+        source.commit = commit[1] if commit else None
+        return source
     except CompressorError:
         raise
     except Exception as problem:  # the hub, the network and each format raise their own
@@ -133,7 +141,7 @@ class _StreamedJson(_Streamed):
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
         for number in self._numbers(start, stop):
             first, name = number << _ROW_BITS, self._names[number]
-            source = json_source(files.named(name), self.settings)
+            source = JsonSource(files.named(name), self.settings)
             for position, raw in enumerate(source.read(*source.share(0, 1)), first):
                 if start <= position < stop:
                     yield raw._replace(resume=position + 1, line=first + raw.line, origin=0)

@@ -3,22 +3,36 @@
 import codecs
 import tempfile
 from collections.abc import Iterator
+from functools import cached_property
 from typing import IO
 
 from compressor.errors import CompressorError, require
 from compressor.records import files
-from compressor.records.source import END, RawRecord, ReadSettings, Source, StoredSource, even_share
+from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import BUFFER_BYTES, TextStream
 
 WHITESPACE = b" \t\r\n"
 
 
-class _JsonSource(StoredSource):
-    def __init__(self, file: files.File, text: TextStream, settings: ReadSettings) -> None:
+class JsonSource(StoredSource):
+    _lines_before = (0, 0)  # a position, and the newlines before it
+
+    def __init__(self, file: files.File, settings: ReadSettings) -> None:
         self.label, self.stem = file.label, files.split_name(file.label)[0]
-        self.settings, self._file, self._text = settings, file, text
+        self.settings, self._file, self._text = settings, file, TextStream(file, settings.encoding)
         self._length: int | None = None
-        self.seeks = text.direct and isinstance(self, JsonLines)
+        self.seeks = self._text.direct and not self._is_array
+
+    @cached_property
+    def _is_array(self) -> bool:
+        """For a compressed file, this is not asked until it is read."""
+        if files.split_name(self.label)[1] in (".jsonl", ".ndjson"):
+            return False
+        opening = codecs.BOM_UTF8 + WHITESPACE
+        if self._text.direct and (head := files.head(self._file, 512).lstrip(opening)):
+            return head.startswith(b"[")
+        with self._text.open() as stream:
+            return _Scanner(stream).skip(opening) == b"["
 
     def share(self, index: int, count: int) -> tuple[int, int]:
         if count == 1 and not self._text.direct:
@@ -30,11 +44,10 @@ class _JsonSource(StoredSource):
     def estimate_end(self, position: int) -> int:
         return max(position, position * self.size() // max(1, self._text.consumed))
 
-
-class JsonLines(_JsonSource):
-    _lines_before = (0, 0)  # a position, and the newlines before it
-
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        yield from (self._elements if self._is_array else self._lines)(start, stop)
+
+    def _lines(self, start: int, stop: int) -> Iterator[RawRecord]:
         limit = self.settings.max_record_bytes
         position = max(0, start - 1)
         with self._text.open(position) as stream:
@@ -64,7 +77,7 @@ class JsonLines(_JsonSource):
 
     def line_number(self, record: RawRecord) -> int:
         """Lines before the share are counted only when a message needs them."""
-        origin, lines = self._lines_before
+        origin, lines = self._lines_before if record.origin else (0, 0)
         if origin != record.origin:
             left, lines = record.origin, 0
             with self._text.open() as stream:
@@ -73,11 +86,8 @@ class JsonLines(_JsonSource):
             self._lines_before = record.origin, lines
         return lines + record.line + 1
 
-
-class JsonArray(_JsonSource):
-    """Only a scan from the top finds where elements begin, so every share starts there."""
-
-    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+    def _elements(self, start: int, stop: int) -> Iterator[RawRecord]:
+        """Only a scan from the top finds where elements begin, so every share starts there."""
         with self._text.open() as stream:
             scan = _Scanner(stream)
             scan.skip(codecs.BOM_UTF8 + WHITESPACE)
@@ -143,12 +153,3 @@ class _Scanner:
             piece = self._buffer[self._at : end if end >= 0 else None]
             self.advance(len(piece))
             yield piece
-
-
-def json_source(file: files.File, settings: ReadSettings) -> Source:
-    text = TextStream(file, settings.encoding)
-    if files.split_name(file.label)[1] not in (".jsonl", ".ndjson"):
-        with text.open() as stream:
-            if _Scanner(stream).skip(codecs.BOM_UTF8 + WHITESPACE) == b"[":
-                return JsonArray(file, text, settings)
-    return JsonLines(file, text, settings)

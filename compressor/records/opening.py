@@ -4,36 +4,54 @@ import os
 from pathlib import Path
 
 from compressor import storage
-from compressor.errors import require
-from compressor.records import files
-from compressor.records.json_sources import json_source
+from compressor.errors import CompressorError, require
+from compressor.records import files, impostors, reading, record, text_files
+from compressor.records.json_sources import JsonSource
 from compressor.records.source import ReadSettings, Source
+from compressor.records.streams import TextStream
 
 
 def open_source(label: str, settings: ReadSettings) -> Source:
-    if storage.is_url(label):
-        return open_file(files.named(label), settings)
-    if label.startswith("hf:") or is_saved_dataset(label):
+    is_remote = storage.is_url(label)
+    if is_streamed(label) or (not is_remote and is_saved_dataset(label)):
         from compressor.records.hugging_face import SavedDataset, open_streamed
 
-        if label.startswith("hf:"):
+        if is_streamed(label):
             return open_streamed(label, settings)
         return SavedDataset(Path(label), settings)
-    seekable = os.path.isfile(label) or not os.path.exists(label)
+    seekable = is_remote or os.path.isfile(label) or not os.path.exists(label)
     require(seekable, f"{label} is not a regular file; shards need one to seek in")
-    return open_file(files.named(label), settings)
+    file, suffix = files.named(label), files.split_name(label)[1]
+    is_text = settings.input_format == "auto" and suffix == files.PLAIN_TEXT
+    if settings.input_format == "text" or (is_text and not _holds_records(file, settings)):
+        return text_files.one_file(label, settings)
+    return open_file(file, settings)
 
 
 def open_file(file: files.File, settings: ReadSettings) -> Source:
-    with file.open() as stream:
-        magic = stream.read(6)
-    suffix = files.split_name(file.label)[1]
-    parquet = magic.startswith(b"PAR1") or suffix in (".parquet", ".pq")
-    if parquet or magic.startswith((b"ARROW1", b"\xff" * 4)) or suffix in (".arrow", ".ipc"):
+    head, suffix = files.head(file, impostors.HEAD_BYTES), files.split_name(file.label)[1]
+    is_parquet, is_arrow = head.startswith(b"PAR1"), head.startswith((b"ARROW1", b"\xff" * 4))
+    if not (is_parquet or is_arrow):
+        is_parquet, is_arrow = suffix in (".parquet", ".pq"), suffix in (".arrow", ".ipc")
+        if is_parquet or is_arrow or not TextStream(file, None).is_compressed:
+            impostors.refuse(file.label, head)
+    if is_parquet or is_arrow:
         from compressor.records.columnar import ArrowFile, ParquetFile
 
-        return (ParquetFile if parquet else ArrowFile)(file, settings)
-    return json_source(file, settings)
+        return (ParquetFile if is_parquet else ArrowFile)(file, settings)
+    is_sheet = settings.input_format == "csv" or suffix in files.SHEETS
+    if is_sheet and not _holds_records(file, settings):
+        from compressor.records.sheets import Sheet
+
+        return Sheet(file, settings)
+    source = JsonSource(file, settings)
+    if suffix in (*files.SHEETS, files.PLAIN_TEXT):
+        source.stem += suffix
+    return source
+
+
+def is_streamed(name: str) -> bool:
+    return name.startswith("hf:") and not storage.is_url(name)
 
 
 def is_saved_dataset(name: str) -> bool:
@@ -41,3 +59,13 @@ def is_saved_dataset(name: str) -> bool:
         return os.path.isfile(os.path.join(name, file))
 
     return has("dataset_dict.json") or (has("state.json") and has("dataset_info.json"))
+
+
+def _holds_records(file: files.File, settings: ReadSettings) -> bool:
+    """Whether JSON records with a text are hiding behind another suffix."""
+    source = JsonSource(file, settings)
+    try:
+        first = next(source.read(*source.share(0, 1)))
+        return record.find_text_key(reading.parse(source, first), settings.text_key) is not None
+    except (CompressorError, StopIteration):
+        return False

@@ -17,6 +17,8 @@ T = TypeVar("T")
 def parse(source: Source, raw: RawRecord) -> record.Record:
     if raw.oversized is not None:
         raise BadRecord(source.too_long())
+    if raw.fault is not None:
+        raise BadRecord(raw.fault)
     return record.parse(raw.data)
 
 
@@ -25,7 +27,7 @@ def extract(source: Source, raw: RawRecord, take: Callable[[record.Record], T]) 
     try:
         return take(parse(source, raw))
     except CompressorError as problem:
-        if source.settings.on_bad_record == "stop":
+        if source.stops_at(raw):
             raise CompressorError(f"{source.where(raw)}: {problem}") from None
         log.warning("Skipped %s: %s", source.where(raw), problem)
         return None
@@ -58,6 +60,24 @@ def blocks(
         if not block:
             return
         yield block
+
+
+def require_a_good_record(source: Source, has_one: Callable[[list[RawRecord]], object]) -> None:
+    """Bad records may be skipped, but a file that has no others is not what it was taken for."""
+    first = None
+    for block in blocks(source, *source.share(0, 1), most_records=64, most_bytes=1 << 16):
+        if has_one(block):
+            return
+        first = first or block[0]
+    if first is not None:
+        try:
+            record.text_of(parse(source, first), source.settings.text_key)
+            cause = ""
+        except CompressorError as problem:
+            cause = f": {problem}"
+        raise CompressorError(
+            f"every record of {source.label} is bad; {source.where(first)}{cause}"
+        )
 
 
 def checksum(raw: RawRecord, previous: int) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
@@ -90,6 +90,8 @@ def find_text_key(names: Collection[str], asked: str | None) -> str:
     matches = [name for name in names if name.lower() in map(str.lower, wanted)]
     if len(matches) == 1:
         return matches[0]
+    if asked is not None and isinstance(names, dict) and value_at(names, asked) is not None:
+        return asked
     found = ", ".join(repr(name[:40]) for name in list(names)[:20]) or "none"
     raise BadRecord(
         f"no {' or '.join(map(repr, wanted))} field; the fields found are {found}. Name the text "
@@ -97,14 +99,39 @@ def find_text_key(names: Collection[str], asked: str | None) -> str:
     )
 
 
-def string(fields: Record, key: str) -> bytes:
-    """A string field as UTF-8."""
+def _objects_on_the_way(fields: Record, key: str) -> Iterator[tuple[str, Record, str]]:
+    """Each object whose name begins a dotted key: that name, its fields, and the key's rest."""
+    for name, own in fields.items():
+        if key.startswith(f"{name}.") and memoryview(own)[0] == ord("{"):
+            yield name, parse(bytes(own)), key[len(name) + 1 :]
+
+
+def value_at(fields: Record, key: str) -> msgspec.Raw | None:
+    """The field of that very name, or else the one that its dots lead to."""
+    if key in fields:
+        return fields[key]
+    inside = (value_at(inner, rest) for _, inner, rest in _objects_on_the_way(fields, key))
+    return next((found for found in inside if found is not None), None)
+
+
+def with_value_at(fields: Record, key: str, new: msgspec.Raw) -> Record:
+    """A copy, with the value that `value_at` finds replaced."""
+    for name, inner, rest in () if key in fields else _objects_on_the_way(fields, key):
+        if value_at(inner, rest) is not None:
+            return fields | {name: value(with_value_at(inner, rest, new))}
     if key not in fields:
         raise BadRecord(f"no {key!r} field")
+    return fields | {key: new}
+
+
+def string(fields: Record, key: str) -> bytes:
+    """A string field as UTF-8."""
+    if (found := value_at(fields, key)) is None:
+        raise BadRecord(f"no {key!r} field")
     try:
-        return _string(fields[key]).encode()
+        return _string(found).encode()
     except (msgspec.DecodeError, UnicodeError):
-        opening = bytes(memoryview(fields[key])[:1])
+        opening = bytes(memoryview(found)[:1])
     if opening == b'"':
         raise BadRecord(f"{key!r} has a lone surrogate, which UTF-8 cannot hold")
     raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")

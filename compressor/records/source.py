@@ -1,6 +1,7 @@
 """What every input format provides: records in order, at positions that any process can seek."""
 
 import codecs
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,20 +14,30 @@ from compressor.settings import check_at_least, check_choice
 
 END = 1 << 62  # a position past any input
 BAD_RECORD_POLICIES = ("stop", "skip")
+INPUT_FORMATS = ("auto", "text", "csv")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings:
+    input_format: str = "auto"
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     text_key: str | None = None
     encoding: str | None = None
     split: str | None = None
     dataset_config: str | None = None
+    revision: str | None = None
     max_record_bytes: int = 64 << 20
     on_bad_record: str = "stop"
 
     def __post_init__(self) -> None:
         check_at_least(1, max_record_bytes=self.max_record_bytes)
         check_choice("on_bad_record", self.on_bad_record, BAD_RECORD_POLICIES)
+        check_choice("input_format", self.input_format, INPUT_FORMATS)
+        for name in ("include", "exclude"):  # from Python, one pattern may come alone
+            patterns = getattr(self, name)
+            own = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+            object.__setattr__(self, name, own)
         try:
             "a".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
@@ -41,6 +52,8 @@ class RawRecord(NamedTuple):
     line: int  # line or row, from 0, counted from the position `origin`
     origin: int = 0
     oversized: IO[bytes] | None = None  # a record over the limit is on disk, and `data` is empty
+    fault: str | None = None  # why it is bad, if its reader already knows
+    is_text: bool = True  # if not, it is rejected even under --on_bad_record stop
 
 
 class Source(ABC):
@@ -50,6 +63,9 @@ class Source(ABC):
     unit = "B"  # of `distance`
     seeks = True  # whether a share can be read without reading what lies before it
     codebook: str | None = None  # the fingerprint of its symbols' codebook, if a manifest tells
+    has_groups = False  # see `groups`
+    is_output = False  # whether it has a manifest of ours
+    commit: str | None = None  # of a dataset on the Hub
 
     @abstractmethod
     def identity(self) -> str:
@@ -89,11 +105,25 @@ class Source(ABC):
     def line_number(self, record: RawRecord) -> int:
         return record.line + 1
 
+    def file_of(self, record: RawRecord) -> str:
+        return self.label
+
+    def stops_at(self, record: RawRecord) -> bool:
+        """Whether this record, if it is bad, ends the work."""
+        return self.settings.on_bad_record == "stop" and record.is_text
+
     def where(self, record: RawRecord) -> str:
         return f"{self.label}, line {self.line_number(record)}"
 
     def too_long(self) -> str:
         return f"the record is over --max_record_bytes ({self.settings.max_record_bytes:,})"
+
+    def within_limit(self, record: RawRecord) -> RawRecord:
+        """For a reader that can measure a record only once it holds it."""
+        if len(record.data) <= self.settings.max_record_bytes:
+            return record
+        self.stop_at_oversized(record)
+        return record._replace(data=b"", oversized=io.BytesIO(record.data))
 
     def stop_at_oversized(self, record: RawRecord) -> None:
         if self.settings.on_bad_record == "stop":
@@ -110,10 +140,10 @@ class StoredSource(Source):
             return storage.sampled_digest(stream, self.size())
 
     def stamp(self) -> str:
-        return self._file.stat()[1]
+        return self._file.stamp()
 
     def size(self) -> int:
-        return self._file.stat()[0]
+        return self._file.size()
 
 
 def even_share(total: int, index: int, count: int) -> tuple[int, int]:

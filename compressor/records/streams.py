@@ -1,36 +1,20 @@
 """A text file as UTF-8, whatever its compression and encoding."""
 
 import codecs
-import gzip
 import io
-import sys
-import zlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import IO, Any
 
-from compressor.errors import CompressorError, first_line, require
-from compressor.records.files import File, split_name
+from xopen import xopen
 
-if sys.version_info >= (3, 14):
-    from compression import zstd as zstd
-else:
-    from backports import zstd as zstd
+from compressor.errors import CompressorError, first_line, require
+from compressor.records import files, impostors
 
 BUFFER_BYTES = 1 << 18
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_UNSUPPORTED = {
-    b"BZh": "bzip2",
-    b"\xfd7zXZ": "xz",
-    b"PK\x03\x04": "zip",
-    b"\x04\x22\x4d\x18": "lz4",
-}
+_WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 
 
 def _keep_invalid(problem: Any) -> tuple[str, int]:
@@ -43,44 +27,43 @@ def _keep_invalid(problem: Any) -> tuple[str, int]:
 codecs.register_error("entropy-window", _keep_invalid)
 
 
+def encoding_of(head: bytes, asked: str | None) -> str:
+    """A BOM wins over what was asked. That of UTF-8 stays in the text, for its reader to skip."""
+    found = json.detect_encoding(head)
+    return codecs.lookup(asked if asked and found not in _WITH_BOM else found).name.removesuffix(
+        "-sig"
+    )
+
+
+def _decompressing(stored: IO[bytes], head: bytes) -> IO[bytes]:
+    """`stored` itself if it is not compressed. It must have no name, so that its bytes decide."""
+    is_pzstd = head[1:4] == b"\x2a\x4d\x18"  # opens with a skippable frame, which xopen misses
+    return xopen(stored, "rb", threads=0, format="zst" if is_pzstd else None)
+
+
 class TextStream:
-    def __init__(self, file: File, encoding: str | None) -> None:
-        self._file = file
-        with file.open() as stored:
-            magic = stored.read(8)
-        self._compression = _compression(magic, file.label)
-        self._encoding = "utf-8"
-        self._consumed = 0
-        with self.open() as stream:
-            head = stream.read(64)
-        marked = next((name for bom, name in _BOMS if head.startswith(bom)), None)
+    """Making one reads only the file's first bytes."""
+
+    def __init__(self, file: files.File, encoding: str | None) -> None:
+        self._file, self._asked, self._head = file, encoding, files.head(file, impostors.HEAD_BYTES)
+        stored = io.BytesIO(self._head)
+        self.is_compressed = _decompressing(stored, self._head) is not stored
         require(
-            marked or encoding or b"\0" not in head[:4],
-            f"{file.label}, line 1: the file is not UTF-8; name its encoding with --encoding, "
-            "such as utf-16-le",
+            len(self._head) >= 6 or not files.split_name(file.label)[2],
+            f"{file.label}: the stream is truncated",
         )
-        self._encoding = codecs.lookup(marked or encoding or "utf-8").name.removesuffix("-sig")
-
-    @property
-    def direct(self) -> bool:
-        """Whether positions in the text are positions in the file."""
-        return not self._compression and self._encoding == "utf-8"
-
-    @property
-    def consumed(self) -> int:
-        """How many stored bytes the latest reader has decoded."""
-        return self._consumed
+        # Whether positions in the text are positions in the file.
+        self.direct = not self.is_compressed and encoding_of(self._head, encoding) == "utf-8"
+        self.consumed = 0  # how many stored bytes the latest reader has decoded
 
     @contextmanager
     def open(self, position: int = 0) -> Iterator[IO[bytes]]:
         with self._file.open() as stored:
             if self.direct:
                 stored.seek(position)
-                yield io.BufferedReader(
-                    _Chunks(iter(lambda: stored.read(BUFFER_BYTES), b"")), BUFFER_BYTES
-                )
+                yield _reader(iter(lambda: stored.read(BUFFER_BYTES), b""))
                 return
-            stream = io.BufferedReader(_Chunks(self._decoded(stored)), BUFFER_BYTES)
+            stream = _reader(self._decoded(stored))
             while position and (skipped := len(stream.read(min(position, BUFFER_BYTES)))):
                 position -= skipped
             yield stream
@@ -88,54 +71,49 @@ class TextStream:
     def length(self) -> int:
         """Costs a pass over the file, unless it is `direct`."""
         if self.direct:
-            return self._file.stat()[0]
+            return self._file.size()
         with self._file.open() as stored:
             return sum(map(len, self._decoded(stored)))
 
     def _decoded(self, stored: IO[bytes]) -> Iterator[bytes]:
-        stream: Any = stored
-        if self._compression == "gzip":
-            stream = gzip.GzipFile(fileobj=stored)
-        elif self._compression == "zstd":  # the limit admits files made with --long=31
-            stream = zstd.ZstdFile(stored, options={zstd.DecompressionParameter.window_log_max: 31})
-        decoder = codecs.getincrementaldecoder(self._encoding)("entropy-window")
-        chunk = b"first"
-        while chunk:
-            try:
-                chunk = stream.read(BUFFER_BYTES)
-            except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as problem:
-                cause = "truncated" if isinstance(problem, EOFError) else "damaged"
-                raise CompressorError(
-                    f"{self._file.label}: the {self._compression} stream is {cause}: "
-                    f"{first_line(problem)}"
-                ) from None
-            self._consumed = stored.tell()
-            if self._encoding == "utf-8":
-                yield chunk
-                continue
-            try:
+        chunks = self._decompressed(stored)
+        first = next(chunks, b"")
+        if self.is_compressed:
+            impostors.refuse(self._file.label, first)
+        name = encoding_of(first, self._asked)
+        if name == "utf-8":
+            yield from chain([first], chunks)
+            return
+        decoder = codecs.getincrementaldecoder(name)("entropy-window")
+        try:
+            for chunk in chain([first], chunks, [b""]):
                 yield decoder.decode(chunk, final=not chunk).encode("utf-8", "surrogatepass")
-            except UnicodeError as problem:  # raised by the codec itself, not for some bytes
-                name = self._encoding
-                remedy = f"; name its byte order, as in --encoding {name}-le" * name.startswith(
-                    "utf"
-                )
-                raise CompressorError(
-                    f"{self._file.label}, line 1: it cannot be read as {name} ({problem}){remedy}"
-                ) from None
+        except UnicodeError as problem:  # raised by the codec itself, not for some bytes
+            remedy = f"; name its byte order, as in --encoding {name}-le" * name.startswith("utf")
+            raise CompressorError(
+                f"{self._file.label}, line 1: it cannot be read as {name} ({problem}){remedy}"
+            ) from None
+
+    def _decompressed(self, stored: IO[bytes]) -> Iterator[bytes]:
+        nameless = _reader(iter(lambda: stored.read(BUFFER_BYTES), b""))
+        stream = _decompressing(nameless, self._head)
+        try:
+            while chunk := stream.read(BUFFER_BYTES):
+                self.consumed = stored.tell()
+                yield chunk
+            if nameless.read(1):  # xz and bz2 take a damaged second stream for padding
+                raise OSError("bytes follow its end")
+        except CompressorError:
+            raise
+        except Exception as problem:  # each codec has its own
+            cause = "truncated" if isinstance(problem, EOFError) else "damaged"
+            raise CompressorError(
+                f"{self._file.label}: the stream is {cause}: {first_line(problem)}"
+            ) from None
 
 
-def _compression(magic: bytes, label: str) -> str | None:
-    if magic.startswith(b"\x1f\x8b"):
-        return "gzip"
-    if (
-        magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18"
-    ):  # or a skippable frame
-        return "zstd"
-    for prefix, name in _UNSUPPORTED.items():
-        require(not magic.startswith(prefix), f"{label} is {name}; only gzip and zstd are read")
-    require(len(magic) >= 4 or not split_name(label)[2], f"{label}: the stream is truncated")
-    return None
+def _reader(chunks: Iterator[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Chunks(chunks), BUFFER_BYTES)
 
 
 class _Chunks(io.RawIOBase):

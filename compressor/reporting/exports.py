@@ -1,5 +1,6 @@
 """A report for other programs: JSON, a trace, an archive, and a check against expected values."""
 
+import glob
 import json
 import zipfile
 from pathlib import Path
@@ -10,7 +11,8 @@ import msgspec
 from compressor import storage
 from compressor.display import printable
 from compressor.errors import CompressorError
-from compressor.outputs.layout import LOGS, MANIFEST, TELEMETRY
+from compressor.outputs.folder import OutputFolder
+from compressor.outputs.layout import LOGS, MANIFEST, PARTS, TELEMETRY
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary
@@ -62,7 +64,10 @@ def trace(runs: list[Run]) -> bytes:
 def archive(summary: Summary, runs: list[Run], target: Path) -> None:
     """Holds no records and no rejects, though a log may name a field or a file."""
     folder = Path(summary.folder)
-    patterns = (f"{LOGS}/**/*", f"{TELEMETRY}/*", f"*{MANIFEST}", "*.parts/*.json", "training.json")
+    patterns = [f"{LOGS}/**/*", f"{TELEMETRY}/*", "training.json"]
+    for output in OutputFolder(folder).outputs():
+        name = glob.escape(OutputFolder(folder).name_of(output))
+        patterns += [name + MANIFEST, f"{name}{PARTS}/*.json"]
     files = [
         path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()
     ]

@@ -71,10 +71,11 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     """Also returns the runs that belong to the folder's present jobs."""
     jobs, shards = {}, []
     for output in OutputFolder(folder).outputs():
-        job, own = _shards_of(output)
+        name = OutputFolder(folder).name_of(output)
+        job, own = _shards_of(output, name)
         shards += own
         if job is not None:
-            jobs[output.path.name] = job
+            jobs[name] = job
     ids = {name: job.id for name, job in jobs.items()}
     if last := next((run for run in reversed(runs) if run.output == TRAINING), None):
         ids[TRAINING] = last.job
@@ -117,9 +118,9 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     return summary, runs
 
 
-def _shards_of(output: Output) -> tuple[Job | None, list[Shard]]:
+def _shards_of(output: Output, name: str) -> tuple[Job | None, list[Shard]]:
     """Those of the output's latest job."""
-    name, now = output.path.name, Contents(output)
+    now = Contents(output)
     latest = [claim.job for claim in now.begun or now.unmerged]
     if not latest and now.merged is None:
         return None, [Shard(name, 0, "failed", problem=now.damage)] if now.damage else []

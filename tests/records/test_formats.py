@@ -1,8 +1,10 @@
+import bz2
 import datetime
 import gzip
 import http.server
 import io
 import json
+import lzma
 import threading
 from decimal import Decimal
 
@@ -11,12 +13,12 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from xopen import zstd
 
 from compressor import CompressorError
 from compressor.outputs import inputs
 from compressor.records import files, record
 from compressor.records.source import ReadSettings
-from compressor.records.streams import zstd
 from tests.helpers import DATA, NO_MODEL, read_jsonl, records, without_codes, write_jsonl
 
 ROWS = [*records(30), {"id": 30, "text": '\ufeff a\u2028b\x85c\r\n ],\\" 你好 😀'}]
@@ -30,6 +32,12 @@ def arrow(new_writer):
     return sink.getvalue()
 
 
+def long_window(data):
+    """As `zstd --long=29` writes a stream, which a reader refuses by default."""
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 29})
+    return packer.compress(data) + packer.flush()
+
+
 FORMS = {
     "plain.jsonl": JSONL.encode(),
     "bom-crlf-blank.jsonl": ("\ufeff\r\n" + JSONL.replace("\n", "\r\n \r\n").rstrip()).encode(),
@@ -37,6 +45,11 @@ FORMS = {
     "utf16be.jsonl.gz": gzip.compress(("\ufeff" + JSONL).encode("utf-16-be")),
     "members.jsonl.gz": gzip.compress(JSONL.encode()[:999]) + gzip.compress(JSONL.encode()[999:]),
     "frames.jsonl.zst": zstd.compress(JSONL.encode()[:999]) + zstd.compress(JSONL.encode()[999:]),
+    "pzstd.jsonl.zst": b"\x50\x2a\x4d\x18\x04\0\0\0abcd" + zstd.compress(JSONL.encode()),
+    "long.jsonl.zst": long_window(JSONL.encode()),
+    "streams.jsonl.xz": lzma.compress(JSONL.encode()[:999]) + lzma.compress(JSONL.encode()[999:]),
+    "array.json.bz2": bz2.compress(json.dumps(ROWS).encode("utf-16")),
+    "plain.jsonl.gz": JSONL.encode(),
     "misnamed.jsonl": gzip.compress(JSONL.encode()),
     "lines.json": JSONL.encode(),
     "array.json": json.dumps(ROWS).encode(),
@@ -89,7 +102,8 @@ def test_a_process_reads_only_its_share(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in FORMS if n.endswith(("gz", "zst", "et", "ow", "y.json"))]
+    "name",
+    [n for n in FORMS if n.endswith(("z", "zst", "z2", "et", "ow", "y.json")) and n[:2] != "pl"],
 )
 def test_a_truncated_file_is_never_taken_for_a_whole_one(name, tmp_path):
     for keep in (len(FORMS[name]) - 1, len(FORMS[name]) - 8, len(FORMS[name]) // 2, 5, 1):
@@ -109,7 +123,12 @@ def test_stored_variants_give_the_clean_texts(path, ew, out):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding(encoding, tmp_path, ew, out):
     (path := tmp_path / "a.jsonl").write_bytes('{"text": "café"}\n'.encode(encoding))
-    assert "--encoding" in ew.refuses("split", "--input_file", path, "--output_dir", out, *NO_MODEL)
+    unnamed = ["split", "--input_file", path, "--output_dir", tmp_path / "unnamed", *NO_MODEL]
+    if encoding == "cp1252":
+        assert "--encoding" in ew.refuses(*unnamed)
+    else:
+        ew(*unnamed)
+        assert read_jsonl(tmp_path / "unnamed" / "a.jsonl")[0]["text"] == "café"
     both = ["--encoding", encoding]
     ew("split", "--input_file", path, "--output_dir", out, *NO_MODEL, *both)
     ew("compress", "--input_file", out / "a.jsonl", "--output_dir", out / "c", *both)

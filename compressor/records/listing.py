@@ -1,0 +1,151 @@
+"""Walk a folder or a glob, local or by URL."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from compressor import storage
+from compressor.errors import CompressorError, first_line
+from compressor.threads import ordered_map
+
+log = logging.getLogger(__name__)
+ANY_DEPTH = "**"
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    is_link: bool = False
+    size: int | None = None  # known only for a remote file
+    stamp: str = ""
+
+
+@dataclass
+class Folder:
+    """Take names out of `entered` to keep the walk from going into them."""
+
+    path: str  # below the base: empty, or ending in a slash
+    entries: dict[str, Entry]
+    entered: list[str]
+    _wanted: list[str]
+
+    def matches(self, name: str) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for pattern in self._wanted)
+
+
+class Tree:
+    """A name as a `base` folder and the `pattern` below it, which is empty for the folder itself.
+
+    A name that exists is taken as it is, whatever characters it has.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.is_remote, self._chain = storage.is_url(name), ""
+        if self.is_remote:
+            self._system = storage.filesystem(name)[0]
+            name, mark, rest = name.partition("::")
+            if "://" in name:
+                self._chain = mark + rest
+            else:  # a cache in front of the URL
+                name += mark + rest
+        parts = name.split("/")
+        is_web = self.is_remote and "http" in self._system.protocol  # where "?" opens a query
+        magic = [
+            i for i, part in enumerate(parts) if ("*" in part if is_web else glob.has_magic(part))
+        ]
+        literal = (i for i in magic if is_web or not self._exists("/".join(parts[: i + 1])))
+        size = next(literal, len(parts))
+        self.pattern = [part for part in parts[size:] if part]
+        base = "/".join(parts[:size])
+        self.base = base + "/" * bool(size and (self.pattern or not base.endswith("/")))
+
+    def label(self, path: str) -> str:
+        return self.base + path + self._chain
+
+    def walk(self, pattern: Sequence[str]) -> Iterator[Folder]:
+        """Level by level, since a remote level can be listed all at once."""
+        level, linked = [("", _reached(pattern, {0}))], set()
+        while level:
+            threads = storage.REMOTE_THREADS if self.is_remote and level[1:] else 0
+            listed = ordered_map(self.entries, [path for path, _ in level], threads)
+            below = []
+            for (path, places), entries in zip(level, listed, strict=True):
+                wanted = [pattern[-1]] if len(pattern) - 1 in places else []
+                steps = {n: _step(pattern, places, n) for n in entries if entries[n].is_folder}
+                folder = Folder(path, entries, [n for n in sorted(steps) if steps[n]], wanted)
+                yield folder
+                for name in folder.entered:
+                    if entries[name].is_link:  # it may lead back to a folder that is read
+                        real = os.path.realpath(self.label(path + name)) + os.sep
+                        here = os.path.realpath(self.label(path)) + os.sep
+                        if here.startswith(real) or real in linked:
+                            continue
+                        linked.add(real)
+                    below.append((f"{path}{name}/", steps[name]))
+            level = below
+
+    def entries(self, path: str) -> dict[str, Entry]:
+        label = self.label(path) or "."
+        if not self.is_remote:
+            with os.scandir(label) as found:
+                return {own.name: Entry(own.is_dir(), own.is_symlink()) for own in found}
+        system, inner = storage.filesystem(label)
+        try:
+            listed = storage.retried(lambda: system.ls(inner, detail=True))
+        except FileNotFoundError:
+            return {}
+        except Exception as problem:
+            raise CompressorError(f"cannot list {label}: {first_line(problem)}") from None
+        named = {
+            info["name"].rstrip("/").rpartition("/")[2]: info
+            for info in listed
+            if len(info["name"].strip("/")) > len(inner.strip("/"))
+        }
+        return {
+            name: Entry(
+                info["type"] == "directory", False, info.get("size"), storage.stamp_in(info)
+            )
+            for name, info in named.items()
+            if not (label.startswith("http") and re.search("[?#]", name))
+        }
+
+    def _exists(self, name: str) -> bool:
+        if not self.is_remote:
+            return os.path.lexists(name)
+        return "*" not in name and bool(
+            self._system.exists(storage.filesystem(name + self._chain)[1])
+        )
+
+
+def is_named_by(patterns: Sequence[str], path: str) -> bool:
+    """For --include and --exclude: by the path, a folder on the way, or any one name in it."""
+    parts = path.split("/")
+    names = [*parts, *("/".join(parts[:size]) for size in range(2, len(parts) + 1))]
+    plain = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
+    forms = {*plain, *(pattern.replace("**/", "") for pattern in plain)}
+    return any(name == form or fnmatchcase(name, form) for name in names for form in forms)
+
+
+def say_left_out(name: str, kind: str, paths: Sequence[str], remedy: str = "") -> None:
+    if paths:
+        listed = ", ".join(sorted(paths)[:5])
+        log.warning(
+            "Left out of %s, as %s: %s (%d in all)%s", name, kind, listed, len(paths), remedy
+        )
+
+
+def _reached(pattern: Sequence[str], places: set[int]) -> set[int]:
+    """Places in the pattern, with those after any ** among them, which may stand for nothing."""
+    for place in range(len(pattern) - 1):
+        places |= {place + 1} if place in places and pattern[place] == ANY_DEPTH else set()
+    return places
+
+
+def _step(pattern: Sequence[str], places: set[int], folder: str) -> set[int]:
+    stay = {place for place in places if pattern[place] == ANY_DEPTH}
+    on = {p + 1 for p in places - stay if p + 1 < len(pattern) and fnmatchcase(folder, pattern[p])}
+    return _reached(pattern, stay | on)

@@ -1,0 +1,155 @@
+"""Files that are each one document. Positions are offsets into all of them, end to end."""
+
+import json
+import logging
+import os
+import re
+import stat
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import msgspec
+
+from compressor import storage
+from compressor.errors import first_line, require
+from compressor.records import files, impostors
+from compressor.records.listing import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
+from compressor.records.source import RawRecord, ReadSettings, Source, even_share
+from compressor.records.streams import TextStream, encoding_of
+from compressor.threads import ordered_map
+
+log = logging.getLogger(__name__)
+BINARY = "it is a binary file"
+_HISTORY = (".git", ".hg", ".svn")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_PEEK_BYTES = 8000
+
+
+class _Listed(NamedTuple):
+    path: str
+    size: int
+    stamp: str
+
+
+class TextFiles(Source):
+    def __init__(
+        self, label: str, stem: str, tree: Tree, listed: Sequence[_Listed], settings: ReadSettings
+    ) -> None:
+        self.label, self.stem, self.settings, self._tree = label, stem, settings, tree
+        self._paths = [own.path for own in listed]
+        self._starts = array("q", accumulate((own.size + 1 for own in listed), initial=0))
+        self._stamp = storage.digest([own.stamp for own in listed])
+
+    def identity(self) -> str:
+        return storage.digest(["text", self._paths, self._starts.tolist()])
+
+    def stamp(self) -> str:
+        """As it was when the files were listed."""
+        return self._stamp
+
+    def size(self) -> int:
+        return self._starts[-1]
+
+    def share(self, index: int, count: int) -> tuple[int, int]:
+        return even_share(self.size(), index, count)
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        numbers = range(
+            *(bisect_left(self._starts, at, 0, len(self._paths)) for at in (start, stop))
+        )
+        return ordered_map(self._record, numbers, 16 if self._tree.is_remote else 0)
+
+    def file_of(self, record: RawRecord) -> str:
+        return self._tree.label(self._paths[record.origin])
+
+    def where(self, record: RawRecord) -> str:
+        return self.file_of(record) + f", line {record.line + 1}" * (record.line > 0)
+
+    def _record(self, number: int) -> RawRecord:
+        raw = RawRecord(b"", self._starts[number + 1], 0, number)
+        limit = self.settings.max_record_bytes
+        is_long = raw.resume - self._starts[number] - 1 > limit
+        try:
+            data = self._content(self.file_of(raw), _PEEK_BYTES if is_long else limit + 1)
+        except OSError as problem:
+            return raw._replace(fault=problem.strerror or first_line(problem))
+        if impostors.kind_of(data[:64]) == impostors.LFS_POINTER:
+            return raw._replace(fault=f"it is {impostors.LFS_POINTER}", is_text=False)
+        encoding = encoding_of(data, self.settings.encoding or "utf-8")
+        try:
+            text = data.decode(encoding)
+        except UnicodeError as problem:
+            if _CONTROL.search(data):
+                return raw._replace(fault=BINARY, is_text=False)
+            if not is_long:
+                line = data.count(b"\n", 0, getattr(problem, "start", 0))
+                fault = f"it is not {encoding}; name its encoding with --encoding, or --exclude it"
+                return raw._replace(line=line, fault=fault)
+            text = ""
+        if "\0" in text:
+            return raw._replace(fault=BINARY, is_text=False)
+        if is_long or len(data) > limit:
+            return raw._replace(fault=self.too_long())
+        path = json.dumps(self._paths[number]).encode()  # which can escape a name that is not UTF-8
+        return raw._replace(data=b'{"path":%b,"text":%b}' % (path, msgspec.json.encode(text)))
+
+    def _content(self, label: str, most: int) -> bytes:
+        file = files.named(label)
+        if self.settings.input_format != "text" and files.split_name(label)[2]:
+            with TextStream(file, "utf-8").open() as stream:
+                return stream.read(most)
+        return files.head(file, min(most, file.size() + 1))
+
+
+def one_file(label: str, settings: ReadSettings) -> TextFiles:
+    head, mark, chain = label.partition("::") if storage.is_url(label) else (label, "", "")
+    folder, slash, name = head.rpartition("/")
+    file, tree = files.named(label), Tree((folder + slash or "./") + mark + chain)
+    listed = [_Listed(name, file.size(), file.stamp())]
+    return TextFiles(label, files.split_name(label)[0], tree, listed, settings)
+
+
+def whole_tree(
+    label: str, settings: ReadSettings, is_output: Callable[[str, Folder], bool]
+) -> TextFiles:
+    """Every regular file in a folder or glob, but for version history and output folders."""
+    tree, listed, odd = Tree(label), [], []
+    for folder in tree.walk(tree.pattern or [ANY_DEPTH]):
+        if folder.path and is_output(tree.label(folder.path), folder):
+            log.info("Left out of %s, as an output folder: %s", label, folder.path)
+            folder.entered.clear()
+            continue
+        for name, entry in folder.entries.items():
+            path = folder.path + name
+            is_wanted = name not in _HISTORY and not is_named_by(settings.exclude, path)
+            if name in folder.entered and (entry.is_link or not is_wanted):
+                folder.entered.remove(name)
+            if not is_wanted or not folder.matches(name):
+                continue
+            if settings.include and not is_named_by(settings.include, path):
+                continue
+            if entry.is_link or (entry.is_folder and name not in folder.entered):
+                odd.append(path)
+            elif not entry.is_folder:
+                found = _with_size(path, tree.label(path), entry)
+                listed += [found] if found else []
+                odd += [] if found else [path]
+    say_left_out(label, "links, subfolders or special files", odd)
+    require(listed, f"{label} has no files" + " that --include names" * bool(settings.include))
+    listed.sort()
+    name = tree.base.rstrip("/") if tree.is_remote else os.path.abspath(tree.base)
+    return TextFiles(label, name.rpartition("/")[2] or "files", tree, listed, settings)
+
+
+def _with_size(path: str, label: str, entry: Entry) -> _Listed | None:
+    if not storage.is_url(label):
+        own = os.stat(label)
+        is_regular = stat.S_ISREG(own.st_mode)
+        return _Listed(path, own.st_size, str(own.st_mtime_ns)) if is_regular else None
+    if entry.size is not None:
+        return _Listed(path, entry.size, entry.stamp)
+    file = files.named(label)
+    return _Listed(path, file.size(), file.stamp())
