@@ -1,6 +1,6 @@
 """How well the judges learn Python from each kind of symbols.
 
-python -m benchmarks.learning [ROW ...]   judges some rows ahead of time, by their keys in ROWS
+python -m benchmarks.learning [ROW ...]   judges those keys of ROWS, and prints each seed
 """
 
 import hashlib
@@ -150,22 +150,15 @@ def measure() -> Table:
         found = dict(zip(ROWS, pool.map(judged, ROWS), strict=True))
     rows, points, base = [], {}, found["regex"]["transformer"]["bits_per_byte"]
     for key, own in found.items():
-        cells = ["", "", ""]
+        cells = ["", ""]
         if trained := own.get("transformer"):
-            bits, seeds = trained["bits_per_byte"], trained["by_seed"]
-            cells = [f"{bits:.3f}", f"{max(seeds) - min(seeds):.3f}", f"{bits / base - 1:+.1%}"]
+            bits = trained["bits_per_byte"]
+            cells = [f"{bits:.3f}", f"{bits / base - 1:+.1%}"]
             points[ROWS[key][0].replace("`", "")] = own["ratio"], bits
         rows.append(
             (ROWS[key][0], f"{own['ratio']:.2f}", f"{own['ngram']['bits_per_byte']:.3f}", *cells)
         )
-    header = (
-        "Symbols",
-        "Bytes per symbol",
-        "N-gram",
-        "Transformer",
-        "Seeds differ by",
-        "Beside the regex BPE",
-    )
+    header = ("Symbols", "Bytes per symbol", "N-gram", "Transformer", "Beside the regex BPE")
     return Table(header, rows, points=points)
 
 
