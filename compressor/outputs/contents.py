@@ -204,9 +204,13 @@ class Contents:
         return self._files_of(self.entries.keys() - {claim.job.id for claim in self.claims})
 
     def foreign(self, claim: Claim) -> list[Path]:
-        """The files of jobs that neither replace this one nor are replaced by it."""
+        """The files of jobs that neither replace this one nor are replaced by it.
+
+        A job makes its work folder just before its claim, so an empty one tells of no other job.
+        """
         rivals = (c.job for c in self.claims if c.turn == claim.turn and c.job != claim.job)
-        return self.strays() + self._files_of(job.id for job in rivals if self.has_work(job))
+        strays = [p for p in self.strays() if p.suffix != ".work" or storage.names_in(p)]
+        return strays + self._files_of(job.id for job in rivals if self.has_work(job))
 
     def unfinished_replacement(self) -> str | None:
         """What to tell a reader who gets an output that another job has begun to replace."""

@@ -13,6 +13,7 @@ from tests.helpers import NO_MODEL, read_jsonl, stored_texts, swap_lines, texts_
 NAMES = ("a.jsonl", "b.jsonl")
 SETTINGS = (NO_MODEL, ["--segmentation", "none", "--drop_text"], ["--recipe", "general-v1"])
 TRAIN = ["--preset", "tiny", "--steps", 2, "--batch_bytes", 256, "--output_window_size", 8]
+KILLED_BEFORE_ITS_CLAIM = 109  # a seed
 
 
 class Killed(BaseException):
@@ -143,7 +144,13 @@ class Story:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))]
+    "seed",
+    [
+        0,
+        1,
+        KILLED_BEFORE_ITS_CLAIM,
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12)),
+    ],
 )
 def test_whatever_verified_still_verifies(seed, ew, tmp_path, monkeypatch):
     story = Story(seed, ew, tmp_path, monkeypatch)
