@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compressor.kernels.arrays import Array
-from compressor.kernels.jit import kernel
+from compressor.kernels.jit import inner_kernel, kernel
 
 EDGE, CUT = 1, 2  # a window may cross an edge, and never a cut
 # moves[state, class] is the next state times 4, plus these.
@@ -17,8 +17,8 @@ CODE_POINTS = 0x200000  # all that four bytes can spell, so that no look-up need
 NOT_A_CHARACTER = CODE_POINTS - 1
 
 
-@kernel
-def _character(data: Array, at: Any) -> tuple[Any, Any]:
+@inner_kernel
+def character(data: Array, at: Any) -> tuple[Any, Any]:
     """The code point that a byte over 127 opens, and its size. A stray byte is one by itself."""
     byte = np.int64(data[at])
     size = 2 + (byte >= 0xE0) + (byte >= 0xF0)
@@ -39,7 +39,7 @@ def mark(classes: Array, moves: Array, data: Array, marks: Array) -> None:
     while at < len(data):
         point, size = np.int64(data[np.uint64(at)]), 1
         if point > 127:
-            point, size = _character(data, at)
+            point, size = character(data, at)
         move = np.int64(moves[np.uint64(state), classes[np.uint64(point)]])
         marks[np.uint64(at)] |= move & 1
         marks[np.uint64(last)] |= move >> 1 & 1

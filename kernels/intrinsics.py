@@ -47,6 +47,70 @@ def _lowest_bit(typing: Any, value: Any) -> Any:
     return types.uint64(types.uint64), build
 
 
+def _bit_count(typing: Any, value: Any) -> Any:
+    """How many bits of a uint64 are set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), build
+
+
+def _load(context: Any, builder: Any, kind: Any, array: Any, index: Any, loaded: Any) -> Any:
+    address = _address(context, builder, kind, array, index)
+    return builder.load(builder.bitcast(address, loaded.as_pointer()), align=1)
+
+
+def _word(typing: Any, data: Any, at: Any) -> Any:
+    """data[at : at + 8] as a uint64, for a uint8 array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(context, builder, data, args[0], args[1], ir.IntType(64))
+
+    return types.uint64(data, types.intp), build
+
+
+def _bits_of(typing: Any, data: Any, at: Any, bit: Any) -> Any:
+    """A uint64 whose bit i is that bit of data[at + i], for a uint8 array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        mask = builder.trunc(builder.shl(args[2].type(1), args[2]), ir.IntType(8))
+        spread = builder.insert_element(vector(None), mask, ir.IntType(32)(0))
+        spread = builder.shuffle_vector(spread, spread, ir.VectorType(ir.IntType(32), 64)(None))
+        kept = builder.and_(_load(context, builder, data, args[0], args[1], vector), spread)
+        return builder.bitcast(builder.icmp_unsigned("!=", kept, vector(None)), ir.IntType(64))
+
+    return types.uint64(data, types.intp, types.intp), build
+
+
+def _equal_bytes(typing: Any, one: Any, at: Any, other: Any, start: Any) -> Any:
+    """How many bytes agree from one[at] and other[start] on, up to 32, for uint8 arrays."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 32)
+        left = _load(context, builder, one, args[0], args[1], vector)
+        right = _load(context, builder, other, args[2], args[3], vector)
+        differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), ir.IntType(32))
+        return builder.zext(builder.cttz(differing, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(one, types.intp, other, types.intp), build
+
+
+def _prefetch(typing: Any, data: Any, at: Any) -> Any:
+    """Start to load data[at] into the CPU's cache. Any index is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, data, *args), cgutils.voidptr_t)
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return types.void(data, types.intp), build
+
+
 def _copy_block(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
     """target[at : at + 16] = source[start : start + 16], for uint8 arrays."""
 
@@ -92,5 +156,10 @@ def _weighted_rows(
 choose = intrinsic(_choose)
 small_ones = intrinsic(_small_ones)
 lowest_bit = intrinsic(_lowest_bit)
+bit_count = intrinsic(_bit_count)
+word = intrinsic(_word)
+bits_of = intrinsic(_bits_of)
+equal_bytes = intrinsic(_equal_bytes)
+prefetch = intrinsic(_prefetch)
 copy_block = intrinsic(_copy_block)
 weighted_rows = intrinsic(_weighted_rows)

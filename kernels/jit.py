@@ -9,7 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, **options: Any) -> F:
-    options = {"nogil": True, "error_model": "numpy"} | options
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -19,6 +19,17 @@ def _compile(function: F, **options: Any) -> F:
 def kernel(function: F) -> F:
     """Compile without the GIL or bounds checks; callers validate their arrays first."""
     return _compile(function)
+
+
+def bare_kernel(function: F) -> F:
+    """As `kernel`, for one that makes no array. It compiles sooner, and a call costs less."""
+    return _compile(function, _nrt=False)
+
+
+def inner_kernel(function: F) -> F:
+    """For a part that only kernels call. It compiles sooner, with no wrapper for Python."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(F, numba.njit(error_model="numpy", _nrt=False, **options)(function))
 
 
 def brief_kernel(function: F) -> F:

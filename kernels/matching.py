@@ -14,108 +14,146 @@ import numpy as np
 from compressor.kernels.arrays import Array
 from compressor.kernels.edges import CUT
 from compressor.kernels.intrinsics import choose
-from compressor.kernels.jit import kernel
+from compressor.kernels.jit import inner_kernel, kernel
 from compressor.kernels.trie import LABEL_BITS
 
 SYMBOL_SHIFT = 40
 LONGEST = 56  # with the two characters that decide an edge, 64 bytes
 _LABEL_MASK, _BASE_MASK = (1 << LABEL_BITS) - 1, (1 << SYMBOL_SHIFT - LABEL_BITS) - 1
-COST, END, SYMBOL = range(3)
+_COST, _LEFT = 32, 24  # shifts within a way
+_NO_WAY = 1 << 62
+_AS_REST = LONGEST + 1  # from here, `ways` has each again as what follows a window
+WAYS = 2 * _AS_REST
+u = np.uint64
 
 
-@kernel
+@inner_kernel
 def _place(slot: int, byte: Any) -> Any:
     """Where the slot's child for this byte is, if it has one."""
-    return np.uint64((slot >> LABEL_BITS & _BASE_MASK) + byte)
+    return u((slot >> LABEL_BITS & _BASE_MASK) + byte)
 
 
-@kernel
-def _spell(slots: Array, costs: Array, data: Array, at: int, size: int, ways: Array) -> None:
-    """Set ways[i] to the cheapest way of coding data[at + i : at + size]: its cost, and its first
-    window's end and symbol. Of equally cheap ways, the one with the longer first window wins."""
-    ways[size, COST] = 0
-    for i in range(size - 1, -1, -1):
-        symbol = np.int64(data[np.uint64(at + i)])
-        slot, best, end = slots[symbol], costs[symbol] + ways[i + 1, COST], i + 1
-        for k in range(i + 1, size):
-            byte = np.int64(data[np.uint64(at + k)])
-            slot = slots[_place(slot, byte)]
+@inner_kernel
+def child(slots: Array, slot: int, byte: Any) -> int:
+    """The slot's child for this byte, or 0."""
+    found = slots[_place(slot, byte)]
+    return found if found & _LABEL_MASK == byte else 0
+
+
+def prices_of(slots: Array, costs: Array) -> Array:
+    """For each slot, its window as a way with nothing after it."""
+    symbols = np.append(np.arange(256), slots[256:] >> SYMBOL_SHIFT)
+    is_window = np.append(np.ones(256, bool), symbols[256:] > 0)
+    return np.where(is_window, costs[symbols].astype(np.int64) << _COST | symbols, _NO_WAY)
+
+
+@inner_kernel
+def _cheapest(slots: Array, prices: Array, data: Array, stop: int, size: int, ways: Array) -> None:
+    """Set ways[n] to the cheapest way of coding the n bytes before `stop`, for n up to `size`.
+
+    A way holds, from its high bits down: the cost, the bytes left after the first window, and that
+    window's symbol. So of equally cheap ways, the one with the longer first window wins.
+    """
+    ways[_AS_REST] = 0
+    for n in range(1, size + 1):
+        place, left = u(data[u(stop - n)]), n - 1
+        slot, best = slots[place], prices[place] + ways[u(_AS_REST + left)]
+        while left:
+            byte = data[u(stop - left)]
+            place, left = _place(slot, byte), left - 1
+            slot = slots[place]
             if slot & _LABEL_MASK != byte:
                 break
-            own = slot >> SYMBOL_SHIFT
-            if own and costs[np.uint64(own)] + ways[np.uint64(k + 1), COST] <= best:
-                best, end, symbol = costs[np.uint64(own)] + ways[np.uint64(k + 1), COST], k + 1, own
-        ways[i, COST], ways[i, END], ways[i, SYMBOL] = best, end, symbol
+            way = prices[place] + ways[u(_AS_REST + left)]
+            best = choose(way < best, way, best)
+        ways[u(n)], ways[u(_AS_REST + n)] = best, best >> _COST << _COST | n << _LEFT
 
 
-@kernel
-def _encode(
-    slots: Array, costs: Array, data: Array, marks: Array, at: int, stop: int, ways: Array,
-    out: Array, count: int,
-) -> int:  # fmt: skip
-    """Append the symbols of data[at:stop], which ends at a cut, to out[:count]; the new count."""
+@inner_kernel
+def spell(
+    slots: Array,
+    prices: Array,
+    data: Array,
+    at: int,
+    stop: int,
+    ways: Array,
+    out: Array,
+    count: int,
+) -> int:
+    """Append the cheapest symbols for the piece data[at:stop] to out[:count]; the new count."""
     while at < stop:
-        if marks[np.uint64(at)]:
-            symbol = np.int64(data[np.uint64(at)])
-            slot, end = slots[np.uint64(symbol)], at + 1
-            mark = marks[np.uint64(end)]
-            found = end if mark else at
-            while not mark & CUT:
-                byte = np.int64(data[np.uint64(end)])
-                slot = slots[_place(slot, byte)]
-                if slot & _LABEL_MASK != byte:
-                    break
-                end += 1
-                mark = marks[np.uint64(end)]
-                is_window = (mark != 0) & (slot >> SYMBOL_SHIFT != 0)
-                found = choose(is_window, end, found)
-                symbol = choose(is_window, slot >> SYMBOL_SHIFT, symbol)
-            if found > at:
-                out[np.uint64(count)] = symbol
-                at, count = found, count + 1
-                continue
-        size = 1
-        while size < LONGEST and not marks[np.uint64(at + size)]:
-            size += 1
-        _spell(slots, costs, data, at, size, ways)
+        size = min(stop - at, LONGEST)
+        _cheapest(slots, prices, data, at + size, size, ways)
         # Of a longer piece, only the windows that begin in this stretch's first half are final.
-        done, final = 0, size if marks[np.uint64(at + size)] else LONGEST // 2
+        done, final = 0, size if at + size == stop else LONGEST // 2
         while done < final:
-            out[np.uint64(count)] = ways[done, SYMBOL]
-            done, count = ways[done, END], count + 1
+            way = ways[u(size - done)]
+            out[u(count)] = way & (1 << _LEFT) - 1
+            done, count = size - (way >> _LEFT & 255), count + 1
         at += done
     return count
 
 
 @kernel
+def _encode(
+    slots: Array, prices: Array, data: Array, marks: Array, at: int, stop: int, ways: Array,
+    out: Array, count: int,
+) -> int:  # fmt: skip
+    """Append the symbols of data[at:stop], which ends at a cut, to out[:count]; the new count."""
+    while at < stop:
+        symbol = np.int64(data[u(at)])
+        slot, end = slots[u(symbol)], at + 1
+        mark = marks[u(end)]
+        found = end if mark else at
+        while not mark & CUT:
+            slot = child(slots, slot, np.int64(data[u(end)]))
+            if not slot:
+                break
+            end += 1
+            mark = marks[u(end)]
+            is_window = (mark != 0) & (slot >> SYMBOL_SHIFT != 0)
+            found = choose(is_window, end, found)
+            symbol = choose(is_window, slot >> SYMBOL_SHIFT, symbol)
+        if found > at:
+            out[u(count)] = symbol
+            at, count = found, count + 1
+            continue
+        end = at + 1
+        while not marks[u(end)]:
+            end += 1
+        at, count = end, spell(slots, prices, data, at, end, ways, out, count)
+    return count
+
+
+@kernel
 def encode(
-    slots: Array, costs: Array, data: Array, marks: Array, bounds: Array
+    slots: Array, prices: Array, data: Array, marks: Array, bounds: Array
 ) -> tuple[Array, Array]:
     """The symbols of the texts data[bounds[t] : bounds[t + 1]] end to end, and their bounds."""
     out, ends = np.empty(len(data), np.int32), np.zeros(len(bounds), np.int64)
-    ways = np.empty((LONGEST + 1, 3), np.int64)
+    ways = np.empty(WAYS, np.int64)
     for t in range(len(bounds) - 1):
         ends[t + 1] = _encode(
-            slots, costs, data, marks, bounds[t], bounds[t + 1], ways, out, ends[t]
+            slots, prices, data, marks, bounds[t], bounds[t + 1], ways, out, ends[t]
         )
     return out[: ends[-1]], ends
 
 
 @kernel
 def encode_each_without_itself(
-    slots: Array, costs: Array, data: Array, marks: Array, bounds: Array
+    slots: Array, prices: Array, data: Array, marks: Array, bounds: Array
 ) -> tuple[Array, Array]:
     """As `encode`, for texts that are the codebook's strings: what each costs if it is dropped."""
     out, ends = np.empty(len(data), np.int32), np.zeros(len(bounds), np.int64)
-    ways = np.empty((LONGEST + 1, 3), np.int64)
+    ways = np.empty(WAYS, np.int64)
     for t in range(len(bounds) - 1):
-        place = np.uint64(data[bounds[t]])
+        place = u(data[bounds[t]])
         for i in range(bounds[t] + 1, bounds[t + 1]):
             place = _place(slots[place], np.int64(data[i]))
-        slot = slots[place]
-        slots[place] &= (1 << SYMBOL_SHIFT) - 1
+        slot, price = slots[place], prices[place]
+        slots[place], prices[place] = slot & (1 << SYMBOL_SHIFT) - 1, _NO_WAY
         ends[t + 1] = _encode(
-            slots, costs, data, marks, bounds[t], bounds[t + 1], ways, out, ends[t]
+            slots, prices, data, marks, bounds[t], bounds[t + 1], ways, out, ends[t]
         )
-        slots[place] = slot
+        slots[place], prices[place] = slot, price
     return out[: ends[-1]], ends

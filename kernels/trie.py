@@ -3,7 +3,7 @@
 import numpy as np
 
 from compressor.kernels.arrays import Array
-from compressor.kernels.jit import kernel
+from compressor.kernels.jit import bare_kernel, kernel
 
 LABEL_BITS = 10
 LEAF_BASE = 256  # belongs to no node with children
@@ -43,15 +43,21 @@ def spell(labels: Array, lengths: Array, out: Array) -> None:
             at += 1
 
 
-@kernel
 def prefixes(offsets: Array, strings: Array) -> tuple[Array, Array, Array]:
     """The tree of every prefix of some sorted, distinct strings: each node's label and length, and
     the number of its string or -1. String i is strings[offsets[i] : offsets[i + 1]]."""
     labels, lengths = np.empty(len(strings), np.uint8), np.empty(len(strings), np.int32)
-    numbers, count, before = np.full(len(strings), -1, np.int64), 0, offsets[0]
+    numbers = np.full(len(strings), -1, np.int64)
+    count = _prefixes(offsets, strings, labels, lengths, numbers)
+    return labels[:count], lengths[:count], numbers[:count]
+
+
+@bare_kernel
+def _prefixes(offsets: Array, strings: Array, labels: Array, lengths: Array, numbers: Array) -> int:
+    count, before = 0, offsets[0]
     for i in range(len(offsets) - 1):
         start, size, shared = offsets[i], offsets[i + 1] - offsets[i], 0
-        while shared < min(size, start - before):
+        while before + shared < start and shared < size:
             if strings[before + shared] != strings[start + shared]:
                 break
             shared += 1
@@ -59,10 +65,9 @@ def prefixes(offsets: Array, strings: Array) -> tuple[Array, Array, Array]:
             labels[count], lengths[count] = strings[start + k], k + 1
             count += 1
         numbers[count - 1], before = i, start
-    return labels[:count], lengths[:count], numbers[:count]
+    return count
 
 
-@kernel
 def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
     """Returns `slots` and the symbol of each slot. Node n's descendants are n + 1 to ends[n] - 1.
 
@@ -70,37 +75,44 @@ def double_array(labels: Array, ends: Array) -> tuple[Array, Array]:
     slot's label is b: no two nodes with children share a base. Slots 0-255 are the first bytes,
     raw ones included.
     """
-    count = len(labels)
-    slots = np.full(4 * count + 4096, LEAF_BASE << LABEL_BITS | EMPTY, np.int64)
-    symbols = np.zeros(len(slots), np.uint32)
-    base_taken = np.zeros(len(slots), np.bool_)
-    slot_of = np.empty(count, np.int64)
+    size, top = len(labels) + 2048, 0
+    while not top:
+        size *= 2
+        slots = np.full(size, LEAF_BASE << LABEL_BITS | EMPTY, np.int64)
+        symbols, slot_of = np.zeros(size, np.uint32), np.empty(len(labels), np.int64)
+        top = _lay(labels, ends, slots, symbols, np.zeros(size, np.bool_), slot_of)
+    return slots[: top + 256].copy(), symbols[: top + 256].copy()
+
+
+@bare_kernel
+def _lay(
+    labels: Array, ends: Array, slots: Array, symbols: Array, base_taken: Array, slot_of: Array
+) -> int:
+    """The highest slot in use, or 0 if there are too few."""
     for byte in range(256):
         slots[byte], symbols[byte] = LEAF_BASE << LABEL_BITS | byte, byte
     node = 0
-    while node < count:
+    while node < len(labels):
         slot_of[node], symbols[labels[node]] = labels[node], 256 + node
         node = ends[node]
     top = 257
-    for node in range(count):
+    for node in range(len(labels)):
         if ends[node] == node + 1:
             continue
-        base = max(257, top - 384) - 1  # holes further back are rarely usable
+        if top + 1024 > len(slots):
+            return 0
+        base = top - 385 if top > 641 else 256  # holes further back are rarely usable
         fits = False
         while not fits:
             base += 1
             fits, step = not base_taken[base], node + 1
             while fits and step < ends[node]:
                 fits, step = slots[base + labels[step]] & EMPTY != 0, ends[step]
-        if base + 1024 > len(slots):
-            slots = np.append(slots, np.full(len(slots), LEAF_BASE << LABEL_BITS | EMPTY, np.int64))
-            symbols = np.append(symbols, np.zeros_like(symbols))
-            base_taken = np.append(base_taken, np.zeros_like(base_taken))
         base_taken[base] = True
         slots[slot_of[node]] = base << LABEL_BITS | labels[node]
         step = node + 1
         while step < ends[node]:
             slot = slot_of[step] = base + labels[step]
             slots[slot], symbols[slot] = LEAF_BASE << LABEL_BITS | labels[step], 256 + step
-            top, step = max(top, slot), ends[step]
-    return slots[: top + 256].copy(), symbols[: top + 256].copy()
+            top, step = slot if slot > top else top, ends[step]
+    return top

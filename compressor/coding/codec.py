@@ -12,6 +12,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, mending, stored_symbols
 from compressor.coding.fitted import FittedCoder
 from compressor.coding.ranked import RankedCoder
+from compressor.coding.uncut import UncutCoder
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import are_starts
@@ -192,6 +193,11 @@ class Codec:
     @property
     def field_name(self) -> str:
         return stored_symbols.name(self.bits)
+
+    def _uncut(self) -> UncutCoder | None:
+        """What `encode` comes to without starts, where that is one call of a kernel."""
+        is_direct = self.pack_bits == self._coder_bits
+        return self._coder.uncut if is_direct and isinstance(self._coder, FittedCoder) else None
 
     def _from_coder(self, symbols: Array) -> Array:
         if self.pack_bits == self._coder_bits:

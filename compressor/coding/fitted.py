@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
+from compressor.coding import uncut
 from compressor.coding.codebooks import FITTED
 from compressor.coding.listed import ListedCoder
 from compressor.coding.pieces import Edges, end_to_end
+from compressor.coding.uncut import UncutCoder
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL
 from compressor.kernels import matching, trie
@@ -59,14 +61,14 @@ def has_edges(codebook: ArrayFile) -> bool:
     return bool(codebook.arrays["moves"].any())
 
 
-def slots_for(strings: Sequence[bytes]) -> Array:
-    """Sorted, distinct strings of two bytes or more, as the trie that `matching` walks."""
+def trie_for(strings: Sequence[bytes], costs: Array) -> tuple[Array, Array]:
+    """Sorted, distinct strings of two bytes or more, as the slots and prices of `matching`."""
     data, offsets = end_to_end(strings)
     labels, lengths, numbers = trie.prefixes(offsets, data)
     slots, nodes = trie.double_array(labels, subtree_ends(lengths))
     symbols = np.append(np.zeros(256, np.int64), np.where(numbers < 0, 0, 256 + numbers))
-    packed: Array = slots | symbols[nodes] << matching.SYMBOL_SHIFT
-    return packed
+    slots |= symbols[nodes] << matching.SYMBOL_SHIFT
+    return slots, matching.prices_of(slots, costs)
 
 
 class FittedCoder(ListedCoder):
@@ -83,21 +85,30 @@ class FittedCoder(ListedCoder):
         )
 
     @cached_property
-    def _slots(self) -> Array:
+    def _trie(self) -> tuple[Array, Array]:
         """Built on first use: decoding needs no trie, and the file is a third of the size."""
         data = self._strings.tobytes()
         strings = [data[start:stop] for start, stop in pairwise(self._offsets[256:].tolist())]
         require(all(a < b for a, b in pairwise(strings)), self._inconsistent)
-        return slots_for(strings)
+        return trie_for(strings, self._costs)
+
+    @cached_property
+    def uncut(self) -> UncutCoder | None:
+        """The faster way for text without cuts, unless the edges' automaton is too large for it."""
+        if not uncut.can_follow(self._edges):
+            return None
+        return UncutCoder(self._edges, self._offsets, self._strings, *self._trie, self._costs)
 
     def encode(self, data: Array, starts: Array) -> Array:
-        return self._encode(data, np.array([0, len(data)]), starts)[0]
+        return self._encode(data, np.array((0, len(data))), starts)[0]
 
     def _encode_many(self, data: Array, starts: Array, places: Array) -> tuple[Array, Array]:
         bounds = places[:, 0].copy()
         return self._encode(data, bounds, starts + bounds[:-1].repeat(np.diff(places[:, 1])))
 
     def _encode(self, data: Array, bounds: Array, cuts: Array) -> tuple[Array, Array]:
+        if not len(cuts) and len(data) < uncut.MOST_BYTES and self.uncut:
+            return self.uncut.encode(data.tobytes(), bounds=bounds), bounds
         marks = self._edges.marks(data, bounds, cuts)
-        symbols, ends = matching.encode(self._slots, self._costs, data, marks, bounds)
+        symbols, ends = matching.encode(*self._trie, data, marks, bounds)
         return symbols.astype(np.int64), ends

@@ -78,14 +78,14 @@ class Edges:
         )
 
     @cached_property
-    def _tables(self) -> tuple[Array, Array]:
+    def tables(self) -> tuple[Array, Array]:
         starts, ids, moves = self.arrays.values()
         classes = ids.repeat(np.diff([*starts.tolist(), edges.CODE_POINTS]))
         return classes, moves.reshape(-1, int(ids.max()) + 1).copy()
 
     def marks(self, data: Array, bounds: Array, cuts: Array = NO_CUTS) -> Array:
         """The edges and cuts of texts that lie end to end."""
-        return edges.mark_texts(*self._tables, data, bounds, cuts)
+        return edges.mark_texts(*self.tables, data, bounds, cuts)
 
 
 def end_to_end(texts: Sequence[bytes]) -> tuple[Array, Array]:

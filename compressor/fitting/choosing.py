@@ -53,12 +53,13 @@ def choose_strings(
     known: dict[bytes, float] = {}  # damped uses
     with Progress("Fitting", len(plan), " rounds") as progress:
         for number, (added, kept) in enumerate(plan):
-            costs, slots = _costs(strings, known), fitted.slots_for(strings)
-            symbols, ends = matching.encode(slots, costs, data, text.marks, bounds)
+            costs = _costs(strings, known)
+            trie = fitted.trie_for(strings, costs)
+            symbols, ends = matching.encode(*trie, data, text.marks, bounds)
             weights, uses = text.count(symbols, ends, len(costs))
             own, own_bounds = end_to_end(strings)
             own_marks = edges.marks(own, own_bounds)
-            parts = matching.encode_each_without_itself(slots, costs, own, own_marks, own_bounds)
+            parts = matching.encode_each_without_itself(*trie, own, own_marks, own_bounds)
             windows = Windows([*fitted.BYTES, *strings], uses, weights, own_marks, *parts)
             known = dict(zip(windows.strings, weights.tolist(), strict=True))
             worth = np.where(windows.is_join, JOIN_WORTH, 1) * weights
@@ -73,7 +74,7 @@ def choose_strings(
             strings = sorted(s for s in ranked[: int(size * kept)] if savings[s] > 0)
             progress.update(number + 1)
     costs = _costs(strings, known)
-    symbols, _ = matching.encode(fitted.slots_for(strings), costs, data, text.marks, bounds)
+    symbols, _ = matching.encode(*fitted.trie_for(strings, costs), data, text.marks, bounds)
     return strings, costs, len(symbols)
 
 

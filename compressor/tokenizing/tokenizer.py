@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from compressor import ids as special
 from compressor.coding.codec import Codec, as_string
+from compressor.coding.uncut import MOST_BYTES, UncutCoder
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 from compressor.recipes.finding import find
@@ -23,6 +24,11 @@ from compressor.tokenizing.streaming import DecodeStream
 
 log = logging.getLogger(__name__)
 Allowed = Collection[str] | Literal["all"]
+# As `UncutCoder` takes them: the first id, and then the ids before and after the symbols.
+_BARE = np.array([special.FIRST_SYMBOL])
+_SAMPLE = np.append(
+    _BARE, (special.BOS, special.COMPRESSED_OPEN, special.COMPRESSED_CLOSE, special.EOS)
+)
 
 
 class Tokenizer:
@@ -100,6 +106,8 @@ class Tokenizer:
         """
         if allowed_special or raw:
             symbols = self._between_specials(self._stretches(text, allowed_special), raw)
+        elif (direct := self._direct) and len(data := as_bytes(text)) < MOST_BYTES:
+            return direct.encode(data, _SAMPLE if add_special_tokens else _BARE)
         else:
             symbols = self._symbols(text)
         return _ids(symbols, add_special_tokens, raw)
@@ -255,6 +263,10 @@ class Tokenizer:
                 "recipe such as general-v1, or with the thresholds of `entropy-window calibrate`",
                 self._recipe.name,
             )
+
+    @cached_property
+    def _direct(self) -> UncutCoder | None:
+        return self.codec._uncut() if self.splitter.is_implied_by(self.codec) else None
 
     @cached_property
     def _healer(self) -> Healer:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from compressor import Codec, CompressorError
 from compressor.arrayfile import ArrayFile
-from compressor.coding import fitted, pieces
+from compressor.coding import fitted, pieces, uncut
 from compressor.settings import CodeSettings
 from tests import twin
 from tests.helpers import TEXTS
@@ -84,6 +84,34 @@ def test_the_kernel_agrees_with_its_twin(case, with_edges):
     assert codec.decode_bytes(symbols) == data
     batch = codec.encode_batch([b"", data, data[:9], data], [None, cuts, None, cuts])
     assert batch[1].tolist() == batch[3].tolist() == symbols.tolist()
+
+
+@given(cases(), made_of_atoms(200))
+def test_what_the_cache_has_seen_changes_no_symbol(case, other):
+    data, _, strings, costs = case
+    codec = codec_of(strings, costs)
+    for text in (other, data, data + other, b"", data):
+        expected = twin.encode_fitted(text, edges_of(text), set(), strings, costs)
+        assert codec.encode(text).tolist() == expected
+
+
+def test_the_cached_way_agrees_with_the_walk_on_real_and_long_texts(general):
+    alike = " ".join(f"abcdefgh{a}{b}ijklmnop" for a in "qrs" for b in "tuv")  # they hash alike
+    texts = [*TEXTS, alike * 2, "".join(TEXTS) * 7]
+    assert len(texts[-1]) > uncut._USUAL_BYTES
+    walked = [general.encode(text, [0]) for text in texts]
+    assert all(map(np.array_equal, map(general.encode, texts), walked))
+    assert all(map(np.array_equal, general.encode_batch(texts * 2, num_threads=3), walked * 2))
+
+
+@given(cases(), st.integers(0, 999), st.sampled_from([2, 5, 12]))
+def test_any_automaton_of_edges(case, seed, states):
+    data, _, strings, costs = case
+    moves = np.random.default_rng(seed).integers(4 * states, size=states * len(pieces.Kind))
+    edges = pieces.Edges(EDGES.arrays | {"moves": moves})
+    places = set(np.flatnonzero(edges.marks(*pieces.end_to_end([data]))).tolist())
+    expected = twin.encode_fitted(data, places, set(), strings, costs)
+    assert codec_of(strings, costs, edges).encode(data).tolist() == expected
 
 
 @given(cases())
