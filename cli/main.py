@@ -4,6 +4,7 @@ Launch scripts judge a job by its log, so every failure prints one line that sta
 and a clean run prints no such word.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -25,6 +26,7 @@ _CONTEXT: dict[str, Any] = {
     "max_content_width": 100,
 }
 _SECONDS_TO_STOP = 20
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, they take a fifth of the start-up
 
 
 @click.group()
@@ -107,7 +109,9 @@ def invoke(command: click.Command, name: str, arguments: list[str] | None = None
 def _main(command: click.Command, name: str) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     code = invoke(command, name)
+    gc.freeze()  # so that leaving does not walk every object of Numba and torch
     if code == 0:
         sys.exit(0)
     with suppress(OSError):

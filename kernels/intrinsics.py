@@ -8,7 +8,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 COPY_BYTES = 16
-LANES = 32
+LANES = SCAN_BYTES = 32
+_SCANNED = ir.VectorType(ir.IntType(8), SCAN_BYTES)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -61,6 +62,17 @@ def _load(context: Any, builder: Any, kind: Any, array: Any, index: Any, loaded:
     return builder.load(builder.bitcast(address, loaded.as_pointer()), align=1)
 
 
+def _spread(builder: Any, byte: Any, vector: Any) -> Any:
+    lane = ir.IntType(32)
+    one = builder.insert_element(vector(None), builder.trunc(byte, ir.IntType(8)), lane(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(lane, vector.count)(None))
+
+
+def _first(builder: Any, flags: Any) -> Any:
+    bits = builder.bitcast(flags, ir.IntType(SCAN_BYTES))
+    return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
+
+
 def _word(typing: Any, data: Any, at: Any) -> Any:
     """data[at : at + 8] as a uint64, for a uint8 array."""
 
@@ -70,14 +82,23 @@ def _word(typing: Any, data: Any, at: Any) -> Any:
     return types.uint64(data, types.intp), build
 
 
+def _put_word(typing: Any, data: Any, at: Any, value: Any) -> Any:
+    """data[at : at + 8] = an int64, low byte first, for a uint8 array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, data, args[0], args[1])
+        builder.store(args[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, types.intp, types.int64), build
+
+
 def _bits_of(typing: Any, data: Any, at: Any, bit: Any) -> Any:
     """A uint64 whose bit i is that bit of data[at + i], for a uint8 array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), 64)
-        mask = builder.trunc(builder.shl(args[2].type(1), args[2]), ir.IntType(8))
-        spread = builder.insert_element(vector(None), mask, ir.IntType(32)(0))
-        spread = builder.shuffle_vector(spread, spread, ir.VectorType(ir.IntType(32), 64)(None))
+        spread = _spread(builder, builder.shl(args[2].type(1), args[2]), vector)
         kept = builder.and_(_load(context, builder, data, args[0], args[1], vector), spread)
         return builder.bitcast(builder.icmp_unsigned("!=", kept, vector(None)), ir.IntType(64))
 
@@ -88,13 +109,25 @@ def _equal_bytes(typing: Any, one: Any, at: Any, other: Any, start: Any) -> Any:
     """How many bytes agree from one[at] and other[start] on, up to 32, for uint8 arrays."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), 32)
-        left = _load(context, builder, one, args[0], args[1], vector)
-        right = _load(context, builder, other, args[2], args[3], vector)
-        differing = builder.bitcast(builder.icmp_unsigned("!=", left, right), ir.IntType(32))
-        return builder.zext(builder.cttz(differing, ir.IntType(1)(0)), ir.IntType(64))
+        left = _load(context, builder, one, args[0], args[1], _SCANNED)
+        right = _load(context, builder, other, args[2], args[3], _SCANNED)
+        return _first(builder, builder.icmp_unsigned("!=", left, right))
 
     return types.int64(one, types.intp, other, types.intp), build
+
+
+def _find_byte(typing: Any, data: Any, at: Any, byte: Any) -> Any:
+    """How far after data[at] the byte first comes; SCAN_BYTES if not within that many."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        found = builder.icmp_unsigned(
+            "==",
+            _load(context, builder, data, args[0], args[1], _SCANNED),
+            _spread(builder, args[2], _SCANNED),
+        )
+        return _first(builder, found)
+
+    return types.int64(data, types.intp, types.intp), build
 
 
 def _prefetch(typing: Any, data: Any, at: Any) -> Any:
@@ -158,8 +191,10 @@ small_ones = intrinsic(_small_ones)
 lowest_bit = intrinsic(_lowest_bit)
 bit_count = intrinsic(_bit_count)
 word = intrinsic(_word)
+put_word = intrinsic(_put_word)
 bits_of = intrinsic(_bits_of)
 equal_bytes = intrinsic(_equal_bytes)
+find_byte = intrinsic(_find_byte)
 prefetch = intrinsic(_prefetch)
 copy_block = intrinsic(_copy_block)
 weighted_rows = intrinsic(_weighted_rows)

@@ -1,12 +1,16 @@
-"""Structure of JSON text, found without parsing values or recursing."""
+"""JSON text: its structure, found without parsing values or recursing, and its strings."""
 
 import numpy as np
 
 from compressor.kernels.arrays import Array
-from compressor.kernels.jit import brief_kernel
+from compressor.kernels.intrinsics import COPY_BYTES, SCAN_BYTES, copy_block, find_byte
+from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel
 
 QUOTE, BACKSLASH, COLON, COMMA = b'"\\:,'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
+SPARE = bytes(SCAN_BYTES)
+_U = ord("u")
+_ESCAPED = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 
 
 @brief_kernel
@@ -20,6 +24,11 @@ def outline(line: bytes) -> tuple[int, int]:
             escaped = True
             while escaped:
                 i += 1
+                while i + SCAN_BYTES <= n:
+                    ahead = find_byte(line, i, QUOTE)
+                    i += ahead
+                    if ahead < SCAN_BYTES:
+                        break
                 while i < n and line[np.uint64(i)] != QUOTE:
                     i += 1
                 before = i - 1
@@ -62,3 +71,50 @@ def element_end(data: bytes, start: int, state: Array) -> int:
             depth -= 1
     state[0], state[1], state[2] = depth, quoted, escaped
     return found
+
+
+@inner_kernel
+def _hex(data: bytes, at: int) -> int:
+    value = 0
+    for i in range(4):
+        digit = data[np.uint64(at + i)]
+        value = 16 * value + (digit & 15) + 9 * (digit >> 6)
+    return value
+
+
+@bare_kernel
+def unquote(data: bytes, bounds: Array, out: Array, spans: Array) -> None:
+    """Write each valid JSON value data[bounds[v] : bounds[v + 1]] as UTF-8, to a span of `out`.
+
+    A value that is no string, or has a lone surrogate, gets a span that ends at -1. `data` ends in
+    SPARE, and `out` is as long.
+    """
+    u, n = np.uint64, 0
+    for v in range(len(spans)):
+        at, stop, spans[v, 0] = bounds[v] + 1, bounds[v + 1] - 1, n
+        is_text = data[at - 1] == QUOTE
+        while is_text and at < stop:
+            copy_block(out, n, data, at)
+            copy_block(out, n + COPY_BYTES, data, at + COPY_BYTES)
+            plain = find_byte(data, at, BACKSLASH)
+            if plain >= stop - at:
+                n += stop - at
+                break
+            at, n = at + plain, n + plain
+            if plain == SCAN_BYTES:
+                continue
+            if data[u(at + 1)] != _U:
+                out[u(n)] = _ESCAPED[data[u(at + 1)]]
+                at, n = at + 2, n + 1
+                continue
+            point, at = _hex(data, at + 2), at + 6
+            if point >> 10 == 0xD800 >> 10 and data[at] == BACKSLASH and data[at + 1] == _U:
+                low, at = _hex(data, at + 2) - 0xDC00, at + 6
+                point = point if low >> 10 else 0x10000 + (point - 0xD800 << 10) + low
+            is_text = point >> 11 != 0xD800 >> 11
+            more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+            out[u(n)] = (0xF0E0C000 >> 8 * more & 255) | point >> 6 * more
+            for i in range(1, 4):  # the spare ones are written over
+                out[u(n + i)] = 0x80 | point >> (6 * (more - i) & 63) & 63
+            n += 1 + more
+        spans[v, 1] = n if is_text else -1

@@ -3,43 +3,79 @@
 A code of `bits` bits is bits / pack_bits symbols, most significant first.
 """
 
+from itertools import product
+
 import numpy as np
 
 from compressor.kernels.arrays import Array
-from compressor.kernels.jit import brief_kernel
+from compressor.kernels.intrinsics import choose, put_word
+from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel
+
+_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+_TWO_LETTERS = np.array([a | b << 8 for a, b in product(_LETTERS, repeat=2)], np.uint16)
+_QUOTE, _PADDING = b'"='
 
 
-@brief_kernel
-def pack(symbols: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
-    """The packed bytes, and the index of the first symbol that cannot be stored, or -1."""
-    width, pieces = (bits + 7) // 8, bits // pack_bits
-    words = np.empty(len(symbols) * width * 9 // 32 + 2, np.uint32)
-    u = np.uint64
-    buffer, code = u(0), u(0)
-    held = filled = written = 0
-    for i in range(len(symbols)):
-        symbol = symbols[i]
-        if symbol < 0 or symbol >= 256 + (1 << pack_bits) or (symbol < 256 and held):
-            return np.empty(0, np.uint8), i
-        values, flag = 1, u(0)
+@inner_kernel
+def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out: Array) -> int:
+    """How many bytes symbols[start:stop] fill; or -1 - i, if symbol i cannot be stored."""
+    width, pieces, u = (bits + 7) // 8, bits // pack_bits, np.uint64
+    code = held = buffer = filled = size = 0
+    for i in range(start, stop):
+        symbol = symbols[u(i)]
+        if (u(symbol) >= u(256 + (1 << pack_bits))) | ((symbol < 256) & (held > 0)):
+            return -1 - i
+        if pack_bits == 16 == bits:  # the usual case, with no branch on the symbol
+            values = 0x20100 | (symbol - 256) >> 8 | (symbol & 255) << 9
+            buffer |= choose(symbol < 256, symbol, values) << filled
+            filled += choose(symbol < 256, 9, 18)
+            put_word(out, size, buffer)
+            size, buffer, filled = size + (filled >> 3), buffer >> (filled & 56), filled & 7
+            continue
+        count, flag = 1, 0
         if symbol < 256:
-            code = u(symbol)
+            code = symbol
         else:
-            code, held = code << u(pack_bits) | u(symbol - 256), held + 1
+            code, held = code << pack_bits | symbol - 256, held + 1
             if held < pieces:
                 continue
-            code, values, flag, held = code << u(8 * width - bits), width, u(256), 0
-        for k in range(values - 1, -1, -1):
-            buffer |= (code >> u(8 * k) & u(255) | flag) << u(filled)
+            code, count, flag, held = code << 8 * width - bits, width, 256, 0
+        for k in range(1, count + 1):
+            buffer |= (code >> 8 * (count - k) & 255 | flag) << filled
+            put_word(out, size, buffer)
             filled += 9
-            words[written] = buffer & u(0xFFFFFFFF)
-            written += filled >> 5
-            buffer >>= u(filled & 32)
-            filled &= 31
-        code = u(0)
-    words[written] = buffer
-    packed = words.view(np.uint8)[: 4 * written + (filled + 7) // 8]
-    return packed, len(symbols) - 1 if held else -1
+            size, buffer, filled = size + (filled >> 3), buffer >> (filled & 56), filled & 7
+        code = 0
+    return -stop if held else size + (filled > 0)
+
+
+@bare_kernel
+def write_fields(
+    symbols: Array, bounds: Array, bits: int, pack_bits: int, packed: Array, out: Array
+) -> int:
+    """Write each symbols[bounds[t] : bounds[t + 1]] as 9-bit values, in base64 and in quotes.
+
+    `bounds` start at 0, and become those in `out`. `packed` is room for the longest one's values.
+    Returns the index of the first symbol that cannot be stored, or -1.
+    """
+    start = n = bounds[0]
+    u = np.uint64
+    for t in range(1, len(bounds)):
+        size = _pack(symbols, start, bounds[t], bits, pack_bits, packed)
+        if size < 0:
+            return -1 - size
+        put_word(packed, size, 0)
+        out[n], n = _QUOTE, n + 1
+        for at in range(0, size, 3):
+            a, b, c = packed[u(at)], packed[u(at + 1)], packed[u(at + 2)]
+            first, second = _TWO_LETTERS[u(a << 4 | b >> 4)], _TWO_LETTERS[u((b & 15) << 8 | c)]
+            put_word(out, n, first | second << 16)
+            n += 4
+        for i in range(-size % 3):
+            out[n - 1 - i] = _PADDING
+        out[n], n = _QUOTE, n + 1
+        start, bounds[t] = bounds[t], n
+    return -1
 
 
 @brief_kernel

@@ -12,7 +12,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, mending, stored_symbols
 from compressor.coding.fitted import FittedCoder
 from compressor.coding.ranked import RankedCoder
-from compressor.coding.uncut import UncutCoder
+from compressor.coding.uncut import MOST_BYTES, UncutCoder
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import are_starts
@@ -193,6 +193,20 @@ class Codec:
     @property
     def field_name(self) -> str:
         return stored_symbols.name(self.bits)
+
+    def _fields(
+        self, texts: list[bytes], starts: list[Array] | None, threads: int | None
+    ) -> tuple[list[memoryview], int]:
+        """For a job: each text's field as a JSON string, and the number of symbols in all."""
+        if starts is None and sum(map(len, texts)) < MOST_BYTES and (direct := self._uncut()):
+            data, bounds = b"".join(texts), np.cumsum([0, *map(len, texts)])
+            with telemetry.span("coding", len(data)):
+                symbols = direct.encode(data, bounds=bounds)
+        else:
+            batch = self.encode_batch(texts, starts, threads)
+            joined = bytearray().join(own.data for own in batch)  # keeps the GIL, unlike NumPy
+            symbols, bounds = np.frombuffer(joined, np.int64), np.cumsum([0, *map(len, batch)])
+        return stored_symbols.write_each(symbols, bounds, self.bits, self.pack_bits), len(symbols)
 
     def _uncut(self) -> UncutCoder | None:
         """What `encode` comes to without starts, where that is one call of a kernel."""

@@ -1,6 +1,7 @@
 """The trainer's field: symbols as base64 of 9-bit values."""
 
 import binascii
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,19 @@ def from_base64(text: str | bytes | memoryview) -> Array:
 
 
 def write(symbols: Array, bits: int, pack_bits: int) -> bytes:
-    return binascii.b2a_base64(_pack(symbols, bits, pack_bits).data, newline=False)
+    return write_each(symbols, np.array((0, len(symbols))), bits, pack_bits)[0][1:-1].tobytes()
+
+
+def write_each(symbols: Array, bounds: Array, bits: int, pack_bits: int) -> list[memoryview]:
+    """The field of each symbols[bounds[t] : bounds[t + 1]], as a JSON string."""
+    bounds, most_values = bounds.copy(), (bits + 7) // 8 * len(symbols)
+    packed, out = (np.empty(2 * most_values + 8 * len(bounds) + 8, np.uint8) for _ in range(2))
+    if (bad := packing.write_fields(symbols, bounds, bits, pack_bits, packed, out)) >= 0:
+        raise CompressorError(
+            f"symbol {symbols[bad]} at index {bad} is outside 0 to {255 + 2**pack_bits}, or leaves "
+            f"a code short of its {bits // pack_bits} symbols"
+        )
+    return [out.data[start:stop] for start, stop in pairwise(bounds.tolist())]
 
 
 def read(text: str | bytes | memoryview, bits: int, pack_bits: int) -> Array:
@@ -50,7 +63,7 @@ def read(text: str | bytes | memoryview, bits: int, pack_bits: int) -> Array:
 
 def repack(symbols: Array, bits: int, old: int, new: int) -> Array:
     """The same codes, cut into symbols of another size."""
-    return packing.unpack(_pack(symbols, bits, old), bits, new)[0]
+    return read(write(symbols, bits, old), bits, new)
 
 
 def window_openers(symbols: Array, pieces: int) -> Array:
@@ -58,13 +71,3 @@ def window_openers(symbols: Array, pieces: int) -> Array:
     is_code = symbols >= 256
     openers: Array = ~is_code | ((is_code.cumsum() - 1) % pieces == 0)
     return openers
-
-
-def _pack(symbols: Array, bits: int, pack_bits: int) -> Array:
-    packed, bad = packing.pack(symbols, bits, pack_bits)
-    if bad >= 0:
-        raise CompressorError(
-            f"symbol {symbols[bad]} at index {bad} is outside 0 to {255 + 2**pack_bits}, or leaves "
-            f"a code short of its {bits // pack_bits} symbols"
-        )
-    return packed

@@ -125,8 +125,8 @@ def _pairs(rules: Edges, offsets: Array, strings: Array) -> Array:
 def _could_divide(rules: Edges, text: Array) -> Array:
     """Whether an edge comes before each byte in some context. Beside a stray byte it is assumed."""
     classes, moves = rules.tables
-    second = moves[moves >> 2]  # [state, first class, second class]
-    opens_later = (moves & edges.EDGE_BEFORE_LAST).any(axis=1)
+    second: Array = moves[moves >> 2]  # [state, first class, second class]
+    opens_later = (moves & edges.EDGE_BEFORE_LAST).max(axis=1) > 0
     by_class = ((second & edges.EDGE_BEFORE_THIS > 0) | opens_later[second >> 2]).max(axis=0)
     characters = text.tobytes().decode(errors="surrogateescape")
     points = np.frombuffer(characters.encode("utf-32-le", "surrogatepass"), "<u4")

@@ -170,9 +170,7 @@ class _Shard:
         total = None if share.stop == END else source.distance(start, share.stop)
         with Progress(label, total, source.unit, source.distance(start, state.position)) as bar:
             for done in ordered_map(process, pending, workers):
-                crc32, position = share.crc32, done.raw[-1].resume
-                for raw in done.raw:
-                    crc32 = reading.checksum(raw, crc32)
+                crc32, position = reading.checksum(done.raw, share.crc32), done.raw[-1].resume
                 share = replace(share, crc32=crc32, counts=share.counts + done.counts)
                 rejects = (chunk for bad in done.bad for chunk in blocks.reject_line(source, *bad))
                 for raw, problem in [bad for bad in done.bad if not bad[0].is_text]:

@@ -4,7 +4,8 @@ import logging
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
-from compressor.coding import stored_symbols
+from msgspec import Raw
+
 from compressor.coding.codec import Codec
 from compressor.errors import CompressorError
 from compressor.jobs.pacing import Pace, pace_of
@@ -48,13 +49,14 @@ class _AddField(ABC):
     def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         outcomes: list[Outcome] = []
         good = []
-        for fields in records:
+        for fields, found in zip(records, record.texts_of(records, self._text_key), strict=True):
             if self._field in fields and not self._warned:
                 self._warned = True
                 log.warning("The input already has a field %s, which is replaced", self._field)
             try:
-                key = record.find_text_key(fields, self._text_key)
-                good.append(self._take(fields, key, record.string(fields, key)))
+                if isinstance(found, CompressorError):
+                    raise found
+                good.append(self._take(fields, *found))
                 outcomes.append(good[-1].fields)
             except CompressorError as problem:
                 outcomes.append(problem)
@@ -99,12 +101,10 @@ class _AddSymbols(_AddField):
 
     def _code(self, good: list[_Taken], starts: list[Array] | None) -> Counts:
         """Without starts, each window counts as a segment."""
-        codec, threads = self._codec, None if self.pace.uses_all_cores else 1
-        batch = codec.encode_batch([one.text for one in good], starts, threads)
-        for one, coded in zip(good, batch, strict=True):
-            stored = stored_symbols.write(coded, codec.bits, codec.pack_bits)
-            added_fields.put_symbols(one.fields, self._field, record.quoted(stored), one.own_text)
-        symbols = sum(map(len, batch))
+        threads = None if self.pace.uses_all_cores else 1
+        fields, symbols = self._codec._fields([one.text for one in good], starts, threads)
+        for one, stored in zip(good, fields, strict=True):
+            added_fields.put_symbols(one.fields, self._field, Raw(stored), one.own_text)
         segments = symbols if starts is None else sum(map(len, starts))
         return Counts(segments=segments, symbols=symbols)
 

@@ -24,7 +24,7 @@ def up_to(source: Source, share: Share, stop: int) -> bool:
         return True
     crc32 = 0
     for raw in source.read(share.start, stop):
-        crc32 = reading.checksum(raw, crc32)
+        crc32 = reading.checksum([raw], crc32)
     return crc32 == share.crc32
 
 
@@ -80,6 +80,6 @@ def _changed(source: Source, shares: list[Share]) -> Iterator[Share]:
         for share in run:
             crc32, count = 0, share.counts.records + share.counts.rejected
             for raw in islice(records, None if share is run[-1] else count):
-                crc32 = reading.checksum(raw, crc32)
+                crc32 = reading.checksum([raw], crc32)
             if crc32 != share.crc32:
                 yield share

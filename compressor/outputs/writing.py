@@ -8,6 +8,7 @@ from pathlib import Path
 from compressor import storage
 from compressor.errors import require
 from compressor.outputs.manifest import Content
+from compressor.threads import ordered_map
 
 _COPY_BYTES = 1 << 20
 
@@ -37,8 +38,8 @@ class Sink:
 def write(chunks: Iterable[bytes], target: Path) -> Content:
     sink = Sink(target)
     try:
-        for chunk in chunks:
-            sink.write(chunk)
+        for _ in ordered_map(sink.write, chunks, 1):  # while the next is read and checked
+            pass
         return sink.finish()
     except BaseException:
         sink.abandon()

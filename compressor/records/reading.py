@@ -80,5 +80,5 @@ def require_a_good_record(source: Source, has_one: Callable[[list[RawRecord]], o
         )
 
 
-def checksum(raw: RawRecord, previous: int) -> int:
-    return zlib.crc32(b"\n", zlib.crc32(raw.data, previous))
+def checksum(block: list[RawRecord], previous: int) -> int:
+    return zlib.crc32(b"\n".join([*(raw.data for raw in block), b""]), previous)

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from compressor.errors import BadRecord
 
 MAX_DEPTH = 128
+T = TypeVar("T")
 Record = dict[str, msgspec.Raw]
 
 _fields = msgspec.json.Decoder(Record).decode
@@ -135,6 +136,37 @@ def string(fields: Record, key: str) -> bytes:
     if opening == b'"':
         raise BadRecord(f"{key!r} has a lone surrogate, which UTF-8 cannot hold")
     raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")
+
+
+def texts_of(records: Sequence[Record], asked: str | None) -> list[tuple[str, bytes] | BadRecord]:
+    """Each record's text key and text, or why it has none. Most of the work is without the GIL."""
+    import numpy as np
+
+    from compressor.kernels import json_scan
+
+    keys = [_caught(find_text_key, fields, asked) for fields in records]
+    values = [
+        fields.get(key, b"null") if isinstance(key, str) else b"null"
+        for fields, key in zip(records, keys, strict=True)
+    ]
+    data, bounds = b"".join((*values, json_scan.SPARE)), np.cumsum([0, *map(len, values)])
+    out, spans = np.empty(len(data), np.uint8), np.empty((len(values), 2), np.int64)
+    json_scan.unquote(data, bounds, out, spans)
+    found: list[tuple[str, bytes] | BadRecord] = []
+    for fields, key, (start, stop) in zip(records, keys, spans.tolist(), strict=True):
+        if isinstance(key, BadRecord):
+            found.append(key)
+            continue
+        text = _caught(string, fields, key) if stop < 0 else out[start:stop].tobytes()
+        found.append(text if isinstance(text, BadRecord) else (key, text))
+    return found
+
+
+def _caught(function: Callable[..., T], *arguments: Any) -> T | BadRecord:
+    try:
+        return function(*arguments)
+    except BadRecord as problem:
+        return problem
 
 
 def text_of(fields: Record, asked: str | None) -> bytes:
