@@ -104,3 +104,11 @@ def rate(bytes_per_second: float) -> str:
     if bytes_per_second < 1e6:
         return f"{bytes_per_second / 1e3:.3g} kB/s"
     return f"{bytes_per_second / 1e6:,.{1 if bytes_per_second < 1e8 else 0}f} MB/s"
+
+
+def output(*command) -> str:
+    """The last line that a program prints."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout.splitlines()[-1]

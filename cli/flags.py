@@ -37,7 +37,8 @@ HELP = {
     "process_id": "This process's shard, from 0; or auto, from torchrun's or Slurm's variables.",
     "num_processes": "How many shards each input file is divided into.",
     "data_batch_size": "The most records in a block.",
-    "num_workers": "Threads that work on blocks while the main one reads and writes.",
+    "num_workers": "Threads that work on blocks while the main one reads and writes.  "
+    "[default: 2, or up to 4 to feed a GPU]",
     "overwrite": "Replace what is already there.",
     "text_key": "The field that holds the text; a.b looks inside a.  [default: text, else content]",
     "encoding": "The input's encoding, if it is not UTF-8 and has no BOM.",

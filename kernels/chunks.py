@@ -1,4 +1,4 @@
-"""From documents to the model's work: chunks, and the tree of their distinct prefixes.
+"""From documents to the model's work: chunks, packed or as a tree of their prefixes.
 
 A span is a chunk with the byte before it, which serves only as context.
 """
@@ -44,24 +44,30 @@ def prefix_tree(data: Array, begins: Array, ends: Array) -> tuple[Array, Array, 
     Node 0 is the root, and 0 also means "none". Context bytes map to node 0.
     """
     most = (ends - begins).sum() + 1
-    labels = np.zeros(most, np.uint8)
+    labels, parent = np.zeros(most, np.uint8), np.empty(most, np.int32)
     child, sibling = np.zeros(most, np.int32), np.zeros(most, np.int32)
     node_of = np.zeros(len(data), np.int32)
     count = 1
     for span in range(len(begins)):
         node = 0
         for i in range(begins[span], ends[span]):
-            step = child[node]
+            step, before = child[node], 0
             while step and labels[step] != data[i]:
-                step = sibling[step]
+                step, before = sibling[step], step
             if not step:
                 step = count
                 count += 1
-                labels[step], sibling[step] = data[i], child[node]
-                child[node] = step
+                labels[step], parent[step], sibling[step] = data[i], node, child[node]
+            elif before:  # move it to the front, where the next search finds it soonest
+                sibling[before], sibling[step] = sibling[step], child[node]
+            child[node] = step
             if node:
                 node_of[i] = step
             node = step
+    # Newest first again: the order of siblings decides the tiles, and so how scores round.
+    child[:count] = 0
+    for node in range(1, count):
+        sibling[node], child[parent[node]] = child[parent[node]], node
     return labels[:count], child[:count], sibling[:count], node_of
 
 
@@ -102,6 +108,48 @@ def lay_tiles(
             depth += 1
             path[depth] = child[node]
     return ids[:rows], depths[:rows], edge_rows[:edges], edge_bytes[:edges], edge_of
+
+
+@kernel
+def gather_scores(answers: Array, answer_of: Array, begins: Array, ends: Array, out: Array) -> None:
+    for span in range(len(begins)):
+        for i in range(begins[span] + 1, ends[span]):
+            out[i] = answers[answer_of[i]]
+
+
+@kernel
+def pack_spans(
+    data: Array, begins: Array, ends: Array, tile: int
+) -> tuple[Array, Array, Array, Array]:
+    """Lay the spans in rows one after another, with none across the edge of a tile.
+
+    Returns each row's byte, depth and next byte, and each span's first row.
+    """
+    first_rows, rows = np.empty(len(begins), np.int64), 0
+    for span in range(len(begins)):
+        length = ends[span] - begins[span] - 1
+        if rows % tile + length > tile:
+            rows += -rows % tile
+        first_rows[span] = rows
+        rows += length
+    ids, targets = np.zeros(rows, np.uint8), np.zeros(rows, np.uint8)
+    depths = np.zeros(rows, np.int32)
+    for span in range(len(begins)):
+        text, row = data[begins[span] : ends[span]], np.uint64(first_rows[span])
+        for depth in range(len(text) - 1):
+            at = row + np.uint64(depth)
+            ids[at], depths[at], targets[at] = text[depth], depth, text[depth + 1]
+    return ids, depths, targets, first_rows
+
+
+@kernel
+def unpack_scores(
+    answers: Array, first_rows: Array, begins: Array, ends: Array, out: Array
+) -> None:
+    for span in range(len(begins)):
+        own, scores = answers[first_rows[span] :], out[begins[span] + 1 : ends[span]]
+        for i in range(len(scores)):
+            scores[i] = own[i]
 
 
 @kernel

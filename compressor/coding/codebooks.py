@@ -147,8 +147,7 @@ class Request:
 
     def _build(self, prior: priors.Prior) -> ArrayFile:
         from compressor.coding import ranked
-        from compressor.models import devices, weights
-        from compressor.models.scorers import TreeScorer
+        from compressor.models import devices, tuned, weights
 
         log.info("Building the %d-bit codebook of %s", self.bits, self._checkpoint.folder)
         device = devices.choose_device(self._settings.device)
@@ -158,8 +157,8 @@ class Request:
             from compressor.coding import wide
 
             return wide.build(model, prior, self.bits, longest, self.identity)
-        rows = self._settings.max_compression_batch_size * longest
-        scorer = TreeScorer(model, device, "fp32", rows)
+        batch_size = self._settings.max_compression_batch_size
+        scorer = tuned.scorer(model, device, "fp32", batch_size, longest)
         return ranked.build(scorer.next_byte, prior, self.bits, longest, self.identity)
 
 

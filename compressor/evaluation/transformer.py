@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from compressor.errors import require
 from compressor.evaluation.settings import Preset
 from compressor.kernels.arrays import Array
-from compressor.models.devices import has_bf16
+from compressor.models.devices import has_bf16, trainable_attention
 from compressor.models.transformer import Block, rotary_angles
 from compressor.progress import Progress
 from compressor.training.optimiser import Optimiser, rate_factor
@@ -34,8 +34,9 @@ class _Trunk(nn.Module):
         self.register_buffer("sin", angles.sin().float())
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, self.cos, self.sin, None)
+        with trainable_attention():
+            for layer in self.layers:
+                x = layer(x, self.cos, self.sin, None)
         out: Tensor = self.norm(x)
         return out
 

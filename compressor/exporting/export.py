@@ -15,7 +15,7 @@ from compressor.exporting import writers
 from compressor.exporting.folder import SPLITS, ExportFolder, Place, Shard, Work
 from compressor.exporting.samples import Coded, Samples
 from compressor.exporting.settings import ExportSettings
-from compressor.jobs.settings import ShardSettings
+from compressor.jobs.settings import USUAL_WORKERS, ShardSettings
 from compressor.kernels.arrays import Array
 from compressor.outputs import inputs
 from compressor.outputs.documents import documents_for
@@ -51,7 +51,8 @@ def export(
         return work, folder.finish(job)
     if work.shards:
         log.info("Resuming after %d shard(s)", len(work.shards))
-    coded = samples.read(sources, index, job.num_processes, work.next, shard.num_workers)
+    workers = USUAL_WORKERS if shard.num_workers is None else shard.num_workers
+    coded = samples.read(sources, index, job.num_processes, work.next, workers)
     size = sum(source.size() for source in sources) // job.num_processes
     is_known = not work.shards and all(s.seeks and s.unit == "B" for s in sources)
     coded = _with_progress(coded, f"export [{index}/{job.num_processes}]", size * is_known)

@@ -1,6 +1,7 @@
 """A block of records: parsed, transformed, and turned into output lines and rejects."""
 
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,11 +23,14 @@ class Done:
     lines: bytes
     bad: list[tuple[RawRecord, CompressorError]]
     counts: Counts
+    size: int  # of the input, in bytes
+    seconds: float
 
 
 def process(source: Source, transform: "Transform", block: list[RawRecord]) -> Done:
     outcomes: list[Outcome] = []
-    with telemetry.span("parsing", sum(len(raw.data) for raw in block)):
+    began, size = time.perf_counter(), sum(len(raw.data) for raw in block)
+    with telemetry.span("parsing", size):
         for raw in block:
             try:
                 outcomes.append(reading.parse(source, raw))
@@ -43,7 +47,8 @@ def process(source: Source, transform: "Transform", block: list[RawRecord]) -> D
         if source.stops_at(raw):
             raise CompressorError(f"{source.where(raw)}: {fault}")
     lines = record.render([fields for fields in outcomes if isinstance(fields, dict)])
-    return Done(block, lines, bad, counts + Counts(rejected=len(bad)))
+    counts += Counts(rejected=len(bad))
+    return Done(block, lines, bad, counts, size, time.perf_counter() - began)
 
 
 def reject_line(source: Source, raw: RawRecord, problem: CompressorError) -> Iterator[bytes]:

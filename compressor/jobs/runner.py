@@ -105,6 +105,8 @@ class _Shard:
         settings, folder, job = self._settings, self._folder, self._job
         is_begun = any(claim.job == job for claim in now.begun)
         transform = self._stage.load(self._source, folder, settings.overwrite or is_begun)
+        if transform.splitter is not None:
+            transform.splitter._expect(self._source.size() // settings.num_processes)
         state = self._starting_state(transform)
         before = self._published()
         try:
@@ -159,17 +161,20 @@ class _Shard:
     def _write(self, work: Journal, transform: "Transform", recorder: Recorder) -> None:
         """The shard loop: read blocks, transform them on threads, and write them in order."""
         source, settings, state = self._source, self._settings, work.state
-        share, start = state.share, state.share.start
+        share, start, pace = state.share, state.share.start, transform.pace
+        size = pace.block_bytes if pace.is_timed else state.block_bytes
         pending = reading.blocks(
-            source, state.position, share.stop, settings.data_batch_size, state.block_bytes
+            source, state.position, share.stop, settings.data_batch_size, lambda: size
         )
         process, named = partial(blocks.process, source, transform), 0
-        workers = min(settings.num_workers, 1 if transform.pace.uses_all_cores else END)
+        workers = pace.workers if settings.num_workers is None else settings.num_workers
+        workers = min(workers, 1) if pace.uses_all_cores else workers
         place = f"[{self._index}/{settings.num_processes}]"
         label = f"{self._stage.name} {self._folder.name_of(self._output)} {place}"
         total = None if share.stop == END else source.distance(start, share.stop)
         with Progress(label, total, source.unit, source.distance(start, state.position)) as bar:
             for done in ordered_map(process, pending, workers):
+                size = pace.after(size, done.size, done.seconds)
                 crc32, position = reading.checksum(done.raw, share.crc32), done.raw[-1].resume
                 share = replace(share, crc32=crc32, counts=share.counts + done.counts)
                 rejects = (chunk for bad in done.bad for chunk in blocks.reject_line(source, *bad))

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from compressor.errors import CompressorError, require
 from compressor.settings import check_at_least
 
+USUAL_WORKERS = 2
+CORES_FOR_A_GPU = 4  # that prepare its blocks, and cut and write what it scores
+
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSettings:
@@ -14,7 +17,7 @@ class ShardSettings:
     process_id: int = 0
     num_processes: int = 1
     data_batch_size: int = 4096
-    num_workers: int = 2
+    num_workers: int | None = None
     overwrite: bool = False
     output_name: str | None = None  # for one input, which `launch` took from among many
 

@@ -23,6 +23,7 @@ Outcome = Record | CompressorError
 class Transform(Protocol):
     pace: Pace
     codebook: str | None  # the fingerprint of the one whose codes are written
+    splitter: Splitter | None
 
     def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         """For each record, what to write or why it is bad. Runs on several threads at once."""
@@ -41,6 +42,7 @@ class _AddField(ABC):
     """Checks the records one by one, and then works on the good ones' texts as a batch."""
 
     codebook: str | None = None
+    splitter: Splitter | None = None
 
     def __init__(self, field: str, text_key: str | None, pace: Pace) -> None:
         self._field, self._text_key, self.pace = field, text_key, pace
@@ -74,7 +76,7 @@ class _AddField(ABC):
 class AddCuts(_AddField):
     def __init__(self, splitter: Splitter, text_key: str | None) -> None:
         super().__init__(added_fields.SEGMENTS, text_key, pace_of(splitter, None))
-        self._splitter = splitter
+        self.splitter = self._splitter = splitter
 
     def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
         return _Taken(fields, text)
@@ -126,16 +128,19 @@ class CutAndCode(_AddSymbols):
         self, splitter: Splitter, codec: Codec, text_key: str | None, drop_text: bool
     ) -> None:
         super().__init__(codec, text_key, drop_text, pace_of(splitter, codec))
-        self._splitter = splitter
+        self.splitter = self._splitter = splitter
 
     def _add(self, good: list[_Taken]) -> Counts:
         if self._splitter.is_implied_by(self._codec):
             return self._code(good, None)
+        if self.pace.is_timed:  # each alone, so that where blocks fall cannot move a cut
+            return self._code(good, [self._splitter.split(one.text) for one in good])
         return self._code(good, self._splitter.split_batch(one.text for one in good))
 
 
 class RestoreText:
     codebook: str | None = None
+    splitter: Splitter | None = None
 
     def __init__(self, codec: Codec, text_key: str | None) -> None:
         self._codec, self._text_key, self.pace = codec, text_key, pace_of(None, codec)

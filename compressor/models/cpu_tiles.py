@@ -1,5 +1,6 @@
 """Tiles on a CPU: torch for the products, Numba between them, one tile to a thread."""
 
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,7 @@ class CpuTiles:
     @torch.no_grad()
     def __init__(self, model: ByteModel, dtype: torch.dtype, batch_rows: int, threads: int) -> None:
         self.tile_rows = min(TILE_ROWS, batch_rows)
+        self._lock = threading.Lock()  # one caller plans its tiles while another runs the model
         self._config, self._dtype, self._threads = model.config, dtype, threads
         self._cos, self._sin = model.cos.cpu().numpy(), model.sin.cpu().numpy()
         self._embeddings = model.tok_embeddings.weight.detach()
@@ -60,20 +62,22 @@ class CpuTiles:
         self._first_qkv = (self._normalised(self._embeddings) @ self._layers[0].qkv).float()
 
     def run(self, tiles: Tiles, kind: str) -> Array:
+        read = tiles.rows
+        assert read is not None
         # One array for all answers: small ones kept between a tile's large buffers split the heap.
-        answers = np.empty((len(tiles.rows), 256) if kind == "all" else len(tiles.rows), np.float32)
+        answers = np.empty((len(read), 256) if kind == "all" else len(read), np.float32)
 
         def answer(start: int) -> None:
             stop = start + tiles.size
-            own = slice(*tiles.rows.searchsorted((start, stop)))
-            rows, targets = map(torch.from_numpy, (tiles.rows[own] - start, tiles.targets[own]))
+            own = slice(*read.searchsorted((start, stop)))
+            rows, targets = map(torch.from_numpy, (read[own] - start, tiles.targets[own]))
             with torch.inference_mode():
                 logits = self._logits(tiles.ids[start:stop], tiles.depths[start:stop])
                 answers[own] = read_out(logits, rows, targets, kind).numpy()
 
         starts = range(0, len(tiles.ids), tiles.size)
         threads = min(self._threads, len(starts))
-        with limit_threads(1):
+        with self._lock, limit_threads(1):
             list(ordered_map(answer, starts, threads if threads > 1 else 0))
         return answers
 

@@ -3,10 +3,11 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compressor.errors import CompressorError, require
 from compressor.threads import in_worker_process
@@ -71,6 +72,12 @@ def own_threads() -> Iterator[None]:
     """
     with limit_threads(1) if in_worker_process() else nullcontext():
         yield
+
+
+def trainable_attention() -> AbstractContextManager[None]:
+    """Leaves out cuDNN's, whose versions before 9.15.1 go wrong at the lengths we train on."""
+    ours = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(ours)
 
 
 class BatchSize:

@@ -1,4 +1,4 @@
-"""The two ways to score spans with a model: as a tree of prefixes, or as plain batches.
+"""The ways to score spans with a model: as a tree of prefixes, packed, or as plain batches.
 
 A span is data[begin:end]. Each of its bytes after the first is scored from those before it.
 """
@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from compressor.errors import require
+from compressor.kernels import chunks
 from compressor.kernels.arrays import Array
 from compressor.models import tiles
-from compressor.models.cpu_tiles import CpuTiles
-from compressor.models.device_tiles import DeviceTiles
-from compressor.models.devices import BatchSize, has_bf16, limit_threads
+from compressor.models.devices import BatchSize, limit_threads
 from compressor.models.transformer import ByteModel
 from compressor.threads import default_threads
 
@@ -29,49 +28,53 @@ class Scorer(Protocol):
         """Set out[i] to byte i's score in bits, for each byte of a span but its first."""
 
 
+class Backend(Protocol):
+    tile_rows: int
+
+    def run(self, tiles: tiles.Tiles, kind: str) -> Array:
+        """Several threads may call it at once."""
+
+
 class TreeScorer:
     """Runs the model once for each distinct prefix in a call, and keeps nothing between calls."""
 
-    def __init__(
-        self,
-        model: ByteModel,
-        device: torch.device,
-        precision: str = "auto",
-        batch_rows: int = 256 * 128,
-        threads: int | None = None,
-    ) -> None:
-        bf16 = precision == "bf16" or (precision == "auto" and has_bf16(device))
-        dtype = torch.bfloat16 if bf16 else torch.float32
-        self._lock = threading.Lock()  # one caller plans its tiles while another runs the model
-        self._backend: CpuTiles | DeviceTiles
-        if device.type == "cpu":
-            self._backend = CpuTiles(model, dtype, batch_rows, threads or default_threads())
-        else:
-            self._backend = DeviceTiles(model, dtype, batch_rows, device)
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
-        layout, scored, answer_of = self._plan(data, begins, ends)
-        out[scored] = self._run(layout, kind)[answer_of]
+        layout, answer_of = tiles.plan(data, begins, ends, self._tile_size(begins, ends, 2))
+        chunks.gather_scores(self._run(layout, kind), answer_of, begins, ends, out)
 
     def next_byte(self, strings: Array, lengths: Array) -> Array:
         """The surprisal of every byte after each strings[i, :lengths[i]]: [strings, 256]."""
         data = np.pad(strings, ((0, 0), (0, 1))).ravel()
         data.flags.writeable = False  # as text is, so that no kernel is compiled twice
         begins = np.arange(len(strings)) * (strings.shape[1] + 1)
-        layout, scored, answer_of = self._plan(data, begins, begins + lengths + 1)
-        last = layout.rows[answer_of[scored.searchsorted(begins + lengths)]]
-        rows, row_of = np.unique(last, return_inverse=True)
+        ends = begins + lengths + 1
+        layout, answer_of = tiles.plan(data, begins, ends, self._tile_size(begins, ends, 2))
+        assert layout.rows is not None
+        rows, row_of = np.unique(layout.rows[answer_of[ends - 1]], return_inverse=True)
         return self._run(replace(layout, rows=rows, targets=np.zeros_like(rows)), "all")[row_of]
 
-    def _plan(self, data: Array, begins: Array, ends: Array) -> tuple[tiles.Tiles, Array, Array]:
-        least = 1 << (2 * int((ends - begins).max() - 1) - 1).bit_length()
-        return tiles.plan(data, begins, ends, max(self._backend.tile_rows, least))
+    def _tile_size(self, begins: Array, ends: Array, spans: int) -> int:
+        """Room for that many of the longest span."""
+        least = 1 << (spans * int((ends - begins).max() - 1) - 1).bit_length()
+        return max(self._backend.tile_rows, least)
 
     def _run(self, layout: tiles.Tiles, kind: str) -> Array:
-        with self._lock:
-            answers = self._backend.run(layout, kind)
+        answers = self._backend.run(layout, kind)
         require(np.isfinite(answers).all(), NOT_FINITE)
         return answers
+
+
+class PackedScorer(TreeScorer):
+    """Scores spans side by side, sharing nothing, so that the host has only bytes to copy."""
+
+    def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
+        size = self._tile_size(begins, ends, 1)
+        ids, depths, targets, first_rows = chunks.pack_spans(data, begins, ends, size)
+        answers = self._run(tiles.Tiles(size, ids, depths, None, targets), kind)
+        chunks.unpack_scores(answers, first_rows, begins, ends, out)
 
 
 class BatchScorer:
@@ -110,6 +113,23 @@ class BatchScorer:
                     for begin in places[spans[done]]:
                         out[begin + 1 : begin + 1 + len(scores)] = scores
                     done += 1
+
+    def next_byte(self, strings: Array, lengths: Array) -> Array:
+        """As `TreeScorer.next_byte`."""
+
+        def answer_next(size: int) -> Array:
+            own = slice(done, done + size)
+            ids = torch.from_numpy(np.pad(strings[own, : lengths[own].max()], ((0, 0), (0, 1))))
+            surprisals = self._scores(ids.to(self._device).long(), "all").unflatten(1, (-1, 256))
+            return surprisals[range(len(ids)), (lengths[own] - 1).tolist()].cpu().numpy()
+
+        answers, done = [], 0
+        with self._lock, torch.inference_mode(), limit_threads(self._threads):
+            while done < len(strings):
+                answers.append(self._batch.run(answer_next))
+                require(np.isfinite(answers[-1]).all(), NOT_FINITE)
+                done += len(answers[-1])
+        return np.concatenate(answers)
 
 
 def float_scores(model: ByteModel, ids: Tensor, kind: str) -> Tensor:

@@ -18,16 +18,15 @@ class Tiles:
     ids: Array
     depths: Array
     # What to read from the model's output: a row each, ascending, and the byte that came next.
-    rows: Array
+    rows: Array | None  # None: every row
     targets: Array
 
 
-def plan(data: Array, begins: Array, ends: Array, size: int) -> tuple[Tiles, Array, Array]:
-    """The tiles; and for each byte that has a context, its position and its index into `rows`."""
+def plan(data: Array, begins: Array, ends: Array, size: int) -> tuple[Tiles, Array]:
+    """The tiles; and for each byte that has a context, its index into `rows`."""
     labels, child, sibling, node_of = chunks.prefix_tree(data, begins, ends)
     ids, depths, rows, targets, edge_of = chunks.lay_tiles(labels, child, sibling, size)
-    scored = node_of.nonzero()[0]
-    return Tiles(size, ids, depths, rows, targets), scored, edge_of[node_of[scored]]
+    return Tiles(size, ids, depths, rows, targets), edge_of.take(node_of)
 
 
 def read_out(logits: Tensor, rows: Tensor, targets: Tensor, kind: str) -> Tensor:

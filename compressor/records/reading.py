@@ -45,17 +45,18 @@ def texts(source: Source, start: int, stop: int) -> Iterator[tuple[bytes, int]]:
 
 
 def blocks(
-    source: Source, start: int, stop: int, most_records: int, most_bytes: int
+    source: Source, start: int, stop: int, most_records: int, most_bytes: int | Callable[[], int]
 ) -> Iterator[list[RawRecord]]:
-    """Where a block ends depends only on where it starts, so a resumed run has the same blocks."""
+    """With a fixed `most_bytes`, where a block ends depends only on where it starts, so a resumed
+    run has the same blocks."""
     records = source.read(start, stop)
     while True:
-        block = []
+        block, most = [], most_bytes() if callable(most_bytes) else most_bytes
         with telemetry.span("data_load") as span:
             for raw in records:
                 block.append(raw)
                 span.bytes += len(raw.data)
-                if len(block) == most_records or span.bytes >= most_bytes or raw.oversized:
+                if len(block) == most_records or span.bytes >= most or raw.oversized:
                     break
         if not block:
             return

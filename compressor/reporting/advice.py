@@ -3,6 +3,7 @@
 from compressor.reporting.summary import Summary
 
 NOTABLE_SHARE, NOTABLE_IMBALANCE = 0.3, 1.5
+STARVED_BELOW = 0.7
 
 _FOR_SHARDS = {
     "starting": "use a smaller --num_processes, so that each shard does more work",
@@ -41,7 +42,12 @@ def advise(summary: Summary) -> list[str]:
             "shards differ in size. A larger --num_processes lets the queue even them out."
         )
     remedies = dict(_FOR_TRAINING if summary.training else _FOR_SHARDS)
-    if any(device != "cpu" for device in summary.devices):
+    if summary.device_busy is not None and summary.device_busy < STARVED_BELOW:
+        advice.append(
+            f"The host is the limit: the GPU had work {summary.device_busy:.0%} of the time. Give "
+            "each shard more cores (--cpus_per_task) and --num_workers, or raise --jobs_per_gpu."
+        )
+    elif any(device != "cpu" for device in summary.devices):
         remedies["model"] = "raise --batch_bytes" if summary.training else (
             "raise --max_entropy_batch_size or --jobs_per_gpu until the GPU is full"
         )  # fmt: skip

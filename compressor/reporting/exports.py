@@ -68,9 +68,9 @@ def archive(summary: Summary, runs: list[Run], target: Path) -> None:
     for output in OutputFolder(folder).outputs():
         name = glob.escape(OutputFolder(folder).name_of(output))
         patterns += [name + MANIFEST, f"{name}{PARTS}/*.json"]
-    files = [
-        path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()
-    ]
+    files = sorted(
+        {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    )
     with (
         storage.atomic_file(target) as file,
         zipfile.ZipFile(_Sequential(file), "w", zipfile.ZIP_DEFLATED) as bundle,  # type: ignore[call-overload]

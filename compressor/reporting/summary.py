@@ -15,7 +15,7 @@ from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts, Job
 from compressor.outputs.recorder import TRAINING
 from compressor.reporting.runs import Run
-from compressor.settings import default_pack_bits
+from compressor.settings import MAX_TABLE_BITS, default_pack_bits
 
 STATES = ("done", "running", "failed", "missing")
 STRAGGLER_BELOW = 0.6  # of the other shards' median rate
@@ -62,6 +62,7 @@ class Summary:
     seconds_by_activity: dict[str, float]
     bytes_per_second_by_host: dict[str, float]
     devices: list[str]
+    device_busy: float | None  # the share of the shards' time in which their GPU had work
     settings: dict[str, dict[str, Any]]
     shards: list[Shard]
     advice: list[str] = field(default_factory=list)
@@ -87,7 +88,8 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     for run in runs:
         by_shard[run.output, run.shard].append(run)
         for span in run.spans:
-            activities[ACTIVITIES.get(span["name"], span["name"])] += span["seconds"]
+            if span["name"] != "device":  # it lies within another span
+                activities[ACTIVITIES.get(span["name"], span["name"])] += span["seconds"]
     for shard in shards:
         _add_runs(shard, by_shard[shard.output, shard.index])
     counts = sum((shard.counts for shard in shards), Counts())
@@ -112,6 +114,7 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
         seconds_by_activity=dict(sorted(activities.items(), key=lambda item: -item[1])),
         bytes_per_second_by_host={host: statistics.median(own) for host, own in by_host.items()},
         devices=sorted({span["device"] for run in runs for span in run.spans}),
+        device_busy=None if last else _device_busy(jobs, runs),
         settings={name: {"stage": job.stage, **job.settings} for name, job in jobs.items()},
         shards=shards,
     )
@@ -175,6 +178,17 @@ def _bits_per_byte(shards: list[Shard], jobs: dict[str, Job], runs: list[Run]) -
         for shard in coded
     )
     return bits / sum(shard.counts.text_bytes for shard in coded) if coded else None
+
+
+def _device_busy(jobs: dict[str, Job], runs: list[Run]) -> float | None:
+    """None with wide windows, whose work on the device is not timed apart from the host's."""
+    if any(job.settings.get("output_window_size", 0) > MAX_TABLE_BITS for job in jobs.values()):
+        return None
+    busy = total = 0.0
+    for run in runs:
+        own = [s["seconds"] for s in run.spans if s["name"] == "device" and s["end"] > run.began]
+        busy, total = busy + sum(own), total + (run.heard - run.began if own else 0)
+    return min(1.0, busy / total) if total else None
 
 
 def _seconds_left(shards: list[Shard]) -> float | None:

@@ -20,6 +20,7 @@ class Engine(NamedTuple):
     scorer: "Scorer"
     num_parameters: int
     device: str
+    expect: Callable[[int], None] | None = None  # tells it how many bytes are to come
 
 
 Load = Callable[[Checkpoint, Prior, SplitSettings], Engine]
@@ -38,8 +39,8 @@ def choose(settings: SplitSettings) -> Method | None:
     if settings.scorer == "table":
         return Method(_table, 0)
     return {
-        "auto": Method(_tree, 1),
-        "bf16": Method(_tree, 2),
+        "auto": Method(_tuned, 1),
+        "bf16": Method(_tuned, 2),
         "fp32": Method(_plain_batches, 3),
         "exact": Method(_exact_batches, 14),
     }[settings.precision]
@@ -64,13 +65,16 @@ def _table(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Eng
 
 
 @_with_torch
-def _tree(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
-    from compressor.models import devices, scorers, weights
+def _tuned(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+    from compressor.models import checked, devices, tuned, weights
 
     device, model = devices.choose_device(settings.device), weights.load(checkpoint)
-    rows = settings.max_entropy_batch_size * settings.chunk_size
-    scorer = scorers.TreeScorer(model, device, settings.precision, rows, settings.num_threads)
-    return Engine(scorer, model.config.num_parameters, str(device))
+    scorer = tuned.scorer(
+        model, device, settings.precision, settings.max_entropy_batch_size, settings.chunk_size,
+        settings.num_threads, settings.score,
+    )  # fmt: skip
+    expect = scorer.expect if isinstance(scorer, checked.CheckedScorer) else None
+    return Engine(scorer, model.config.num_parameters, str(device), expect)
 
 
 @_with_torch

@@ -46,13 +46,12 @@ def load(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Score
 
 
 def _build(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> ArrayFile:
-    from compressor.models import devices, weights
-    from compressor.models.scorers import TreeScorer
+    from compressor.models import devices, tuned, weights
 
     log.info("Building the score table of %s", checkpoint.folder)
     device = devices.choose_device(settings.device)
     model = weights.load(checkpoint)
-    scorer = TreeScorer(model, device, "fp32", threads=settings.num_threads)
+    scorer = tuned.scorer(model, device, "fp32", threads=settings.num_threads)
     # Any byte can open a context, whether or not it can open a window.
     openers = np.maximum(prior, 1e-4)
     longest = min(LONGEST_CONTEXT, model.config.max_seqlen)

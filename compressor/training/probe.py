@@ -8,7 +8,7 @@ from compressor.coding import ranked
 from compressor.coding.codec import Codec
 from compressor.kernels.arrays import Array
 from compressor.kernels.cuts import segment_starts
-from compressor.models.scorers import TreeScorer
+from compressor.models import tuned
 from compressor.models.transformer import ByteModel
 from compressor.settings import MAX_WINDOW_BYTES, CodeSettings, SplitSettings
 from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
@@ -30,7 +30,7 @@ def byte_prior(pieces: list[bytes], starts: list[Array] | None = None) -> priors
 
 class Probe:
     def __init__(self, model: ByteModel, device: torch.device, prior: priors.Prior) -> None:
-        self._scorer, self._prior = TreeScorer(model, device), prior
+        self._scorer, self._prior = tuned.scorer(model, device), prior
         self._context = model.config.max_seqlen
         self._settings = SplitSettings(
             base_global_quantile=TUNED_QUANTILE,

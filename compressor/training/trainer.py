@@ -22,7 +22,7 @@ from compressor import storage, telemetry
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, first_line, require
 from compressor.models import checkpoint, weights
-from compressor.models.devices import has_bf16
+from compressor.models.devices import has_bf16, trainable_attention
 from compressor.models.transformer import ByteModel
 from compressor.outputs import inputs
 from compressor.outputs.folder import OutputFolder
@@ -156,7 +156,10 @@ class _Run:
                 for _ in range(min(settings.checkpoint_steps, settings.steps - self.step)):
                     with telemetry.span("training", settings.batch_bytes, str(device)):
                         batch = crops.batch(settings.batch_bytes, self.model.config.max_seqlen, rng)
-                        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+                        with (
+                            trainable_attention(),
+                            torch.autocast(device.type, torch.bfloat16, enabled=bf16),
+                        ):
                             loss = loss_of([part.to(device) for part in batch])
                         losses.append(loss.item())
                     require(math.isfinite(losses[-1]), "the loss diverged; lower --learning_rate")

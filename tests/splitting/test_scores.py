@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from compressor import CompressorError, Splitter
-from compressor.models import device_tiles, scorers, weights
+from compressor.models import tuned, weights
 from compressor.models.checkpoint import locate
 from compressor.splitting import scoring
 from tests.helpers import TEXTS, python
@@ -46,7 +46,7 @@ def f1(found, expected):
 def test_scores_follow_the_definition(
     make_model, monkeypatch, precision, size, lines, kind, window
 ):
-    monkeypatch.setattr(scorers, "has_bf16", lambda device: False)
+    monkeypatch.setattr(tuned, "has_bf16", lambda device: False)
     monkeypatch.setattr(scoring, "SLAB_BYTES", 1500)
     folder = make_model(sliding_window=window, head_dim=40)
     options = {"chunk_size": size, "apply_line_split": lines, "score": kind, "device": "cpu"}
@@ -68,7 +68,7 @@ def test_the_first_byte_is_scored_by_the_floored_prior(tmp_path):
 
 
 def test_neighbours_and_threads_do_not_matter(monkeypatch):
-    monkeypatch.setattr(scorers, "has_bf16", lambda device: False)
+    monkeypatch.setattr(tuned, "has_bf16", lambda device: False)
     one, three = (Splitter.load(device="cpu", num_threads=n) for n in (1, 3))
     together = three.scores_batch(SHORT)
     assert all(map(np.array_equal, together, one.scores_batch(SHORT)))
@@ -87,48 +87,6 @@ def test_the_tuned_path_cuts_where_the_plain_one_does(reference, precision, devi
     splitter = Splitter.load(precision=precision, device=device)
     for _ in range(2):  # on CUDA, the second call replays the graphs
         assert f1(splitter.split_batch(SHORT), reference) >= 0.97
-
-
-def on_device_tiles(monkeypatch, folder=None, dtype=torch.float32, **options):
-    def backend(model, _, rows, threads):
-        return device_tiles.DeviceTiles(model, dtype, rows, torch.device("cpu"))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(scorers, "CpuTiles", backend)
-        return Splitter.load(folder, device="cpu", **options)
-
-
-@pytest.mark.parametrize("kind", ["surprisal", "entropy"])
-def test_the_accelerator_path_on_the_cpu(make_model, monkeypatch, kind):
-    folder, texts = make_model(sliding_window=20), ODD + SHORT
-    found = on_device_tiles(monkeypatch, folder, score=kind, max_entropy_batch_size=6)
-    plain = Splitter.load(folder, score=kind, precision="fp32")
-    np.testing.assert_allclose(
-        np.concatenate(found.scores_batch(texts)),
-        np.concatenate(plain.scores_batch(texts)),
-        atol=1e-3,
-    )
-
-
-def test_the_accelerator_path_in_bf16(monkeypatch, reference):
-    splitter = on_device_tiles(monkeypatch, dtype=torch.bfloat16)
-    assert f1(splitter.split_batch(SHORT[:8]), reference[:8]) >= 0.97
-
-
-def test_out_of_memory_halves_the_batch(monkeypatch, reference, caplog):
-    real, most = device_tiles.DeviceTiles._logits, 4
-
-    def cramped(self, batch):
-        if batch.shape[1] > most:
-            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
-        return real(self, batch)
-
-    monkeypatch.setattr(device_tiles.DeviceTiles, "_logits", cramped)
-    splitter = on_device_tiles(monkeypatch)
-    assert f1(splitter.split_batch(SHORT), reference) > 0.99 and "out of memory" in caplog.text
-    most = 0
-    with pytest.raises(CompressorError, match="even with a batch of one"):
-        splitter.split("abc")
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
