@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, fields
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import click
 
@@ -84,16 +84,18 @@ HELP = {
     "ray_address": "The running Ray cluster to join.",
     "run": "Slurm: submit the scripts, rather than only show them.",
     "partition": "Slurm: the partition.",
+    "merge_partition": "Slurm: a partition without GPUs, for merging and verifying.",
     "account": "Slurm: the account.",
     "qos": "Slurm: the quality of service.",
     "time": "Slurm: each job's time limit.",
-    "gpus": "Slurm: GPUs for each shard.",
-    "cpus_per_task": "Slurm: cores for each shard.",
+    "gpus": "Slurm: GPUs for each job.  [default: 1 with --device cuda, else 0]",
+    "cpus_per_task": "Slurm and Ray: cores for each job.  [default: 4 with a GPU]",
     "mem": "Slurm: memory for each job.",
     "job_name": "Slurm: the jobs' name.",
     "mail_user": "Slurm: whom to mail.",
     "mail_type": "Slurm: when to mail, such as END,FAIL.",
-    "max_array_size": "Slurm: the most tasks in one array.  [default: the cluster's limit]",
+    "max_array_size": "Slurm: the most jobs in an array, which share the shards between them.  "
+    "[default: by the cluster's limits]",
     "weight": "Each --input_file's share of the mix, in the same order.  [default: equal]",
     "preset": "The model's shape: small is the bundled one, paper has 41M parameters.",
     "init_from": "Start from this model, or from 'bundled', and keep its shape.",
@@ -143,6 +145,14 @@ def _flag(
 
 def fill(cls: type[T], values: Mapping[str, Any]) -> T:
     return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})  # type: ignore[arg-type]
+
+
+def kept(name: str, make: Callable[[], T]) -> T:
+    """Made once in a worker of `launch`, whose commands differ only in their input and place."""
+    held = click.get_current_context().ensure_object(dict)
+    if name not in held:
+        held[name] = make()
+    return cast(T, held[name])
 
 
 def as_arguments(command: click.Command, values: Mapping[str, Any]) -> list[str]:

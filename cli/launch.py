@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from compressor.cli import shards
-from compressor.cli.flags import as_arguments, fill, flags
+from compressor.cli.flags import as_arguments, fill, flags, kept
 from compressor.cli.outputs import FILE
 from compressor.cli.recipes import given, recipe_flag, with_recipe
 from compressor.cli.terminal import say
@@ -74,8 +74,24 @@ def launch(**values: Any) -> None:
 @click.command("slurm_job", hidden=True)
 @click.argument("work", type=FILE)
 @click.option("--task", type=int)
-def slurm_job(work: Path, task: int | None) -> None:
+@click.option("--merge", type=int)
+@click.option("--of", type=int)
+def slurm_job(work: Path, task: int | None, merge: int | None, of: int | None) -> None:
     """What the scripts of --executor slurm call."""
     from compressor.cluster import launch as job
 
-    job.slurm_job(work, task, say)
+    job.slurm_job(work, task, merge, of, say)
+
+
+@click.command("merge_and_verify", hidden=True)
+@click.option("--output_dir", required=True)
+@click.option("--output_name", required=True)
+def merge_and_verify(output_dir: str, output_name: str) -> None:
+    """What a worker does for each output."""
+    from compressor.cluster import finishing
+    from compressor.outputs.folder import OutputFolder
+    from compressor.outputs.verify import Verifier
+
+    verifier = kept("verifier", lambda: Verifier(CodeSettings()))
+    counts = finishing.merge_and_verify(OutputFolder.open(output_dir), output_name, verifier)
+    say(f"Merged and verified {output_name}: {counts}")

@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -39,6 +40,7 @@ for _command in (
     shards.run, shards.decompress, shards.split, shards.compress, outputs.merge, outputs.verify,
     outputs.inspect, outputs.report, fitting.train, fitting.prior, fitting.calibrate,
     fitting.fit, evaluate.evaluate, export.export, launch.launch, launch.slurm_job,
+    launch.merge_and_verify,
 ):  # fmt: skip
     program.add_command(_command)
 
@@ -67,8 +69,13 @@ def _stop(number: int, _: object) -> None:
     raise stopped
 
 
-def invoke(command: click.Command, name: str, arguments: list[str] | None = None) -> int:
-    """Run a command, and return its exit code."""
+def invoke(
+    command: click.Command,
+    name: str,
+    arguments: list[str] | None = None,
+    kept: dict[str, Any] | None = None,
+) -> int:
+    """Run a command, and return its exit code. Commands given one `kept` share what they load."""
     log, handler = logging.getLogger("compressor"), logging.StreamHandler()
     handler.setFormatter(terminal.Formatter())
     level = log.level
@@ -76,7 +83,7 @@ def invoke(command: click.Command, name: str, arguments: list[str] | None = None
     log.setLevel(logging.INFO)
     try:
         with command.make_context(
-            name, sys.argv[1:] if arguments is None else arguments, **_CONTEXT
+            name, sys.argv[1:] if arguments is None else arguments, obj=kept, **_CONTEXT
         ) as context:
             command.invoke(context)
         return 0
@@ -106,11 +113,14 @@ def invoke(command: click.Command, name: str, arguments: list[str] | None = None
     return 1
 
 
-def _main(command: click.Command, name: str) -> NoReturn:
+def run_process(run: Callable[[], int]) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    code = invoke(command, name)
+    try:
+        code = run()
+    except _Stopped as stopped:
+        code = stopped.code
     gc.freeze()  # so that leaving does not walk every object of Numba and torch
     if code == 0:
         sys.exit(0)
@@ -120,12 +130,12 @@ def _main(command: click.Command, name: str) -> NoReturn:
 
 
 def main() -> NoReturn:
-    _main(program, "entropy-window")
+    run_process(lambda: invoke(program, "entropy-window"))
 
 
 def split_main() -> NoReturn:
-    _main(shards.split, "entropy-split")
+    run_process(lambda: invoke(shards.split, "entropy-split"))
 
 
 def compress_main() -> NoReturn:
-    _main(shards.compress, "entropy-compress")
+    run_process(lambda: invoke(shards.compress, "entropy-compress"))

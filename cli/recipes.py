@@ -7,7 +7,7 @@ from typing import Any, cast
 import click
 from click.core import ParameterSource
 
-from compressor.cli.flags import HELP, F
+from compressor.cli.flags import HELP, F, kept
 from compressor.recipes.finding import find
 
 
@@ -21,7 +21,7 @@ def with_recipe(values: Mapping[str, Any], cuts: bool, codes: bool) -> dict[str,
     """The values with the recipe's in their place, and under "recipe" the recipe itself."""
     if values["recipe"] is None:
         return dict(values)
-    recipe, asked = find(values["recipe"]), given(values)
+    recipe, asked = kept("recipe", lambda: find(values["recipe"])), given(values)
     split = vars(recipe.split_settings(asked)) if cuts else {}
     code = vars(recipe.code_settings(asked)) if codes else {}
     # Both stages have a prior and a codebook, and only one of them may have filled it in.

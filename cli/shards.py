@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compressor.cli.flags import F, fill, flags
+from compressor.cli.flags import F, fill, flags, kept
 from compressor.cli.recipes import takes_recipe
 from compressor.cli.terminal import say
 from compressor.errors import require
@@ -71,7 +71,7 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
     if name == "decompress":
         stage = stages.Decompress(fill(CodeSettings, values), settings.num_processes == 1)
     else:
-        stage = stage_for(name, values)
+        stage = kept("stage", lambda: stage_for(name, values))
     place = f"shard {settings.process_id} of {settings.num_processes}"
 
     def tell(result: runner.Result) -> None:

@@ -2,25 +2,27 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from pathlib import Path
 
-from compressor.cluster import local, on_ray, plan, slurm, task
-from compressor.cluster.plan import Plan, Task, Work
+from compressor.cluster import finishing, local, on_ray, plan, slurm, steps
+from compressor.cluster.plan import Plan, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
-from compressor.errors import CompressorError, require
+from compressor.cluster.steps import Merge, Step
+from compressor.errors import require
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
-from compressor.outputs import claims, folder_codebook, manifest, merge
+from compressor.outputs import claims, folder_codebook, manifest
 from compressor.outputs.contents import Contents
-from compressor.outputs.layout import LOGS
 from compressor.outputs.manifest import Counts, Job
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings
+from compressor.settings import MAX_TABLE_BITS
 
 log = logging.getLogger(__name__)
 Say = Callable[[str], object]
+Results = Iterator[tuple[Step, bool]]
+Execute = Callable[[Sequence[Step]], Results]
 MOST_TAILS = 10
 
 
@@ -53,57 +55,75 @@ def launch(
         return
     if not (settings.executor == "slurm" and shard.overwrite and not on_slurm.run):
         _prepare(stage, planned, shard.overwrite, here)
+    # Verifying wide windows runs the model.
+    is_wide = planned.jobs[0][1].settings.get("output_window_size", 0) > MAX_TABLE_BITS
     if settings.executor == "slurm":
-        scripts = slurm.write_scripts(work, on_slurm, settings.jobs)
+        scripts = slurm.write_scripts(work, on_slurm, settings.jobs, stage.model_device, is_wide)
         for script in scripts:
             say(f"\n# {script}\n{script.read_text(errors='replace')}")
         hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
         say(slurm.submit(scripts[-1]) if on_slurm.run else hint)
         _raise_for(work, [], work.faults)
         return
-    wants_gpu = stage.model_device not in (None, "cpu")
-    results = local.execute(work, places) if here else on_ray.execute(work, settings, wants_gpu)
-    unfinished = _follow(work, results)
-    lost = {one.output for one in unfinished}
-    own = ((o, job) for o, job in planned.jobs if work.folder.name_of(o) not in lost)
-    if settings.num_nodes > 1 and not all(_is_complete(Contents(o), job) for o, job in own):
-        _raise_for(work, unfinished, work.faults)
-        say("This node's shards are done. The last node to finish merges and verifies.")
-        return
-    finish(work, unfinished, say)
+
+    def execute(own: Sequence[Step], with_model: bool, most: int | None) -> Results:
+        if here:
+            return local.execute(
+                work, own, local.slots(settings, gpus * with_model, len(own))[:most]
+            )
+        return on_ray.execute(
+            work, own, stage.model_device if with_model else None,
+            min(filter(None, (settings.jobs, most)), default=None),
+            jobs_per_gpu=settings.jobs_per_gpu, cpus_per_task=on_slurm.cpus_per_task,
+        )  # fmt: skip
+
+    with nullcontext() if here else on_ray.joined(settings):
+        unfinished = _failures(work.tasks, lambda own: execute(own, True, None))
+        lost = {one.output for one in unfinished}
+        jobs = ((o, job) for o, job in planned.jobs if work.folder.name_of(o) not in lost)
+        if settings.num_nodes > 1 and not all(_is_complete(Contents(o), job) for o, job in jobs):
+            _raise_for(work, unfinished, work.faults)
+            say("This node's shards are done. The last node to finish merges and verifies.")
+            return
+        _finish(work, unfinished, lambda own: execute(own, is_wide, work.merges_at_once), say)
 
 
-def slurm_job(path: Path, number: int | None, say: Say) -> None:
-    """What the scripts call: one task of the array, or the merge."""
+def slurm_job(path: Path, task: int | None, merge: int | None, of: int | None, say: Say) -> None:
+    """What the scripts call: every `of`th shard from `task`, or merge from `merge`; or the rest."""
     work = manifest.read(path, Work)
-    if number is not None:
-        one = work.tasks[number]
-        _raise_for(work, [] if task.run(work, one) else [one], [])
+
+    def execute(own: Sequence[Step]) -> Results:
+        return local.execute(work, own, [{}])
+
+    if task is not None:
+        _raise_for(work, _failures(work.tasks[task :: of or len(work.tasks)], execute), [])
+        return
+    names = work.outputs[merge::of]
+    own = set(names)
+    unfinished = [one for one in work.tasks if one.output in own and not steps.is_done(work, one)]
+    if merge is None:
+        _finish(work, unfinished, execute, say)
     else:
-        finish(work, [one for one in work.tasks if not task.is_done(work, one)], say)
+        _raise_for(work, _merge(work, names, unfinished, execute), [])
 
 
-def finish(work: Work, unfinished: list[Task], say: Say) -> None:
-    """Merge and verify every output whose shards are done, and then name the others."""
-    from compressor.outputs.verify import Verifier
+def _merge(
+    work: Work, names: list[str], unfinished: Sequence[Step], execute: Execute
+) -> list[Step]:
+    """Merge and verify those of the outputs whose shards are done. Returns the failures."""
+    lost, folder = {one.output for one in unfinished}, work.folder
+    due = (name for name in names if name not in lost and not finishing.is_finished(folder, name))
+    return _failures(list(map(Merge, due)), execute)
 
-    total, folder, verifier = Counts(), work.folder, Verifier(CodeSettings())
-    lost, faults, count = {one.output for one in unfinished}, list(work.faults), 0
-    for name in (name for name in work.outputs if name not in lost):
-        try:
-            stored, made = merge.merge(folder, folder.output(name))
-            mark = folder.path / LOGS / f"{name}.verified"
-            seen = f"{made.content.sha256} {stored.path.stat().st_mtime_ns}"
-            if not mark.exists() or mark.read_text() != seen:
-                verifier.verify(str(stored.path))
-                folder.write_note(f"{name}.verified", seen.encode())
-            total, count = total + made.counts, count + 1
-        except CompressorError as problem:
-            faults.append(str(problem))
+
+def _finish(work: Work, unfinished: Sequence[Step], execute: Execute, say: Say) -> None:
+    failures, folder = [*unfinished, *_merge(work, work.outputs, unfinished, execute)], work.folder
     folder_codebook.promote(folder)
-    if count:
-        say(f"Merged and verified {count} file(s): {total}")
-    _raise_for(work, unfinished, faults)
+    lost = {one.output for one in failures}
+    merged = (Contents(folder.output(name)).merged for name in work.outputs if name not in lost)
+    if counts := [piece.made.counts for piece in merged if piece is not None]:
+        say(f"Merged and verified {len(counts)} file(s): {sum(counts, Counts())}")
+    _raise_for(work, failures, work.faults)
     say(f"Next: entropy-window report {shlex.quote(work.output_dir)}")
 
 
@@ -141,23 +161,27 @@ def _is_complete(now: Contents, job: Job) -> bool:
     return now.has_all_parts(job) if is_redone else now.is_merged(job)
 
 
-def _follow(work: Work, results: Iterator[tuple[Task, bool]]) -> list[Task]:
-    unfinished = []
-    with closing(results):  # type: ignore[type-var]
+def _failures(own: Sequence[Step], execute: Execute) -> list[Step]:
+    if not own:
+        return []
+    failures = []
+    with closing(execute(own)) as results:  # type: ignore[type-var]
         for count, (one, done) in enumerate(results, 1):
-            log.info("[%d/%d] %s %s", count, len(work.tasks), one, "done" if done else "failed")
-            unfinished += [] if done else [one]
-    return unfinished
+            log.info("[%d/%d] %s %s", count, len(own), one, "done" if done else "failed")
+            failures += [] if done else [one]
+    return failures
 
 
-def _raise_for(work: Work, unfinished: list[Task], faults: list[str]) -> None:
-    for one in unfinished[:MOST_TAILS]:
-        log.warning("%s", task.log_tail(work, one))
-    if unfinished:
-        named = (f"{one} (of {one.input_file})" for one in unfinished)
-        faults = [
-            *faults,
-            f"{len(unfinished)} shard(s) failed: {', '.join(named)}. The same command again runs "
-            "only what is missing",
-        ]
+def _raise_for(work: Work, failures: Sequence[Step], faults: list[str]) -> None:
+    shards = [one for one in failures if not isinstance(one, Merge)]
+    merges = [steps.log_tail(work, one) for one in failures if isinstance(one, Merge)]
+    for one in shards[:MOST_TAILS]:
+        log.warning("%s", "\n    ".join(steps.log_tail(work, one)))
+    faults = [*faults, *(f"{tail[0]} {tail[-1].removeprefix('Error: ')}" for tail in merges)]
+    if shards:
+        named = (f"{one} (of {one.input_file})" for one in shards)
+        faults.append(
+            f"{len(shards)} shard(s) failed: {', '.join(named)}. The same command again runs "
+            "only what is missing"
+        )
     require(not faults, " | ".join(faults))

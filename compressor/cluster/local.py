@@ -2,13 +2,13 @@
 
 import os
 import queue
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from compressor.cluster import task
-from compressor.cluster.plan import Task, Work
+from compressor.cluster.plan import Work
 from compressor.cluster.settings import LaunchSettings
+from compressor.cluster.steps import Step
+from compressor.cluster.worker import Worker
 from compressor.threads import default_threads
 
 Slot = dict[str, str]  # the environment of one job at a time
@@ -24,23 +24,25 @@ def slots(settings: LaunchSettings, gpus: int, tasks: int) -> list[Slot]:
     return [{**place, "OMP_NUM_THREADS": threads} for place in places]
 
 
-def execute(work: Work, places: list[Slot]) -> Iterator[tuple[Task, bool]]:
-    free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
-    for place in places:
-        free.put(place)
-    stop = threading.Event()
+def execute(work: Work, steps: Sequence[Step], places: list[Slot]) -> Iterator[tuple[Step, bool]]:
+    workers = [Worker(work, place) for place in places]
+    free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        free.put(worker)
 
-    def run(one: Task) -> tuple[Task, bool]:
-        place = free.get()
+    def run(step: Step) -> tuple[Step, bool]:
+        worker = free.get()
         try:
-            return one, task.run(work, one, place, stop)
+            return step, worker.run(step)
         finally:
-            free.put(place)
+            free.put(worker)
 
     pool = ThreadPoolExecutor(len(places))
     try:
-        for future in as_completed([pool.submit(run, one) for one in work.tasks]):
+        for future in as_completed([pool.submit(run, step) for step in steps]):
             yield future.result()
     finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
+        with ThreadPoolExecutor(len(workers)) as stopping:
+            list(stopping.map(Worker.stop, workers))
+        pool.shutdown()

@@ -1,8 +1,10 @@
 """Every file times every shard, and which of those are still to do."""
 
+import math
 import os
 import shutil
 from dataclasses import dataclass
+from itertools import accumulate
 
 import msgspec
 from tqdm import tqdm
@@ -42,6 +44,7 @@ class Work(msgspec.Struct, frozen=True):
     tasks: list[Task]
     outputs: list[str]
     faults: list[str] = []  # of the inputs that could not be opened
+    merges_at_once: int = 1  # as many as the disk has room for
 
     @property
     def folder(self) -> OutputFolder:
@@ -78,7 +81,7 @@ def make(
     folder = OutputFolder(OutputFolder.to_write(shard.output_dir).path.absolute())
     assigned, faults = assigning.assign(stage, shard, reading, folder)
     assigning.raise_for([] if assigned else faults, 0)
-    count, tasks, sizes, all_begun = shard.num_processes, [], [], True
+    count, tasks, sizes, to_come, all_begun = shard.num_processes, [], [], [], True
     for number, (source, output, job) in enumerate(assigned):
         now = Contents(output)
         done = set() if shard.overwrite else _done(source, now, job)
@@ -90,17 +93,19 @@ def make(
         tasks += own
         all_begun &= not own or now.has_work(job) or now.is_merged(job)
         size = source.size() * stage.growth * (1 if source.seeks else _COMPRESSED_INPUT)
-        sizes.append(size * len(own) / count)
+        sizes.append(size)
+        to_come.append(size * len(own) / count)
     existing = next(path for path in (folder.path, *folder.path.parents) if path.exists())
     require(os.access(existing, os.W_OK), f"{existing} is not writable")
     jobs = [(output, job) for _, output, job in assigned]
     names = [folder.name_of(output) for output, _ in jobs]
-    work = Work(str(folder.path), arguments, launch.retries, tasks, names, faults)
-    needed = int(sum(sizes) + max(sizes))  # while it is merged, one file is there twice
+    # While it is merged, a file is there twice.
+    needed, free = int(sum(to_come) + max(to_come)), shutil.disk_usage(existing).free
+    room = math.inf if launch.skip_disk_check else free - sum(to_come)
+    at_once = max(1, sum(copies <= room for copies in accumulate(sorted(sizes, reverse=True))))
+    work = Work(str(folder.path), arguments, launch.retries, tasks, names, faults, at_once)
     total = sum(source.size() for source, _, _ in assigned)
-    return Plan(
-        work, jobs, len(jobs) * count, total, needed, shutil.disk_usage(existing).free, all_begun
-    )
+    return Plan(work, jobs, len(jobs) * count, total, needed, free, all_begun)
 
 
 def _done(source: Source, now: Contents, job: Job) -> set[int]:

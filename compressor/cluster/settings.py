@@ -49,10 +49,11 @@ class LaunchSettings:
 class SlurmSettings:
     run: bool = False
     partition: str | None = None
+    merge_partition: str | None = None
     account: str | None = None
     qos: str | None = None
     time: str | None = None
-    gpus: int = 0
+    gpus: int | None = None
     cpus_per_task: int | None = None
     mem: str | None = None
     job_name: str = "entropy-window"

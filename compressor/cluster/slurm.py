@@ -1,4 +1,4 @@
-"""Shards as Slurm job arrays, followed by a job that merges and verifies."""
+"""A Slurm job array for the shards, one for the merges, and a last job that sums up."""
 
 import os
 import re
@@ -10,63 +10,91 @@ from functools import partial
 from pathlib import Path
 
 from compressor import storage
-from compressor.cluster import task
 from compressor.cluster.plan import Work
 from compressor.cluster.settings import SlurmSettings
+from compressor.cluster.worker import PYTHON
 from compressor.errors import require
+from compressor.jobs.settings import CORES_FOR_A_GPU
 from compressor.outputs import manifest
 
 USUAL_ARRAY_SIZE = 1000
+PART_OF_JOB_LIMIT = 4  # an array takes at most a quarter of the jobs that the cluster can hold
+Options = dict[str, object]
 
 
-def write_scripts(work: Work, settings: SlurmSettings, jobs: int | None) -> list[Path]:
-    """The array's script, the merge's, and last the one that submits both.
+def write_scripts(
+    work: Work, settings: SlurmSettings, jobs: int | None, device: str | None, is_wide: bool
+) -> list[Path]:
+    """The jobs' scripts, and last the one that submits them.
 
     Inputs and flags go in a JSON file, so no shell ever reads them.
     """
     name = storage.unique_name("slurm")[1:]
     folder = work.folder.write_note(f"{name}/work.json", manifest.dump(work)).parent
+    scripts = []
 
     def write(script: str, lines: list[str]) -> Path:
-        return work.folder.write_note(f"{name}/{script}", os.fsencode("\n".join([*lines, ""])))
+        content = os.fsencode("\n".join([*lines, ""]))
+        scripts.append(work.folder.write_note(f"{name}/{script}", content))
+        return scripts[-1]
 
-    shared = {
+    for_shards, for_merges = _options(settings, device, is_wide)
+    pattern, size = str(folder).replace("%", "%%"), settings.max_array_size or _array_limit()
+    program = shlex.join([*PYTHON, "compressor.cli", "slurm_job", str(folder / "work.json")])
+    lines = ["#!/bin/sh", "set -eu", f"cd {shlex.quote(os.getcwd())}", "ids="]
+    lines += ["""trap '[ -z "$ids" ] || scancel $ids' EXIT  # all of the jobs, or none"""]
+
+    def add(script: str, options: Options, command: str, array: str, what: str) -> None:
+        # afterany, so that shards which never finish are named, and no job is left pending for ever
+        after = '--dependency="afterany:$id" ' * bool(scripts)
+        job = _job(partial(write, script), options, command)
+        lines.append(f"id=$(sbatch --parsable {after}{array}{job})")
+        lines.extend(["id=${id%%;*}", 'ids="$ids $id"', f'echo "Submitted job $id: {what}"'])
+
+    def add_array(kind: str, flag: str, options: Options, count: int, most: int | None) -> None:
+        length = min(count, size)
+        limit = f"%{most}" if most and most < length else ""
+        add(
+            f"{kind}s.sh",
+            {**options, "output": f"{pattern}/%A_%a.out"},
+            f"{program} {flag} $SLURM_ARRAY_TASK_ID --of {length}",
+            f"--array=0-{length - 1}{limit} ",
+            f"{count} {kind}(s), up to {-(-count // length)} to a task",
+        )
+
+    if work.tasks:
+        add_array("shard", "--task", for_shards, len(work.tasks), jobs)
+    if len(work.outputs) > 1:
+        at_once = min(jobs or size, work.merges_at_once)
+        add_array("merge", "--merge", for_merges, len(work.outputs), at_once)
+    last = "the summary" if len(work.outputs) > 1 else "the merge"
+    add("finish.sh", {**for_merges, "output": f"{pattern}/merge-%j.out"}, program, "", last)
+    write("submit.sh", [*lines, "ids="])
+    return scripts
+
+
+def _options(settings: SlurmSettings, device: str | None, is_wide: bool) -> tuple[Options, Options]:
+    """sbatch's options for the shards, and for merging."""
+    gpus = int(device == "cuda") if settings.gpus is None else settings.gpus
+    for_shards: Options = {
         "partition": settings.partition,
         "account": settings.account,
         "qos": settings.qos,
         "time": settings.time,
-        "cpus-per-task": settings.cpus_per_task,
+        "gres": f"gpu:{gpus}" if gpus else None,
+        "cpus-per-task": settings.cpus_per_task or (CORES_FOR_A_GPU if gpus else None),
         "mem": settings.mem,
         "mail-user": settings.mail_user,
         "mail-type": settings.mail_type,
         "job-name": settings.job_name,
     }
-    pattern = str(folder).replace("%", "%%")
-    gres = f"gpu:{settings.gpus}" if settings.gpus else None
-    program = shlex.join([*task.PROGRAM, "slurm_job", str(folder / "work.json")])
-    array = _job(
-        partial(write, "shards.sh"),
-        {**shared, "gres": gres, "output": f"{pattern}/%A_%a.out"},
-        f"{program} --task $(($1 + SLURM_ARRAY_TASK_ID))",
-    )
-    merge = _job(
-        partial(write, "merge.sh"),
-        {**shared, "job-name": f"{settings.job_name}-merge", "output": f"{pattern}/merge-%j.out"},
-        program,
-    )
-    size, limit = settings.max_array_size or _array_limit(), f"%{jobs}" if jobs else ""
-    lines = ["#!/bin/sh", "set -eu", f"cd {shlex.quote(os.getcwd())}", "after="]
-    for first in range(0, len(work.tasks), size):
-        last = min(size, len(work.tasks) - first) - 1
-        lines += [
-            f"id=$(sbatch --parsable --array=0-{last}{limit} {array} {first})",
-            'after="$after:${id%%;*}"',
-            f'echo "Submitted job $id: {last + 1} shard(s)"',
-        ]
-    # afterany, so that shards which never finish are named, and no job is left pending for ever
-    dependency = '--dependency="afterany$after" ' if work.tasks else ""
-    lines += [f"id=$(sbatch --parsable {dependency}{merge})", 'echo "Submitted job $id: the merge"']
-    return [folder / "shards.sh", folder / "merge.sh", write("submit.sh", lines)]
+    for_merges = for_shards | {"job-name": f"{settings.job_name}-merge"}
+    # Many sites refuse a job without a GPU on a GPU partition. Only wide windows need one.
+    has_gpu = gpus and settings.merge_partition is None and (settings.partition or is_wide)
+    for_merges |= {"gres": "gpu:1" if has_gpu else None, "cpus-per-task": settings.cpus_per_task}
+    if settings.merge_partition is not None:
+        for_merges |= {"partition": settings.merge_partition, "qos": None}
+    return for_shards, for_merges
 
 
 def submit(script: Path) -> str:
@@ -78,7 +106,7 @@ def submit(script: Path) -> str:
     return done.stdout.strip()
 
 
-def _job(write: Callable[[list[str]], Path], options: dict[str, object], command: str) -> str:
+def _job(write: Callable[[list[str]], Path], options: Options, command: str) -> str:
     """Write a job's script, and return sbatch's arguments for it.
 
     #SBATCH lines have no dependable quoting, so a value that needs any goes on the command line.
@@ -98,4 +126,6 @@ def _array_limit() -> int:
     except (OSError, subprocess.TimeoutExpired):
         return USUAL_ARRAY_SIZE
     limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)([1-9]\d*)", shown.stdout)
-    return min(map(int, limits), default=USUAL_ARRAY_SIZE)
+    held = re.findall(r"MaxJobCount\s*= (\d+)", shown.stdout)
+    shares = [max(1, int(count) // PART_OF_JOB_LIMIT) for count in held]
+    return min([*map(int, limits), *shares], default=USUAL_ARRAY_SIZE)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 from compressor.cli import main
 from compressor.reporting import runs
-from tests.helpers import PROGRAM, records, start, succeed, wait_until, write_jsonl
+from tests.helpers import PROGRAM, finish, records, start, succeed, wait_until, write_jsonl
 
 EXACT = ["--precision", "exact"]
 AWKWARD = """it's a "100%" $(folder)"""
@@ -23,7 +24,7 @@ def wait(event, arguments):
         while not Path(__file__).with_name("open").exists():
             time.sleep(0.02)
 
-if any(word.startswith("--process_id") for word in sys.orig_argv):
+if "compressor.cli.worker" in sys.orig_argv:
     sys.addaudithook(wait)
 """
 pytestmark = pytest.mark.slow
@@ -91,6 +92,13 @@ def assert_same(job, out):
     assert len(runs.read(out)) > 4
 
 
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def test_local(job, out, gate):
     process = start(*launch(job, out), env=os.environ | gate.env)
     os.kill(gate.waiting(), signal.SIGKILL)
@@ -115,9 +123,7 @@ def test_slurm(job, slurm, tmp_path, gate):
     ]
     shown = succeed(slurm.start(*PROGRAM, *launch(job, out, *flags)))
     assert "Nothing was submitted" in shown and not slurm.output("squeue", "-h")
-    assert (
-        "#SBATCH --partition=debug" in shown and "--array=0-2" in shown and "--array=0-0" in shown
-    )
+    assert "#SBATCH --partition=debug" in shown and "4 shard(s), up to 2 to a task" in shown
     assert (
         succeed(slurm.start(*PROGRAM, *launch(job, out, *flags, "--run"))).count("\nSubmitted job")
         == 3
@@ -149,11 +155,33 @@ def test_ray(job, gated_ray, out, gate):
     shard = gate.waiting()
     worker = int(Path(f"/proc/{shard}/stat").read_text().rpartition(")")[2].split()[1])
     assert Path(f"/proc/{worker}/cmdline").read_text().startswith("ray::")
-    for pid in (worker, shard):
-        os.kill(pid, signal.SIGKILL)
+    os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: has_ended(shard))
     gate.open()
     assert "Merged and verified 2 file(s)" in succeed(process)
     assert_same(job, out)
+
+
+@pytest.mark.cluster
+def test_ray_is_asked_for_a_gpu_that_is_not_up_yet(job, ray, out):
+    flags = ["--executor", "ray", "--ray_address", "127.0.0.1:6379", "--device", "cuda"]
+    process = ray.start(*PROGRAM, *launch(job, out, *flags))
+    try:
+        status = [Path(sys.executable).with_name("ray"), "status", "--address=127.0.0.1:6379"]
+        wait_until(lambda: "'GPU': 1.0" in ray.output(*status), 90)  # among the pending demands
+    finally:
+        process.terminate()
+    said = finish(process)[1]
+    assert "waiting for Ray to supply one" in said and "Error: stopped by SIGTERM" in said
+    assert not runs.read(out)
+
+
+def test_a_shard_dies_with_its_launcher(job, out, gate):
+    process = start(*launch(job, out, "--jobs", 1), env=os.environ | gate.env)
+    shard = gate.waiting()
+    process.kill()
+    process.communicate()
+    assert wait_until(lambda: has_ended(shard))
 
 
 def test_ctrl_c_stops_every_child(job, out, ew, gate):

@@ -3,8 +3,9 @@ from collections import namedtuple
 
 import pytest
 
-from compressor.cluster import local
+from compressor.cluster import local, on_ray
 from compressor.cluster.settings import LaunchSettings
+from compressor.reporting import runs
 from tests.helpers import NO_MODEL, read_jsonl, records, without_codes, write_jsonl
 
 
@@ -40,7 +41,7 @@ def test_failed_shards_are_retried_then_named_and_only_they_run_again(ew, corpus
     assert code and "Error: 1 shard(s) failed: chunk.1.jsonl shard 2" in log and "line 39" in log
     assert len(list(out.glob("logs/*.log"))) == 4
     assert "1 to run here" in ew(*command, "--on_bad_record", "skip")
-    assert "0 to run here" in ew(*command) and len(list(out.glob("logs/*.log"))) == 5
+    assert "0 to run here" in ew(*command) and len(list(out.glob("logs/*.log"))) == 6
     assert "num_processes was 3" in ew.refuses(*command, "--num_processes", 2)
     assert "39 records" in ew(
         *command, "--num_processes", 2, "--overwrite", "--on_bad_record", "skip"
@@ -55,6 +56,39 @@ def test_nodes_divide_the_work_and_the_last_one_merges(ew, corpus, out):
     assert "3 done, 3 missing" in ew("report", out)
     assert "Merged and verified 2" in ew(*command, "--node_id", 0)
     assert without_codes(read_jsonl(out / corpus.name)) == records()
+
+
+@pytest.mark.slow
+def test_workers_stay_for_many_shards_and_a_damaged_output_is_named(ew, corpus, out):
+    for number in range(2, 9):
+        write_jsonl(corpus.with_name(f"chunk.{number}.jsonl"), records(number))
+    command = launch(corpus, out, "--jobs", 2, "--retries", 0)
+    assert "Merged and verified 8 file(s)" in ew(*command)
+    assert len({run.pid for run in runs.read(out)}) <= 2
+    assert "Wrote" in next(out.glob("logs/chunk.5.jsonl.00000.*")).read_text()
+    damaged = out / "chunk.3.jsonl"
+    damaged.write_text(
+        damaged.read_text().replace('"id": 1', '"id": 7').replace('"id":1', '"id":7')
+    )
+    assert "the merge of chunk.3.jsonl" in ew.refuses(*command)
+    assert "Merged and verified 7 file(s)" in ew.log
+
+
+def test_no_more_merges_at_once_than_the_disk_holds(ew, corpus, out, monkeypatch):
+    for number in range(2, 6):
+        shutil.copy(corpus, corpus.with_name(f"chunk.{number}.jsonl"))
+    free = corpus.stat().st_size * 1.6 * (5 + 2.5)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(free))
+    assert "--array=0-4%2 " in ew(*launch(corpus, out, "--executor", "slurm"))
+
+
+def test_what_a_ray_worker_asks_for():
+    plain, small = {"CPU": 64}, {"CPU": 4, "GPU": 2}
+    assert on_ray.resources([plain], "cuda", 1, None) == (4, 1)
+    assert on_ray.resources([plain], "auto", 1, None) == (1, 0)
+    assert on_ray.resources([plain, small], "auto", 1, None) == (2, 1)
+    assert on_ray.resources([small], "cuda", 4, None) == (1, 0.25)
+    assert on_ray.resources([small], None, 1, 3) == (3, 0)
 
 
 def test_a_dry_run_and_a_full_disk_write_nothing(ew, corpus, out, monkeypatch):

@@ -47,6 +47,22 @@ def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out):
     assert "straggler" in found["advice"][0] and "faster disk" in found["advice"][1]
 
 
+@pytest.mark.parametrize(
+    ("busy", "advice"), [(3, "host is the limit"), (9, "until the GPU is full")]
+)
+def test_a_starved_gpu_is_told_from_a_busy_one(shard, ew, out, busy, advice):
+    assert shard(0) == 0
+    (path,) = out.glob("telemetry/*")
+    start, *_, end = read_jsonl(path)
+    span = {"start": 0, "end": 10, "bytes": 1, "device": "cuda:0", "peak_memory": 1}
+    probe = span | {"name": "device", "seconds": 30, "end": -1}
+    spans = [span | {"name": "scoring", "seconds": 10}, span | {"name": "device", "seconds": busy}]
+    write_jsonl(path, [start | {"time": 0}, probe, *spans, end | {"time": 10}])
+    found = report(ew, out)
+    assert found["device_busy"] == busy / 10 and found["seconds_by_activity"] == {"model": 10}
+    assert advice in found["advice"][-1] and len(found["advice"]) == 2
+
+
 def test_done_running_failed_and_missing(shard, ew, out, monkeypatch):
     shard.corpus.write_text(shard.corpus.read_text().replace('"id": 399,', '"id" 399,'))
     assert (shard(0), shard(3)) == (0, 1)

@@ -1,0 +1,87 @@
+"""What is asked of Slurm, seen by stand-ins for its programs."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from msgspec import defstruct
+
+from compressor.cluster.plan import Work
+from compressor.outputs import manifest
+from tests.helpers import NO_MODEL, read_jsonl, records, without_codes, write_jsonl
+
+PROGRAMS = {
+    "sbatch": """
+        echo "$@" >> "$0.calls"
+        case "$*" in *"$REFUSED"*) exit 1;; esac
+        echo "$(wc -l < "$0.calls");cluster"
+    """,
+    "scontrol": "echo 'MaxArraySize = 1001'; echo 'MaxJobCount = 40'",
+    "scancel": 'echo "$@" > "$0.calls"',
+}
+
+
+@pytest.fixture
+def submit(ew, corpus, out, tmp_path, monkeypatch):
+    """Gives each submitted job's options by name."""
+    for name, body in PROGRAMS.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("REFUSED", "nothing at all")
+    write_jsonl(corpus.with_name("chunk.2.jsonl"), records(9))
+
+    def run(*flags, call=ew):
+        where = ["--input_file", corpus.parent, "--output_dir", out]
+        call("launch", *where, "--executor", "slurm", "--run", *flags)
+        jobs = []
+        for *words, script in map(str.split, (tmp_path / "sbatch.calls").read_text().splitlines()):
+            *header, command = Path(script).read_text().splitlines()
+            words += [line.removeprefix("#SBATCH ") for line in header[1:]]
+            jobs.append(dict(w[2:].partition("=")[::2] for w in words) | {"command": command})
+        return jobs
+
+    return run
+
+
+def test_a_large_job_fits_the_queue_and_its_limit_holds_for_all_of_it(submit):
+    shards, merges, last = submit(*NO_MODEL, "--num_processes", 50, "--jobs", 8)
+    assert (shards["array"], merges["array"]) == ("0-9%8", "0-1")
+    assert (merges["dependency"], last["dependency"]) == ("afterany:1", "afterany:2")
+    assert not {"gres", "dependency"} & shards.keys()
+
+
+@pytest.mark.parametrize(
+    ("flags", "for_shards", "for_merges"),
+    [
+        ([], (None, "gpu:1", "4"), (None, None, None)),
+        (["--gpus", 0], (None, None, None), (None, None, None)),
+        (["--partition", "a", "--gpus", 2], ("a", "gpu:2", "4"), ("a", "gpu:1", None)),
+        (["--partition", "a", "--merge_partition", "b"], ("a", "gpu:1", "4"), ("b", None, None)),
+    ],
+)
+def test_gpus_and_the_cores_that_feed_them(submit, flags, for_shards, for_merges):
+    asked = [
+        (job.get("partition"), job.get("gres"), job.get("cpus-per-task"))
+        for job in submit("--device", "cuda", *flags)
+    ]
+    assert asked == [for_shards, for_merges, for_merges]
+
+
+def test_a_refused_merge_cancels_the_shards(submit, ew, tmp_path, monkeypatch):
+    monkeypatch.setenv("REFUSED", "finish.sh")
+    submit(*NO_MODEL, call=ew.refuses)
+    assert (tmp_path / "scancel.calls").read_text() == "1 2\n"
+
+
+@pytest.mark.slow
+def test_scripts_of_the_first_release_still_run(submit, ew, corpus, out):
+    """They name one shard each, and their work file has no count of merges."""
+    work = Path(shlex.split(submit(*NO_MODEL)[-1]["command"])[-1])
+    names = ["output_dir", "arguments", "retries", "tasks", "outputs"]
+    stored = manifest.read(work, Work)
+    work.write_bytes(manifest.dump(defstruct("Old", names)(*(getattr(stored, n) for n in names))))
+    ew("slurm_job", work, "--task", 0)
+    assert "1 shard(s) failed: chunk.2.jsonl shard 0" in ew.refuses("slurm_job", work)
+    assert without_codes(read_jsonl(out / corpus.name)) == records()
