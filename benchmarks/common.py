@@ -20,8 +20,7 @@ AT_95 = {"base_global_quantile": 0.95, "base_monotonic_quantile": 0.95}
 class Table:
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
-    bars: dict[str, float] = field(default_factory=dict)  # for the plots
-    points: dict[str, tuple[float, float]] = field(default_factory=dict)
+    points: dict[str, tuple[float, float]] = field(default_factory=dict)  # for a plot
 
     def markdown(self) -> str:
         lines = [self.header, ("---",) * len(self.header), *self.rows]
@@ -32,6 +31,7 @@ class Table:
 class Process:
     seconds: float
     peak_memory: int
+    cpu_seconds: float
 
 
 @cache
@@ -66,7 +66,9 @@ def in_turn(repeats: int, works: dict) -> dict[str, float]:
     return {name: median(one[name] for one in times) for name in works}
 
 
-def run(*arguments, program=PROGRAM, threads: int | None = None) -> Process:
+def run(
+    *arguments, program=PROGRAM, threads: int | None = None, env: dict | None = None
+) -> Process:
     """A whole process, start-up included.
 
     A small parent starts it, because a child's peak memory begins at that of its parent.
@@ -75,28 +77,30 @@ def run(*arguments, program=PROGRAM, threads: int | None = None) -> Process:
         "import resource, subprocess, sys, time\n"
         "began = time.perf_counter()\n"
         "subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)\n"
-        "print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN)\n"
+        "print(time.perf_counter() - began, used.ru_maxrss, used.ru_utime + used.ru_stime)"
     )
-    env = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    env = os.environ | (env or {}) | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     command = [sys.executable, "-c", parent, *program, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     if done.returncode:
         raise RuntimeError(done.stderr)
-    took, peak = done.stdout.split()
-    return Process(float(took), int(peak) * (1 if sys.platform == "darwin" else 1024))
+    took, peak, cpu = done.stdout.split()
+    return Process(float(took), int(peak) * (1 if sys.platform == "darwin" else 1024), float(cpu))
 
 
-def stage(name: str, source, *flags, threads: int | None = None) -> Process:
+def stage(name: str, source, *flags, **options) -> Process:
     """A command, into an empty folder."""
     with tempfile.TemporaryDirectory() as out:
-        return run(name, "--input_file", source, "--output_dir", out, *flags, threads=threads)
+        return run(name, "--input_file", source, "--output_dir", out, *flags, **options)
 
 
 def repeated(copies: int):
     """The benchmark corpus, that many times over in one file."""
     path = corpora.FOLDER / f"benchmark-x{copies}.jsonl"
     if not path.exists():
-        path.write_bytes(corpora.fetch("benchmark").read_bytes() * copies)
+        with path.open("wb") as out:
+            out.writelines([corpora.fetch("benchmark").read_bytes()] * copies)
     return path
 
 

@@ -1,23 +1,16 @@
 """entropy-compress from file to file, and windows of each width."""
 
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import baselines, common
+from benchmarks import baselines, common, running
 from benchmarks.common import Table, rate
 from compressor import Codec
 from compressor.settings import default_pack_bits
 
 COPIES = 30
 BOTH = ["--iterative_compress", "--force_padding_to_threshold"]
-REWRITE = """
-import json, sys
-with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as out:
-    for line in lines:
-        out.write(json.dumps(json.loads(line)) + "\\n")
-"""
 
 
 def paper_rate(texts, starts, bits: int) -> float:
@@ -35,34 +28,17 @@ def measure() -> Table:
         splits = folder / "splits.jsonl"
         splits.write_bytes((folder / common.repeated(1).name).read_bytes() * COPIES)
         rounds = [
-            (
-                common.stage("compress", splits, *BOTH).seconds,
-                common.run(
-                    splits, folder / f"{n}", program=[sys.executable, "-c", REWRITE]
-                ).seconds,
-            )
-            for n in range(5)
+            (common.stage("compress", splits, *BOTH).seconds, running.rewrite(splits))
+            for _ in range(5)
         ]
     ours, rewrite = (size / median(column) for column in zip(*rounds, strict=True))
     paper = paper_rate(common.texts()[::8], common.starts()[::8], 16)
-    name = f"entropy-compress, {size / 1e6:.0f} MB of text"
-    rows = [
-        (
-            name,
-            rate(ours),
-            "the model for each window",
-            rate(paper),
-            f"{ours / paper:,.0f}x",
-        ),
-        (
-            name,
-            rate(ours),
-            "json.loads and json.dumps",
-            rate(rewrite),
-            f"{rewrite / ours:.2f}x its time",
-        ),
-    ]
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows)
+    rates = {
+        "`entropy-compress`": ours,
+        "Only `json.loads` and `json.dumps` of each line, on one core": rewrite,
+        "The model for each window": paper,
+    }
+    return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
 
 
 def _one_width(bits: int, texts, starts) -> tuple[float, ...]:

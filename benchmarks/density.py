@@ -16,7 +16,7 @@ CORPORA = {
 
 
 def measure() -> Table:
-    splitter, codec, rows, bars = Splitter.load(device="cpu"), Codec.load(), [], {}
+    splitter, codec, rows = Splitter.load(device="cpu"), Codec.load(), []
     bpes = {f"BPE by {by}": peers.trained_bpe(by) for by in ("regex", "line")}
     for name, title in CORPORA.items():
         texts = corpora.texts(name)
@@ -34,5 +34,4 @@ def measure() -> Table:
         ratios = {label: common.size(texts) / count for label, count in counts.items()}
         bits = np.concatenate(scores).mean(dtype=float)
         rows.append((title, *(f"{ratio:.2f}" for ratio in ratios.values()), f"{bits:.2f}"))
-        bars = bars or ratios
-    return Table(("Text", *bars, "The model's bits per byte"), rows, bars)
+    return Table(("Text", *ratios, "The model's bits per byte"), rows)

@@ -1,49 +1,85 @@
-"""Codec and the table scorer beside tokenizers: one thread, one call for each document."""
+"""From text to ids and back, beside tokenizers: one thread, one call for each document."""
 
+from functools import partial
 from statistics import median
+
+import numpy as np
 
 from benchmarks import common, peers
 from benchmarks.common import Table, rate
-from compressor import Codec, Splitter
+from compressor import Codec, Splitter, Tokenizer
 
-REPEATS = 7
+REPEATS = 15
+
+
+def _each(function, *columns):
+    return lambda: list(map(function, *columns))
+
+
+def _unused(texts: list[str]) -> list[str]:
+    """Copies, since Python keeps a string's UTF-8 form once a library has asked for it."""
+    return [text.encode().decode() for text in texts]
+
+
+def _timed(encode, texts: list[str]) -> tuple[float, int]:
+    ids, work = [], _each(encode, _unused(texts))
+    return common.seconds(lambda: ids.extend(work())), sum(map(len, ids))
 
 
 def measure() -> Table:
-    texts, starts = common.texts(), common.starts()
-    size, tiktoken, codec = common.size(texts), peers.tiktoken_gpt2(), Codec.load()
-    table = Splitter.load(scorer="table", **common.AT_95)
-    symbols = list(map(codec.encode, texts, starts))
-    tokens = list(map(tiktoken.encode_ordinary, texts))
-    assert list(map(codec.decode, symbols)) == list(map(tiktoken.decode, tokens)) == texts
-    table.split("compile the kernels")
-
-    def each(function, *columns):
-        return lambda: list(map(function, *columns))
-
+    texts, tiktoken, hf = common.texts(), peers.tiktoken_gpt2(), peers.general_bpe()
+    table, codec = Splitter.load(scorer="table"), Codec.load()
     rounds = []
-    for _ in range(REPEATS):
-        gigatoken, codec = peers.gigatoken_gpt2(), Codec.load()  # neither has seen the text
-        works = {
-            "Codec.encode, with cuts": each(codec.encode, texts, starts),
-            "Codec.encode, no cuts": each(Codec.load().encode, texts),
-            "tiktoken": each(tiktoken.encode_ordinary, texts),
-            "gigatoken, first sight": each(gigatoken.encode, texts),
-            "gigatoken, repeat": each(gigatoken.encode, texts),
-            "table split + encode": each(lambda t, c=codec: c.encode(t, table.split(t)), texts),
-            "Codec.decode": each(codec.decode, symbols),
-            "tiktoken's decode": each(tiktoken.decode, tokens),
+    for number in range(REPEATS):
+        # Loaded anew, so that none has seen the text.
+        ours = partial(Tokenizer.load("general-v1").encode, add_special_tokens=False)
+        gpt2, same_size = peers.gigatoken_gpt2().encode, peers.gigatoken_of(hf).encode
+        encoders = {
+            "`general-v1`, first sight": ours,
+            "gigatoken, first sight": same_size,
+            "gigatoken with GPT-2's vocabulary, first sight": gpt2,
+            "`general-v1`, repeat": ours,
+            "gigatoken, repeat": same_size,
+            "gigatoken with GPT-2's vocabulary, repeat": gpt2,
         }
-        rounds.append(common.in_turn(1, works))
-    speed = {name: size / median(one[name] for one in rounds) for name in rounds[0]}
-    pairs = [
-        ("Codec.encode, with cuts", "tiktoken"),
-        ("Codec.encode, with cuts", "gigatoken, first sight"),
-        ("Codec.encode, with cuts", "gigatoken, repeat"),
-        ("Codec.encode, no cuts", "tiktoken"),
-        ("Codec.decode", "tiktoken's decode"),
-        ("table split + encode", "tiktoken"),
-    ]
-    rows = [(a, rate(speed[a]), b, rate(speed[b]), f"{speed[a] / speed[b]:.1f}x") for a, b in pairs]
-    bars = {name: value / 1e6 for name, value in speed.items() if "decode" not in name}
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows, bars)
+        if number < 3:
+            encoders |= {
+                "`code-v1`'s codebook at the cuts of `--scorer table`": lambda text: codec.encode(
+                    text, table.split(text)
+                ),
+                "tiktoken with GPT-2's vocabulary": tiktoken.encode_ordinary,
+                "`tokenizers`": lambda text: hf.encode_batch_fast([text])[0],
+            }
+        for encode in encoders.values():
+            encode("Set up whatever is lazy")
+        rounds.append({name: _timed(encode, texts) for name, encode in encoders.items()})
+    size = common.size(texts)
+    speed = {n: size / median(one[n][0] for one in rounds if n in one) for n in rounds[0]}
+    ids = {name: size / count for name, (_, count) in rounds[0].items()}
+    model, some = Tokenizer.load("code-v1"), texts[::12]
+    model.encode("Load the model")
+    took, count = _timed(partial(model.encode, add_special_tokens=False), some)
+    name = "`code-v1`, which runs the model: both cores, a twelfth of the corpus"
+    speed[name], ids[name] = common.size(some) / took, common.size(some) / count
+    rows = [(name, rate(speed[name]), f"{ids[name]:.2f}") for name in speed]
+    return Table(("Encoder", "Rate", "Bytes per id"), rows)
+
+
+def parts() -> Table:
+    """Coding at cuts that are already known, and decoding."""
+    texts, starts, tiktoken = common.texts(), common.starts(), peers.tiktoken_gpt2()
+    codec, tokenizer, gigatoken = Codec.load(), Tokenizer.load("general-v1"), peers.gigatoken_gpt2()
+    decoders = {
+        "`Tokenizer.decode`, `general-v1`": (tokenizer.decode, list(map(tokenizer.encode, texts))),
+        "`Codec.decode`, `code-v1`": (codec.decode, list(map(codec.encode, texts, starts))),
+        "gigatoken's `decode`": (
+            lambda ids: gigatoken.decode(ids).decode(),
+            [np.asarray(gigatoken.encode(text)) for text in texts],
+        ),
+        "tiktoken's `decode`": (tiktoken.decode, list(map(tiktoken.encode_ordinary, texts))),
+    }
+    works = {name: _each(*pair) for name, pair in decoders.items()}
+    assert all(work() == texts for work in works.values())
+    works["`Codec.encode`, `code-v1`, given its cuts"] = _each(codec.encode, texts, starts)
+    took = common.in_turn(7, works)
+    return Table(("Call", "Rate"), [(name, rate(common.size(texts) / took[name])) for name in took])

@@ -9,7 +9,7 @@ import tempfile
 from functools import cache
 
 from benchmarks import common, corpora, general_text, peers
-from benchmarks.common import Process, Table, rate
+from benchmarks.common import Process, Table
 from compressor import Tokenizer
 from compressor.evaluation import candidates, ngram
 from compressor.records.holding_out import is_held_out
@@ -84,22 +84,15 @@ def measure() -> Table:
     return Table(header, rows)
 
 
-def speed() -> Table:
-    source, copies = common.repeated(60), 60
-    size = copies * common.size(common.texts())
-    works = {"run": lambda: common.stage("run", source, "--recipe", "general-v1")}
-    took = common.in_turn(5, works)["run"]
+def fitting() -> Table:
     with tempfile.TemporaryDirectory() as folder:
         fitted = fit(folder)
         same = Tokenizer.load(folder).fingerprint == Tokenizer.load("general-v1").fingerprint
-    return Table(("Command", "Text", "Result"), [
-        ("`run --recipe general-v1`", f"{size / 1e6:.0f} MB", rate(size / took)),
-        (
-            "`fit`, as for `general-v1`", f"{sum(map(len, texts())) / 1e6:.0f} MB",
-            f"{fitted.seconds:.0f} s and {fitted.peak_memory / 1e9:.1f} GB; "
-            f"{'the same recipe' if same else 'another recipe'}",
-        ),
-    ])  # fmt: skip
+    row = (
+        f"{sum(map(len, texts())) / 1e6:.0f} MB", f"{fitted.seconds:.0f} s",
+        f"{fitted.peak_memory / 1e9:.1f} GB", "`general-v1`" if same else "another recipe",
+    )  # fmt: skip
+    return Table(("Text", "Time", "Peak memory", "Gives"), [row])
 
 
 if __name__ == "__main__":

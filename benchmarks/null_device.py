@@ -1,7 +1,7 @@
 """The host's side of splitting on a GPU: entropy-split, with a device that answers at once.
 
 Run as a program, in a process of its own, since it patches the scorer. It prints the bytes of text
-for each CPU second, start-up left out.
+for each CPU second. Loading the model is counted, and importing is not.
 """
 
 import sys

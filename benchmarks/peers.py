@@ -1,12 +1,15 @@
 """The tokenizers we are measured against."""
 
+import gzip
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from benchmarks import corpora
+from compressor import bundled
 from compressor.evaluation.candidates import train_bpe
 
 GPT2 = "openai-community/gpt2"
@@ -40,6 +43,20 @@ def gigatoken_gpt2():
     import gigatoken
 
     return gigatoken.Tokenizer(gpt2_file("tokenizer.json"))
+
+
+def general_bpe() -> Tokenizer:
+    """The bundled regex BPE, of general-v1's size and from its text."""
+    path = Path(bundled.__file__).with_name("general-bpe.json.gz")
+    return Tokenizer.from_buffer(gzip.decompress(path.read_bytes()))
+
+
+def gigatoken_of(tokenizer: Tokenizer):
+    import gigatoken
+
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save(f"{folder}/tokenizer.json")
+        return gigatoken.Tokenizer(f"{folder}/tokenizer.json")
 
 
 def bpe(name: str, within: str, texts: Callable[[], list[bytes]], size: int = SIZE) -> Tokenizer:

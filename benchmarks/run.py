@@ -1,20 +1,22 @@
 """Run the benchmarks, or those named, and write their tables and plot into docs/."""
 
-import re
 import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks import (
+    common,
     compressing,
     density,
     encoding,
     exporting,
     general,
+    gpu,
     learning,
     loading,
     many_files,
+    running,
     scaling,
     splitting,
     tuning,
@@ -25,34 +27,25 @@ DOCS = Path(__file__).parent.parent / "docs"
 BENCHMARKS = {
     "learning": learning.measure,
     "general": general.measure,
-    "recipes": general.speed,
+    "fitting": general.fitting,
+    "running": running.large_files,
+    "small": running.small_files,
     "exporting": exporting.measure,
     "files": many_files.growth,
     "remote": many_files.remote,
     "encoding": encoding.measure,
+    "decoding": encoding.parts,
     "density": density.measure,
     "compressing": compressing.measure,
     "splitting": splitting.measure,
     "agreement": splitting.agreement,
+    "host": lambda: gpu.host(common.repeated(30)),
     "widths": compressing.widths,
     "loading": loading.measure,
     "growth": scaling.growth,
     "shards": scaling.many_shards,
     "tuning": tuning.measure,
 }
-
-
-def plot(speed: Table, ratios: Table) -> None:
-    figure = Figure(figsize=(11, 2.9), layout="constrained")
-    labels = ("encoding on one thread, MB/s", "bytes per symbol on the benchmark corpus")
-    for axis, table, label in zip(figure.subplots(1, 2), (speed, ratios), labels, strict=True):
-        colours = ["#777777" if re.search("token|BPE", name) else "#0072b2" for name in table.bars]
-        bars = axis.barh(list(table.bars), list(table.bars.values()), color=colours)
-        axis.bar_label(bars, fmt=" %.3g")
-        axis.set(xlabel=label)
-        axis.invert_yaxis()
-        axis.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "benchmarks.png", dpi=110)
 
 
 def plot_learning(table: Table) -> None:
@@ -84,8 +77,6 @@ def main(names: list[str]) -> None:
                 page.write_text(f"{before}{opening}{tables[name].markdown()}\n{after}")
     if "learning" in tables:
         plot_learning(tables["learning"])
-    if {"encoding", "density"} <= tables.keys():
-        plot(tables["encoding"], tables["density"])
 
 
 if __name__ == "__main__":

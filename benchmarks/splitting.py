@@ -27,32 +27,20 @@ def measure() -> Table:
     sample, size = common.texts()[::24], common.size(common.texts())
     rounds = []
     for _ in range(3):
-        flags = ["--apply_line_split", "--device", "cpu"]
-        ours = common.stage("split", corpora.fetch("benchmark"), *flags)
+        flags = [corpora.fetch("benchmark"), "--apply_line_split", "--device", "cpu"]
+        ours, plain = (common.stage("split", *flags, "--precision", p) for p in ("auto", "fp32"))
         padded = common.seconds(lambda: baselines.padded_scoring(sample))
-        rounds.append((size / ours.seconds, common.size(sample) / padded))
-    ours, padded = (median(column) for column in zip(*rounds, strict=True))
+        rounds.append((size / ours.seconds, size / plain.seconds, common.size(sample) / padded))
+    ours, plain, padded = (median(column) for column in zip(*rounds, strict=True))
     flops = best_matmul_rate()
     limit = flops / (2 * Splitter.load(device="cpu").num_parameters)
-    kind = "bf16" if has_bf16(torch.device("cpu")) else "fp32"
-    name = f"entropy-split, {kind}"
-    rows = [
-        (
-            name,
-            rate(ours),
-            "padded fp32 batches",
-            rate(padded),
-            f"{ours / padded:.1f}x",
-        ),
-        (
-            name,
-            rate(ours),
-            f"{flops / 1e9:.0f} GFLOP/s / (2 x parameters)",
-            rate(limit),
-            f"{ours / limit:.0%}",
-        ),
-    ]
-    return Table(("Ours", "Rate", "Beside", "Its rate", "Result"), rows)
+    rates = {
+        f"`entropy-split`, in {'bf16' if has_bf16(torch.device('cpu')) else 'fp32'}": ours,
+        "Length-sorted fp32 batches (`--precision fp32`)": plain,
+        "Padded fp32 batches": padded,
+        f"Every byte at the best matmul rate, {flops / 1e9:.0f} GFLOP/s": limit,
+    }
+    return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
 
 
 def agreement() -> Table:
