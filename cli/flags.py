@@ -38,7 +38,7 @@ HELP = {
     "num_processes": "How many shards each input file is divided into.",
     "data_batch_size": "The most records in a block.",
     "num_workers": "Threads that work on blocks while the main one reads and writes.  "
-    "[default: 2, or up to 4 to feed a GPU]",
+    "[default: 2 to 4, by the work and the cores]",
     "overwrite": "Replace what is already there.",
     "text_key": "The field that holds the text; a.b looks inside a.  [default: text, else content]",
     "encoding": "The input's encoding, if it is not UTF-8 and has no BOM.",

@@ -12,7 +12,7 @@ from compressor.kernels.cached_matching import CACHE_BITS, MARGIN, ROW_BYTES
 MOST_STATES = 8
 MOST_BYTES = 1 << 30  # the kernel counts in int32
 NO_FRAME = np.zeros(1, np.int64)
-_USUAL_BYTES = _HUGE_PAGE = 2 << 20
+_USUAL_BYTES, _HUGE_PAGE = 3 << 20, 2 << 20
 _STRINGS_PER_WORD = 4  # of the filter, at most
 _SEEDS = 1 << CACHE_BITS
 

@@ -13,7 +13,7 @@ from compressor.splitting import methods
 from compressor.splitting.splitter import Splitter
 from compressor.threads import default_threads
 
-SMALLEST, LARGEST, WITHOUT_MODEL = 4 << 10, 8 << 20, 1 << 20
+SMALLEST, LARGEST, WITHOUT_MODEL = 4 << 10, 8 << 20, 2 << 20
 # Bytes times parameters in a block, for each CPU thread: 15 to 20 seconds on an AVX2 core.
 THREAD_BUDGET = 1e12
 GPU_THREADS = {"cuda": 200, "mps": 4}
@@ -47,7 +47,7 @@ def pace_of(splitter: Splitter | None, codec: Codec | None) -> Pace:
         is_timed = all(device != "cpu" for _, device, _ in models)
         models.append((codec.num_parameters * WIDE_CODER_COST, codec.device, None))
     if not models:
-        return Pace(WITHOUT_MODEL)
+        return Pace(WITHOUT_MODEL, 3 if default_threads() > 1 else USUAL_WORKERS)
     speeds = {} if is_timed else GPU_THREADS
     per_byte = sum(
         cost / speeds.get(device.partition(":")[0], threads or default_threads())

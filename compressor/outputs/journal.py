@@ -1,6 +1,13 @@
-"""A shard's work so far: closed pieces of output, and a checkpoint that lists them."""
+"""A shard's work so far: pieces of output, and a checkpoint that lists them.
+
+On a folder with hard links, one piece grows through all of a run's checkpoints, each of which
+describes its start, and it is published by a link. Mounts without them, such as those of object
+stores, may keep a file only once it is closed. There each checkpoint closes a piece, and the pieces
+are copied into one file at the end, as those of a resumed shard always are.
+"""
 
 import logging
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,12 +18,12 @@ import msgspec
 from msgspec.structs import replace
 
 from compressor import storage, telemetry
-from compressor.errors import CompressorError, require
+from compressor.errors import CompressorError
 from compressor.outputs import manifest
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
-from compressor.outputs.writing import Sink, read_checked, write
+from compressor.outputs.writing import Sink, read_start, write
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 8.0
@@ -40,8 +47,8 @@ def load(work: Path) -> Checkpoint | None:
         try:
             saved = manifest.read(work / _FILE, Checkpoint)
             for name, content in (saved.data | saved.rejects).items():
-                fault = content.fault(work / name)
-                require(fault is None, str(fault))
+                for _ in read_start(work / name, content):
+                    pass
         except (CompressorError, FileNotFoundError) as problem:
             log.warning("Starting this shard again, because %s", problem)
             return None
@@ -53,6 +60,7 @@ class Journal:
         self.state, self._folder, self._work = state, folder, work
         self._open: dict[str, Sink] = {}
         self._at_block_end = True
+        self._has_links: bool | None = None
         self._saved_at = time.monotonic()
 
     def add(self, lines: bytes, rejects: Iterable[bytes], position: int, share: Share) -> None:
@@ -75,24 +83,26 @@ class Journal:
             log.info("The latest blocks could not be kept, and will be redone")
         for sink in self._open.values():
             sink.abandon()
-            with suppress(OSError):
-                self._folder.drop_work(sink.path)
+            if sink.path.name not in self.state.data | self.state.rejects:
+                with suppress(OSError):
+                    self._folder.drop_work(sink.path)
         self._folder.drop_if_empty(self._work)
 
     def publish(self, target: Stored, job: Job, input_name: str, turn: int) -> None:
-        short = not self.state.data  # never saved, so the open pieces can simply be renamed
-        if not short:
+        if self.state.data:  # else it was never saved, and the open pieces can simply be renamed
             self._save()
         with telemetry.span("writing"), self._folder.publishing(self._work, target) as staged:
             self._at_block_end = False
             contents: dict[str, Content | None] = {"rejects": None}
             for kind, path in (("data", staged.path), ("rejects", staged.rejects_path)):
-                pieces = getattr(self.state, kind)
-                if short and kind in self._open:
-                    contents[kind] = self._open[kind].finish()
-                    self._open.pop(kind).path.rename(path)
+                pieces, sink = getattr(self.state, kind), self._open.get(kind)
+                last = None if sink is None else sink.finish()
+                if sink is not None and len(pieces) <= 1:
+                    # A link leaves the checkpoint whole, should this process be killed now.
+                    (os.link if pieces else os.rename)(sink.path, path)
+                    contents[kind] = last
                 elif pieces or kind == "data":
-                    listed = (read_checked(self._work / name, pieces[name]) for name in pieces)
+                    listed = (read_start(self._work / name, pieces[name]) for name in pieces)
                     contents[kind] = write(chain.from_iterable(listed), path)
             share, data = self.state.share, contents["data"]
             assert data is not None
@@ -113,15 +123,28 @@ class Journal:
             self._open[kind] = Sink(self._work / storage.unique_name(kind)[1:])
         return self._open[kind]
 
+    def _try_a_link(self, path: Path) -> bool:
+        link = self._work / storage.unique_name("tmp")
+        try:
+            os.link(path, link)
+        except OSError:
+            return False
+        self._folder.drop_work(link)
+        return True
+
     def _save(self) -> None:
         if not self._open:
             return
         self._at_block_end = False
         with telemetry.span("checkpoint_save"):
+            if self._has_links is None:
+                self._has_links = self._try_a_link(next(iter(self._open.values())).path)
+            describe = Sink.sync if self._has_links else Sink.finish
             longer = {
-                kind: {**getattr(self.state, kind), sink.path.name: sink.finish()}
+                kind: {**getattr(self.state, kind), sink.path.name: describe(sink)}
                 for kind, sink in self._open.items()
             }
-            self.state, self._open = replace(self.state, **longer), {}
+            self.state = replace(self.state, **longer)
+            self._open = self._open if self._has_links else {}
             manifest.write(self._work / _FILE, self.state)
         self._at_block_end, self._saved_at = True, time.monotonic()

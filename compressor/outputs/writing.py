@@ -25,10 +25,14 @@ class Sink:
         self._hash.update(data)
         self.size += len(data)
 
+    def sync(self) -> Content:
+        """Put what is written so far on the disk, and describe it."""
+        storage.sync(self._file)
+        return Content(self.size, self._hash.hexdigest())
+
     def finish(self) -> Content:
         with self._file:
-            storage.sync(self._file)
-        return Content(self.size, self._hash.hexdigest())
+            return self.sync()
 
     def abandon(self) -> None:
         with suppress(OSError):
@@ -44,6 +48,17 @@ def write(chunks: Iterable[bytes], target: Path) -> Content:
     except BaseException:
         sink.abandon()
         raise
+
+
+def read_start(path: Path, content: Content) -> Iterator[bytes]:
+    """As `read_checked`, for a file that may have grown since `content` described it."""
+    seen, left = hashlib.sha256(), content.size
+    with path.open("rb") as file:
+        while chunk := file.read(min(left, _COPY_BYTES)):
+            seen.update(chunk)
+            left -= len(chunk)
+            yield chunk
+    require(seen.hexdigest() == content.sha256, f"{path} is damaged: its checksum is wrong")
 
 
 def read_checked(path: Path, content: Content, by_line: bool = False) -> Iterator[bytes]:

@@ -1,7 +1,8 @@
 """entropy-window with a fault: python faulty.py FAULT COUNT FOLDER ARGUMENTS...
 
 The fault (KILL, TERM or ENOSPC) strikes at the COUNTth change to FOLDER; FSIZE limits each file to
-COUNT bytes. FOLDER also behaves like a poor mount: no locks, links, append or truncate.
+COUNT bytes. FOLDER also behaves like a poor mount: no locks, links, append or truncate. With
+LINKS=1 in the environment it has hard links, which count as changes.
 """
 
 import errno
@@ -16,14 +17,15 @@ from compressor.outputs import journal
 fault, count, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 del sys.argv[1:4]
 journal.CHECKPOINT_SECONDS = 0
-FORBIDDEN = ("os.link", "os.symlink", "os.truncate", "fcntl.flock", "fcntl.lockf")
+FORBIDDEN = ["os.symlink", "os.truncate", "fcntl.flock", "fcntl.lockf"]
+FORBIDDEN += [] if os.environ.get("LINKS") == "1" else ["os.link"]
 
 
 def watch(event, arguments):
     global count
     if event in FORBIDDEN:
         raise OSError(errno.ENOTSUP, f"{event} is not supported")
-    if event not in ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir"):
+    if event not in ("open", "os.link", "os.mkdir", "os.rename", "os.remove", "os.rmdir"):
         return
     path = str(arguments[0])
     if event == "open":

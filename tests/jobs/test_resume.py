@@ -36,17 +36,26 @@ def strike(fault, count, folder, arguments):
 
 
 @pytest.mark.parametrize(
-    ("fault", "flags"), [("KILL", []), ("KILL", NO_MODEL), ("TERM", NO_MODEL), ("ENOSPC", NO_MODEL)]
+    ("fault", "flags", "links"),
+    [
+        ("KILL", [], "0"),
+        ("TERM", NO_MODEL, "1"),
+        *((fault, NO_MODEL, links) for fault in ("KILL", "ENOSPC") for links in "01"),
+    ],
 )
 @pytest.mark.slow
-def test_a_struck_shard_resumes_to_the_same_bytes(fault, flags, ew, corpus, out, tmp_path):
+def test_a_struck_shard_resumes_to_the_same_bytes(
+    fault, flags, links, ew, corpus, out, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("LINKS", links)
     corpus.write_text(corpus.read_text().replace('"id": 9,', '"id" 9,'))
     flags = [*flags, "--on_bad_record", "skip"]
     ew(*command(corpus, tmp_path / "calm", *flags))
-    rng, logs, code = random.Random(fault + str(flags)), [], 1
+    rng, logs, code = random.Random(fault + str(flags) + links), [], 1
     while code:
         assert len(logs) < 40
-        code, log = strike(fault, rng.randint(1, 32), out, command(corpus, out, *flags))
+        count = rng.randint(1, 32) if logs else 26  # not one of those whose failure is borne
+        code, log = strike(fault, count, out, command(corpus, out, *flags))
         logs.append(log)
     assert len(logs) > 1 and any("Resuming after" in log for log in logs)
     for name in (corpus.name, f"{corpus.name}.manifest.json", f"{corpus.name}.rejects"):
@@ -75,6 +84,34 @@ def test_a_kill_at_each_step_of_publishing_and_merging(ew, corpus, tmp_path):
     assert 10 < kills < len(counts)  # so the last kills came after the last step
 
 
+def test_an_unbroken_shard_is_not_copied_at_its_end(ew, corpus, out, monkeypatch):
+    corpus.write_text(corpus.read_text().replace('"id": 9,', '"id" 9,'))
+    monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(journal, "write", None)
+    ew(*command(corpus, out, *NO_MODEL, "--on_bad_record", "skip"))
+    assert "39 records" in ew("verify", "--input_file", out)
+    assert (out / corpus.name).stat().st_nlink == 1 and not list(out.glob("*.parts"))
+
+
+def test_a_failure_while_publishing_loses_no_work(ew, corpus, out, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(journal, "Manifest", full)
+        assert "No space left" in ew.refuses(*command(corpus, out, *NO_MODEL))
+    assert "Resuming after 40 records" in ew(*command(corpus, out, *NO_MODEL))
+    assert "40 records" in ew("verify", "--input_file", out)
+
+
+def test_what_a_piece_gained_after_its_checkpoint_is_left_out(stopped, ew, corpus, out):
+    with next(out.glob("*.parts/*.work/*.data")).open("ab") as piece:
+        piece.write(b'{"id": 28, "text": "half a rec')
+    assert "Resuming after 28 records" in ew(*stopped)
+    assert [row["id"] for row in read_jsonl(out / corpus.name)] == [i for i in range(40) if i != 30]
+
+
 def test_writes_that_fail_part_way(ew, tmp_path, out):
     corpus = write_jsonl(tmp_path / "a.jsonl", records(300))
     arguments = [
@@ -94,9 +131,10 @@ def test_writes_that_fail_part_way(ew, tmp_path, out):
 
 
 @pytest.mark.slow
-def test_two_processes_on_one_shard(ew, corpus, out, tmp_path):
+def test_two_processes_on_one_shard(ew, corpus, out, tmp_path, monkeypatch):
     ew(*command(corpus, tmp_path / "calm", *NO_MODEL))
-    for round_ in range(3):
+    for round_ in range(4):
+        monkeypatch.setenv("LINKS", str(round_ % 2))
         folder = out / str(round_)
         arguments = ["NONE", 0, folder, *command(corpus, folder, *NO_MODEL)]
         for process in [start(*arguments, program=FAULTY) for _ in range(3)]:
