@@ -53,8 +53,10 @@ def plot_learning(table: Table) -> None:
     axis = figure.subplots()
     for name, point in table.points.items():
         axis.plot(*point, "o", color="#777777" if "BPE" in name else "#0072b2")
-        axis.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
+        offset, side = ((0, 10), "center") if "BPE" in name else ((6, 0), "left")
+        axis.annotate(name, point, offset, textcoords="offset points", ha=side, va="center")
     axis.margins(0.15)
+    axis.set_xlim(right=axis.get_xlim()[1] + 0.6)  # room for the last labels
     axis.set_title("Unseen Python, after equal training of a 2-layer transformer", fontsize=10)
     axis.set_xlabel("bytes per symbol (higher is denser)")
     axis.set_ylabel("held-out bits per byte (lower is learned better)")
