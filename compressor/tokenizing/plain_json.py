@@ -33,15 +33,15 @@ def render(tokenizer: "Tokenizer") -> str | None:
         return None  # one token would need two ids
 
     import tokenizers
-    from tokenizers import decoders, pre_tokenizers, processors
+    from tokenizers import decoders, normalizers, pre_tokenizers, processors
 
     numbers = {token: number for number, token in enumerate(vocabulary.tokens(codec, names))}
     plain = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, names[ids.PAD]))
     patterns = filter(None, (segment[recipe.cuts["segmentation"]], f"{_trie(codes)}|."))
-    plain.pre_tokenizer = pre_tokenizers.Sequence([
-        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        *(pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns),
-    ])  # fmt: skip
+    plain.normalizer = normalizers.ByteLevel()  # 1.0 refuses it as a pre-tokenizer before a Split
+    plain.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
+    )
     plain.decoder = decoders.Sequence([decoders.Replace(vocabulary.TWIN, ""), decoders.ByteLevel()])
     plain.add_special_tokens(names)
     opening = [(names[number], number) for number in (ids.BOS, ids.COMPRESSED_OPEN)]
