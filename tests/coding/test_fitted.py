@@ -97,8 +97,8 @@ def test_what_the_cache_has_seen_changes_no_symbol(case, other):
 
 def test_the_cached_way_agrees_with_the_walk_on_real_and_long_texts(general):
     alike = " ".join(f"abcdefgh{a}{b}ijklmnop" for a in "qrs" for b in "tuv")  # they hash alike
-    texts = [*TEXTS, alike * 2, "".join(TEXTS) * 7]
-    assert len(texts[-1]) > uncut._USUAL_BYTES
+    whole = "".join(TEXTS)
+    texts = [*TEXTS, alike * 2, whole * (uncut._USUAL_BYTES // len(whole) + 1)]
     walked = [general.encode(text, [0]) for text in texts]
     assert all(map(np.array_equal, map(general.encode, texts), walked))
     assert all(map(np.array_equal, general.encode_batch(texts * 2, num_threads=3), walked * 2))

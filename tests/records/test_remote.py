@@ -126,14 +126,14 @@ def test_passing_faults_are_retried_at_the_byte(web, ew, tmp_path, out):
 def test_a_lasting_fault_is_named_and_the_work_is_kept(large, web, ew, out):
     def fault(handler):
         start = int((handler.headers["Range"] or "=0-").partition("=")[2].partition("-")[0])
-        return 4_000_000 < start < 6_000_000 and (handler.send_error(503) or True)
+        return 5_000_000 < start < 6_000_000 and (handler.send_error(503) or True)
 
     web.fault, url = fault, web.serve(large)
     command = ["run", "--output_dir", out, *FAST, "--num_processes", 4, "--input_file"]
     said = ew.refuses(*command, f"{url}/a.jsonl")
-    assert "a.jsonl cannot be read at byte 4," in said and "503" in said
+    assert "a.jsonl cannot be read at byte 5," in said and "503" in said
     web.fault, web.sent = lambda handler: None, 0
-    assert "Resuming after" in ew(*command, f"{url}/a.jsonl") and web.sent < 3_500_000
+    assert "Resuming after" in ew(*command, f"{url}/a.jsonl") and web.sent < 2_000_000  # of 6 MB
     assert "does not exist" in ew.refuses(*command, f"{url}/b.jsonl") and "again" not in ew.log
 
 
