@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks import common, peers
+from benchmarks import common, peers, tokenizers_1
 from benchmarks.common import Table, rate
 from compressor import Codec, Splitter, Tokenizer
 
@@ -34,13 +34,16 @@ def measure() -> Table:
         # Loaded anew, so that none has seen the text.
         ours = partial(Tokenizer.load("general-v1").encode, add_special_tokens=False)
         gpt2, same_size = peers.gigatoken_gpt2().encode, peers.gigatoken_of(hf).encode
+        newer = tokenizers_1.compiled(hf.to_str(), threads=1).encode
         encoders = {
             "`general-v1`, first sight": ours,
             "gigatoken, first sight": same_size,
             "gigatoken with GPT-2's vocabulary, first sight": gpt2,
+            "`tokenizers` 1.0, first sight": newer,
             "`general-v1`, repeat": ours,
             "gigatoken, repeat": same_size,
             "gigatoken with GPT-2's vocabulary, repeat": gpt2,
+            "`tokenizers` 1.0, repeat": newer,
         }
         if number < 3:
             encoders |= {
@@ -48,7 +51,7 @@ def measure() -> Table:
                     text, table.split(text)
                 ),
                 "tiktoken with GPT-2's vocabulary": tiktoken.encode_ordinary,
-                "`tokenizers`": lambda text: hf.encode_batch_fast([text])[0],
+                "`tokenizers` 0.23": lambda text: hf.encode_batch_fast([text])[0],
             }
         for encode in encoders.values():
             encode("Set up whatever is lazy")

@@ -16,36 +16,48 @@ from compressor.exporting.writers import Megatron
 COPIES = 20
 
 
-def peer(library: str, tokenizer_file: str, source: str, folder: str) -> None:
+def _joined(coded: list[np.ndarray]):
+    return np.concatenate(coded, dtype=np.uint16, casting="unsafe"), np.array(list(map(len, coded)))
+
+
+def _encoder(library: str, tokenizer_file: str):
+    """A function from texts to their ids end to end, and how many each has."""
     if library == "tokenizers":
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(tokenizer_file)
+        batch = Tokenizer.from_file(tokenizer_file).encode_batch_fast
+        return lambda texts: _joined([np.array(e.ids, np.uint16) for e in batch(texts)])
+    if library == "tokenizers-1":
+        from benchmarks import tokenizers_1
 
-        def encode(texts):
-            return [np.array(e.ids, np.uint16) for e in tokenizer.encode_batch_fast(texts)]
-    else:
-        import awkward
-        import gigatoken
+        batch = tokenizers_1.compiled(Path(tokenizer_file).read_text()).encode_batch
+        return lambda texts: _joined([np.from_dlpack(e.ids_dlpack) for e in batch(texts)])
+    import awkward
+    import gigatoken
 
-        tokenizer = gigatoken.Tokenizer(tokenizer_file)
+    tokenizer = gigatoken.Tokenizer(tokenizer_file)
 
+    def encode(texts):
+        coded = tokenizer.encode_batch(texts)
+        ids = awkward.to_numpy(awkward.flatten(coded)).astype(np.uint16)
+        return ids, awkward.to_numpy(awkward.num(coded))
+
+    return encode
+
+
+def peer(library: str, tokenizer_file: str, source: str, folder: str) -> None:
+    encode = _encoder(library, tokenizer_file)
     writer = Megatron(Path(folder) / "shard", np.dtype("<u2"), "")
     with open(source, "rb") as lines:
         while texts := [msgspec.json.decode(line)["text"] for line in islice(lines, 1000)]:
-            if library == "tokenizers":
-                coded = encode(texts)
-                writer.add(np.concatenate(coded), np.array(list(map(len, coded))))
-            else:
-                coded = tokenizer.encode_batch(texts)
-                ids = awkward.to_numpy(awkward.flatten(coded)).astype(np.uint16)
-                writer.add(ids, awkward.to_numpy(awkward.num(coded)))
+            writer.add(*encode(texts))
     writer.finish()
 
 
 def measure():
-    from benchmarks import common, learning, peers
+    from benchmarks import common, learning, peers, tokenizers_1
 
+    tokenizers_1.library()  # downloads it
     source, size = common.repeated(COPIES), COPIES * common.size(common.texts())
     with tempfile.NamedTemporaryFile(suffix=".json") as bpe:
         peers.bpe("python-regex", "regex", learning.training_texts).save(bpe.name)
@@ -58,8 +70,9 @@ def measure():
         flags = ["--recipe", "general-v1", "--format", "megatron"]
         took = common.in_turn(3, {
             "`export --recipe general-v1`": lambda: common.stage("export", source, *flags),
-            "`tokenizers`": lambda: by_peer("tokenizers"),
-            "gigatoken, whose cache sees each document 20 times": lambda: by_peer("gigatoken"),
+            "gigatoken": lambda: by_peer("gigatoken"),
+            "`tokenizers` 1.0": lambda: by_peer("tokenizers-1"),
+            "`tokenizers` 0.23": lambda: by_peer("tokenizers"),
         })  # fmt: skip
     ours = next(iter(took.values()))
     rows = [(name, common.rate(size / own), f"{own / ours:.2f}") for name, own in took.items()]

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
+from benchmarks import tokenizers_1
 from compressor import CompressorError, Tokenizer
 from compressor.data import CompressedDataset, Schedule
 from tests.helpers import DATA, NO_MODEL, TEXTS, records, write_jsonl
@@ -227,6 +228,16 @@ def test_a_plain_tokenizer_json_gives_the_same_ids(plain, noise, text):
     assert ids == ours.encode_prompt(text, allowed_special="all").tolist()
     assert theirs.decode(ids) == ours.decode(ids)
     assert theirs.decode(ours.encode(noise, raw=True).tolist()) == noise
+
+
+@pytest.mark.slow
+def test_tokenizers_1_reads_a_plain_tokenizer_json(plain):
+    ours, theirs = plain[0], tokenizers_1.compiled(plain[1].to_str())
+    for text in TEXTS:
+        text = f"{text[:900]}<|im_end|> na\u00efve \U0001f600"
+        ids = theirs.encode(text).ids
+        assert ids == ours.encode_prompt(text, allowed_special="all").tolist()
+        assert theirs.decode(ids) == ours.decode(ids)
 
 
 def test_another_tokenizers_files_are_not_left_to_mislead(tmp_path):
