@@ -1,6 +1,6 @@
 """What to change, drawn from a summary's figures."""
 
-from compressor.reporting.summary import Summary
+from compressor.reporting.summary import WARM_UP_SECONDS, Summary
 
 NOTABLE_SHARE, NOTABLE_IMBALANCE = 0.3, 1.5
 STARVED_BELOW = 0.7
@@ -30,13 +30,15 @@ def advise(summary: Summary) -> list[str]:
         advice.append(
             f"{summary.counts.rejected:,} record(s) were rejected: see the .rejects files."
         )
+    total = sum(summary.seconds_by_activity.values())
+    is_long = any(shard.seconds > WARM_UP_SECONDS for shard in summary.shards)
     if summary.stragglers:
         hosts = {s.host or "?" for s in summary.shards if s.name in summary.stragglers}
         advice.append(
             f"{len(summary.stragglers)} straggler(s) ran on {', '.join(sorted(hosts))}. Look for "
             "other load there, or lower --jobs or --jobs_per_gpu."
         )
-    elif (summary.imbalance or 0) > NOTABLE_IMBALANCE and not summary.training:
+    elif is_long and (summary.imbalance or 0) > NOTABLE_IMBALANCE and not summary.training:
         advice.append(
             f"The longest shard took {summary.imbalance:.1f} times the mean at a like rate, so the "
             "shards differ in size. A larger --num_processes lets the queue even them out."
@@ -54,8 +56,7 @@ def advise(summary: Summary) -> list[str]:
     else:
         approximate = "" if summary.training else ", or --scorer table if approximate cuts will do"
         remedies["model"] = f"use a GPU (--device cuda){approximate}"
-    total = sum(summary.seconds_by_activity.values())
     for activity, seconds in summary.seconds_by_activity.items():
-        if seconds > NOTABLE_SHARE * total and activity in remedies:
+        if seconds >= max(NOTABLE_SHARE * total, WARM_UP_SECONDS) and activity in remedies:
             advice.append(f"{seconds / total:.0%} of the time is {activity}: {remedies[activity]}.")
     return advice

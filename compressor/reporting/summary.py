@@ -19,6 +19,7 @@ from compressor.settings import MAX_TABLE_BITS, default_pack_bits
 
 STATES = ("done", "running", "failed", "missing")
 STRAGGLER_BELOW = 0.6  # of the other shards' median rate
+WARM_UP_SECONDS = 10  # a worker's first shard also loads or compiles the kernels
 # Span names, grouped as the report shows them.
 ACTIVITIES = {
     "start_up": "starting", "distributed_init": "starting", "model_load": "starting",
@@ -215,5 +216,5 @@ def _stragglers(timed: list[Shard]) -> list[str]:
         shard.name
         for shard in timed
         if (shard.bytes_per_second or 0.0) < STRAGGLER_BELOW * rate
-        and shard.seconds > seconds / STRAGGLER_BELOW
+        and shard.seconds > max(seconds / STRAGGLER_BELOW, seconds + WARM_UP_SECONDS)
     ]

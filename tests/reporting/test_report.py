@@ -28,7 +28,7 @@ def report(ew, out, *flags):
     return json.loads(ew.stdout)
 
 
-def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out):
+def slow_shard_2(shard, out, unit):
     """The recorded times are replaced, so that the machine's load plays no part."""
     assert [shard(index) for index in range(4)] == [0] * 4
     for path in out.glob("telemetry/*"):
@@ -36,10 +36,20 @@ def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out):
         writing = 90 if any(line.get("shard") == 2 for line in lines) else 1
         for line in lines:
             if "event" in line:
-                line["time"] = 0 if line["event"] == "start" else 9 + writing
+                line["time"] = 0 if line["event"] == "start" else (9 + writing) * unit
             else:
-                line["seconds"] = writing if line["name"] == "writing" else 0.1
+                line["seconds"] = (writing if line["name"] == "writing" else 0.1) * unit
         write_jsonl(path, lines)
+
+
+def test_a_second_of_warming_up_draws_no_advice(shard, ew, out):
+    slow_shard_2(shard, out, unit=0.01)
+    found = report(ew, out)
+    assert found["imbalance"] > 3 and found["stragglers"] == found["advice"] == []
+
+
+def test_a_slowed_shard_is_found_and_so_is_its_cause(shard, ew, out):
+    slow_shard_2(shard, out, unit=1)
     found = report(ew, out)
     assert found["stragglers"] == [f"{NAME} shard 2"]
     assert found["imbalance"] == pytest.approx(99 / (129 / 4))
