@@ -26,16 +26,9 @@ $(BIN)/python:
 
 demo: .venv/.has-core
 	rm -rf $(DEMO)
-	for shard in 0 1; do $(BIN)/entropy-split --input_file compressor/bundled/sample.jsonl.gz \
-	  --output_dir $(DEMO)/splits --apply_line_split --base_global_quantile 0.95 \
-	  --base_monotonic_quantile 0.95 --process_id $$shard --num_processes 2 || exit; done
-	for shard in 0 1; do $(BIN)/entropy-compress --input_file $(DEMO)/splits/sample.jsonl \
-	  --output_dir $(DEMO)/out --iterative_compress --force_padding_to_threshold \
-	  --process_id $$shard --num_processes 2 || exit; done
-	$(BIN)/entropy-window merge --output_dir $(DEMO)/out
-	$(BIN)/entropy-window run --input_file compressor/bundled/sample.jsonl.gz \
-	  --output_dir $(DEMO)/general --recipe general-v2
-	for out in out general; do $(BIN)/entropy-window verify --input_file $(DEMO)/$$out || exit; done
+	$(BIN)/entropy-split --input_file compressor/bundled/sample.jsonl.gz --output_dir $(DEMO)/splits
+	$(BIN)/entropy-compress --input_file $(DEMO)/splits --output_dir $(DEMO)/out
+	$(BIN)/entropy-window verify --input_file $(DEMO)/out
 	$(BIN)/entropy-window inspect --input_file $(DEMO)/out --recipe general-v2 --by language
 
 test: .venv/.has-dev
@@ -73,4 +66,4 @@ RESULTS := gpu-check
 check-gpu bench-gpu:
 	$(ACTIVE) -m benchmarks.check_gpu --device $(DEVICE) --output_dir "$(RESULTS)" $(STEPS)
 
-bench-gpu: STEPS := bundled 41m
+bench-gpu: STEPS := fast-v1 code-v1 41m

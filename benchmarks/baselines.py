@@ -22,7 +22,7 @@ def _padded(strings: list[bytes]) -> torch.Tensor:
 @torch.inference_mode()
 def padded_scoring(texts: list[str]) -> None:
     """Chunks in order, 256 to an fp32 batch, padded to the batch's longest."""
-    model, data = weights.load(locate(None)), "".join(texts).encode()
+    model, data = weights.load(locate("code-v1")), "".join(texts).encode()
     offsets = np.cumsum([0, *(len(text.encode()) for text in texts)])
     spans = chunk_spans(np.frombuffer(data, np.uint8), offsets, 128, True)
     chunks = [data[begin:end] for begin, end in zip(*spans, strict=True)]
@@ -39,8 +39,8 @@ def model_per_window(texts: list[str], starts: list[np.ndarray], bits: int) -> i
     again over the rest. To be fair to it, batches are sorted by length, the range is narrowed for a
     whole batch at once, and the segment cache is unbounded and also holds the rests.
     """
-    model = weights.load(locate(None))
-    first_byte = torch.tensor(prior.read(bundled.DEFAULT_MODEL / "prior.json"))
+    model = weights.load(locate("code-v1"))
+    first_byte = torch.tensor(prior.read(bundled.MODELS["code-v1"] / "prior.json"))
     segments = [
         data[start:end]
         for text, own in zip(texts, starts, strict=True)

@@ -13,6 +13,7 @@ from benchmarks import corpora
 from compressor import Splitter
 
 PROGRAM = [sys.executable, "-m", "compressor.cli"]
+CODE_V1 = ("--entropy_model_path", "code-v1")
 AT_95 = {"base_global_quantile": 0.95, "base_monotonic_quantile": 0.95}
 
 
@@ -41,7 +42,7 @@ def texts() -> list[str]:
 
 @cache
 def scores():
-    return Splitter.load(device="cpu").scores_batch(texts())
+    return Splitter.load(entropy_model_path="code-v1", device="cpu").scores_batch(texts())
 
 
 @cache

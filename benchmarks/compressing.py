@@ -10,7 +10,6 @@ from compressor import Codec
 from compressor.settings import default_pack_bits
 
 COPIES = 30
-BOTH = ["--iterative_compress", "--force_padding_to_threshold"]
 
 
 def paper_rate(texts, starts, bits: int) -> float:
@@ -24,18 +23,21 @@ def measure() -> Table:
     with tempfile.TemporaryDirectory() as name:
         folder, quantiles = Path(name), [f"--{k}={v}" for k, v in common.AT_95.items()]
         common.run("split", "--input_file", common.repeated(1), "--output_dir", folder,
-                   "--apply_line_split", *quantiles)  # fmt: skip
+                   *common.CODE_V1, *quantiles)  # fmt: skip
         splits = folder / "splits.jsonl"
         splits.write_bytes((folder / common.repeated(1).name).read_bytes() * COPIES)
         rounds = [
-            (common.stage("compress", splits, *BOTH).seconds, running.rewrite(splits))
+            (
+                common.stage("compress", splits, *common.CODE_V1).seconds,
+                running.rewrite(splits).seconds,
+            )
             for _ in range(5)
         ]
     ours, rewrite = (size / median(column) for column in zip(*rounds, strict=True))
     paper = paper_rate(common.texts()[::8], common.starts()[::8], 16)
     rates = {
         "`entropy-compress`": ours,
-        "Only `json.loads` and `json.dumps` of each line, on one core": rewrite,
+        running.REWRITING: rewrite,
         "The model for each window": paper,
     }
     return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
@@ -45,7 +47,10 @@ def _one_width(bits: int, texts, starts) -> tuple[float, ...]:
     """Bytes per window and per symbol, and the rates of encoding, decoding and the baseline."""
     size, coded, back = common.size(texts), [], []
     # Each has its own codec, so that no call finds the tree filled by another.
-    warm, encoder, decoder = (Codec.load(output_window_size=bits, device="cpu") for _ in range(3))
+    warm, encoder, decoder = (
+        Codec.load(compression_model_path="code-v1", output_window_size=bits, device="cpu")
+        for _ in range(3)
+    )
     warm.decode_batch(warm.encode_batch(["compile the kernels"], [[0]]))
     encoding = common.seconds(lambda: coded.extend(encoder.encode_batch(texts, starts)))
     paper = paper_rate(texts, starts, bits) if bits > 20 else 0

@@ -16,7 +16,11 @@ CORPORA = {
 
 
 def measure() -> Table:
-    splitter, codec, rows = Splitter.load(device="cpu"), Codec.load(), []
+    splitter, codec, rows = (
+        Splitter.load(entropy_model_path="code-v1", device="cpu"),
+        Codec.load("code-v1"),
+        [],
+    )
     bpes = {f"BPE by {by}": peers.trained_bpe(by) for by in ("regex", "line")}
     for name, title in CORPORA.items():
         texts = corpora.texts(name)

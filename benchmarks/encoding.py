@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import common, general, large_text, peers, tokenizers_1
 from benchmarks.common import Table, rate
-from compressor import Codec, Tokenizer
+from compressor import Codec, Splitter, Tokenizer
 from compressor.tokenizing.saving import stock_json
 
 
@@ -33,18 +33,24 @@ def _fast_encoders(bpe) -> dict:
     def ours(recipe: str):
         return partial(Tokenizer.load(recipe).encode, add_special_tokens=False)
 
+    def by_entropy():
+        splitter, codec = Splitter.load(score="entropy"), Codec.load("fast-v1")
+        return lambda text: codec.encode(text, splitter.split(text))
+
     return {
+        "`fast-v1`": partial(ours, "fast-v1"),
+        "The same with `--score entropy`": by_entropy,
         "`general-v2`": partial(ours, "general-v2"),
         "`general-v1`": partial(ours, "general-v1"),
         "gigatoken": lambda: peers.gigatoken_of(bpe).encode,
         "`tokenizers` 1.0": lambda: tokenizers_1.compiled(bpe.to_str(), threads=1).encode,
+        "tiktoken": lambda: peers.tiktoken_of_bpe(bpe).encode_ordinary,
     }
 
 
 def _slow_encoders(bpe) -> dict:
     stock = stock_json(Tokenizer.load("general-v2"))
     return {
-        "tiktoken": lambda: peers.tiktoken_of_bpe(bpe).encode_ordinary,
         "`tokenizers` 1.0, with `general-v2`'s tokenizer.json": lambda: (
             tokenizers_1.compiled(stock, threads=1).encode
         ),
@@ -65,7 +71,7 @@ def _rates(loaders: dict, texts: list[str], rounds: int) -> dict[str, tuple[floa
 def measure() -> Table:
     bpe, large = general.regex_bpe(), large_text.texts()
     fast, slow = _fast_encoders(bpe), _slow_encoders(bpe)
-    on_large = _rates(fast, large, 5) | _rates(slow, large[::40], 1)
+    on_large = _rates(fast, large, 3) | _rates(slow, large[::40], 1)
     on_small = _rates(fast, common.texts(), 9) | _rates(slow, common.texts(), 1)
     rows = [
         (name, rate(speed), f"{ratio:.2f}", rate(on_small[name][0]))
@@ -94,7 +100,11 @@ def odd_text() -> Table:
 def parts() -> Table:
     """Coding at cuts that are already known, and decoding."""
     texts, starts, tiktoken = common.texts(), common.starts(), peers.tiktoken_gpt2()
-    codec, tokenizer, gigatoken = Codec.load(), Tokenizer.load("general-v2"), peers.gigatoken_gpt2()
+    codec, tokenizer, gigatoken = (
+        Codec.load("code-v1"),
+        Tokenizer.load("general-v2"),
+        peers.gigatoken_gpt2(),
+    )
     decoders = {
         "`Tokenizer.decode`, `general-v2`": (tokenizer.decode, list(map(tokenizer.encode, texts))),
         "`Codec.decode`, `code-v1`": (codec.decode, list(map(codec.encode, texts, starts))),

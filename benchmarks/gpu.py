@@ -11,7 +11,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -21,27 +21,25 @@ import torch
 from benchmarks import common, corpora
 from benchmarks.check_gpu import KIT
 from benchmarks.common import rate
-from compressor import Splitter
+from compressor import Splitter, storage
 from compressor.models import weights
 from compressor.models.devices import choose_device
 from compressor.models.transformer import ByteModel
 from compressor.outputs import added_fields
 from compressor.records import record
 from compressor.reporting import runs
-from compressor.reporting.summary import summarise
+from compressor.reporting.summary import Summary, summarise
 from compressor.threads import core_count
 from compressor.training.settings import PRESETS
 
 LEAST_F1 = 0.97
+SECONDS_OF_TEXT, MOST_COPIES = 15, 200  # for each timed run, so that a step ends within its limit
 TILED_ON_CPU = (
     "from compressor.cli import main; from compressor.models import tuned\n"
     "tuned.is_accelerator = lambda device: True; main.main()"
 )
-SETTINGS = {
-    "the defaults": "",
-    "the published script's flags": "--data_batch_size 256 --max_entropy_batch_size 256 "
-    "--num_workers 1",
-}
+PUBLISHED = "--data_batch_size 256 --max_entropy_batch_size 256 --num_workers 1"
+SETTINGS = {"the defaults": "", "the published script's flags": PUBLISHED}
 HEADER = ("Model", "Settings", "Text", "F1", "Whole process", "After start-up", "GPU had work")
 
 
@@ -80,11 +78,11 @@ def command(device: str, *arguments: object) -> float:
 
 
 @cache
-def plain_starts(model: Path | None, text: bytes) -> np.ndarray:
-    return Splitter.load(model, device="cpu", precision="fp32").split(text)
+def plain_starts(model: Path | str, text: bytes) -> np.ndarray:
+    return Splitter.load(entropy_model_path=str(model), device="cpu", precision="fp32").split(text)
 
 
-def agreement(splits: Path, model: Path | None, documents: slice) -> float:
+def agreement(splits: Path, model: Path | str, documents: slice) -> float:
     """F1 of these documents' stored cuts, against those of plain fp32 on the CPU."""
     both = either = 0
     with splits.open("rb") as lines:
@@ -108,50 +106,79 @@ def pipeline(device: str, work: Path) -> Iterator[str]:
     yield f"{hardware}, {core_count()} cores, {versions}. The text is {name}.\n"
     size, splits, out = write(work / "text.jsonl", texts), work / "splits", work / "out"
     for step, *flags in (
-        ("split", work / "text.jsonl", "--output_dir", splits, "--apply_line_split"),
-        ("compress", splits / "text.jsonl", "--output_dir", out, "--iterative_compress"),
+        ("split", work / "text.jsonl", "--output_dir", splits, *common.CODE_V1),
+        ("compress", splits / "text.jsonl", "--output_dir", out),
         ("verify", out),
     ):
         seconds = command(device, step, "--input_file", *flags, "--device", device)
         yield f"- `{step}` of {size:,} bytes took {seconds:.1f} s, with any first compiling."
-    f1 = agreement(splits / "text.jsonl", None, slice(0, len(texts), 12))
+    f1 = agreement(splits / "text.jsonl", "code-v1", slice(0, len(texts), 12))
     yield f"- The cuts of every twelfth document have an F1 of {f1:.4f} against fp32 on the CPU.\n"
 
 
+def split(device: str, source: Path, out: Path, *flags: object) -> tuple[float, Summary]:
+    """Its seconds, and its report."""
+    place = "--input_file", source, "--output_dir", out, "--device", device
+    return command(device, "split", *place, *flags), summarise(out, runs.read(out))[0]
+
+
+def write_what_fits(device: str, work: Path, texts: list[str], *flags: object) -> int:
+    """Write text.jsonl, sized by the rate of a trial. Returns the bytes of text."""
+    write(work / "trial.jsonl", texts[::8])
+    _, trial = split(device, work / "trial.jsonl", work / "trial", *flags)
+    copies = SECONDS_OF_TEXT * trial.bytes_per_second / common.size(texts)
+    if copies < 1:
+        return write(work / "text.jsonl", texts[: max(1, int(copies * len(texts)))])
+    return write(
+        work / "text.jsonl", texts, min(int(copies), 1 if device == "cpu" else MOST_COPIES)
+    )
+
+
+def row(label: str, name: str, size: int, f1: float, seconds: float, summary: Summary) -> str:
+    rates = rate(size / seconds), rate(summary.bytes_per_second)
+    busy = "" if summary.device_busy is None else f"{summary.device_busy:.0%}"
+    return f"| {' | '.join((label, name, f'{size / 1e6:,.4g} MB', f'{f1:.3f}', *rates, busy))} |"
+
+
 def speed(device: str, work: Path, is_large: bool) -> Iterator[str]:
-    model, label, texts, copies = None, "bundled", corpus()[1], 200
+    model, label, texts = "code-v1", "code-v1", corpus()[1]
     compared = slice(0, len(texts), 120 if is_large else 24)
     if is_large:
-        model, label, copies = work, "41M, random weights", 20
+        model, label = str(work), "41M, random weights"
         torch.manual_seed(0)
         weights.save(ByteModel(PRESETS["paper"]), work)
     if device == "cpu":
-        texts, copies, compared = [text[:1000] for text in texts[:16]], 1, slice(16)
-    size = write(work / "text.jsonl", texts, copies)
+        texts, compared = [text[:1000] for text in texts[:16]], slice(16)
+    usual = "--entropy_model_path", model, "--apply_line_split"
+    # The published script's small batches are the slower of the two settings.
+    size = write_what_fits(device, work, texts, *usual, *PUBLISHED.split())
     yield common.Table(HEADER, []).markdown()
     for number, (name, flags) in enumerate(SETTINGS.items()):
         out = work / f"out-{number}"
-        seconds = command(
-            device, "split", "--input_file", work / "text.jsonl", "--output_dir", out,
-            "--apply_line_split", "--device", device, *flags.split(),
-            *["--entropy_model_path", model] * is_large,
-        )  # fmt: skip
-        f1, summary = (
-            agreement(out / "text.jsonl", model, compared),
-            summarise(out, runs.read(out))[0],
-        )
-        rates = rate(size / seconds), rate(summary.bytes_per_second)
-        busy = "" if summary.device_busy is None else f"{summary.device_busy:.0%}"
-        yield f"| {' | '.join((label, name, f'{size / 1e6:,.4g} MB', f'{f1:.3f}', *rates, busy))} |"
+        timed = split(device, work / "text.jsonl", out, *usual, *flags.split())
+        yield row(label, name, size, agreement(out / "text.jsonl", model, compared), *timed)
+    yield ""
+
+
+def hashed_speed(device: str, work: Path) -> Iterator[str]:
+    """Every device must give the very same cuts."""
+    size, contents = write_what_fits(device, work, corpus()[1]), set()
+    yield common.Table(HEADER, []).markdown()
+    for number, name in enumerate(dict.fromkeys(("cpu", device, "auto"))):
+        out = work / f"out-{number}"
+        timed = split(name, work / "text.jsonl", out)
+        contents.add(storage.file_digest(out / "text.jsonl"))
+        if len(contents) > 1:
+            raise SystemExit(f"with --device {name}, fast-v1's cuts differ from the CPU's")
+        yield row("fast-v1", f"--device {name}", size, 1.0, *timed)
     yield ""
 
 
 def main(step: str, device: str, summary: str) -> None:
     with tempfile.TemporaryDirectory() as name, open(summary, "a") as out:
         work = Path(name)
-        for line in (
-            pipeline(device, work) if step == "pipeline" else speed(device, work, step == "41m")
-        ):
+        steps = {"pipeline": pipeline, "fast-v1": hashed_speed}
+        for line in steps.get(step, partial(speed, is_large=step == "41m"))(device, work):
             print(line, file=out, flush=True)
 
 

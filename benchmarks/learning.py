@@ -64,13 +64,13 @@ def by_quantiles(score: str, refit: bool = False, fuzzy: bool = False) -> Candid
     """The published method. Its cuts are kept on disk, since the model takes minutes."""
     folder, starts = corpora.FOLDER / f"split-{score}", {}
     for source in (training_file(), corpora.fetch("benchmark")):
-        common.run("split", "--input_file", source, "--output_dir", folder, "--apply_line_split",
+        common.run("split", "--input_file", source, "--output_dir", folder, *common.CODE_V1,
                    "--score", score)  # fmt: skip
         for parsed in map(record.parse, (folder / source.name).read_bytes().splitlines()):
             text = record.text_of(parsed, None)
             starts[text] = added_fields.read_segments(parsed, len(text))
     refitted = fit(score, folder / training_file().name, *BY_PROJECT) if refit else None
-    codec = Codec.load(refitted, fuzzy=fuzzy)
+    codec = Codec.load(refitted, compression_model_path=None if refit else "code-v1", fuzzy=fuzzy)
     return Candidate(
         score, codec.vocab_size, lambda ts: codec.encode_batch(ts, [starts[t] for t in ts]), True
     )
@@ -98,20 +98,21 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
         for key, bits in (("dense", 5.5), ("denser", 6.5), ("densest", 7))
     },
     "general": ("`general-v1`", partial(candidates.from_recipe, "general-v1"), True),
+    "fast": ("`fast-v1`", partial(candidates.from_recipe, "fast-v1"), True),
     "code": ("`code-v1`", partial(by_quantiles, "surprisal"), True),
     "fuzzy": (
-        "`run --fuzzy`, whose bits are too low to compare",
+        "`code-v1` with `--fuzzy`, whose bits are too low to compare",
         partial(by_quantiles, "surprisal", fuzzy=True),
         True,
     ),
-    "entropy": ("`run --score entropy`", partial(by_quantiles, "entropy"), True),
+    "entropy": ("`code-v1` with `--score entropy`", partial(by_quantiles, "entropy"), True),
     "code-refit": (
         "`code-v1`'s cuts, fitted codebook",
         partial(by_quantiles, "surprisal", True),
         False,
     ),
     "entropy-refit": (
-        "`--score entropy`, fitted codebook",
+        "Its cuts by entropy, fitted codebook",
         partial(by_quantiles, "entropy", True),
         False,
     ),
@@ -122,8 +123,8 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
     ),
     "no-projects": ("`fit`, without `--project_key`", partial(fitted, "no-projects"), False),
     "by-model": (
-        "`fit --entropy_model_path bundled`",
-        partial(fitted, "by-model", *BY_PROJECT, "--entropy_model_path", "bundled"),
+        "`fit --entropy_model_path code-v1`",
+        partial(fitted, "by-model", *BY_PROJECT, "--entropy_model_path", "code-v1"),
         False,
     ),
 }

@@ -33,7 +33,9 @@ def measure(corpus: Path) -> common.Table:
 
 def _measure(corpus: str, layout: str) -> float:
     # Real scores, so that there are as many cuts to find and store as in a real run.
-    real = Splitter.load(device="cpu").scores(Path(torch.nn.functional.__file__).read_bytes())
+    real = Splitter.load(entropy_model_path="code-v1", device="cpu").scores(
+        Path(torch.nn.functional.__file__).read_bytes()
+    )
     scores = torch.from_numpy(np.resize(real, 3 * SLAB_BYTES))
     tuned.is_accelerator = lambda device: True
     tuned.TREE_FROM_PARAMETERS = 0 if layout == "tree" else 10**9
@@ -45,7 +47,7 @@ def _measure(corpus: str, layout: str) -> float:
 
     def once() -> float:
         with tempfile.TemporaryDirectory() as out:
-            flags = ["--input_file", corpus, "--output_dir", out, "--apply_line_split"]
+            flags = ["--input_file", corpus, "--output_dir", out, *common.CODE_V1]
             began = time.process_time()
             if main.invoke(main.program, "", ["split", *flags, "--device", "cpu"]):
                 raise SystemExit(1)

@@ -11,7 +11,7 @@ from compressor.analysis import Study
 
 
 def measure() -> Table:
-    study = Study.load(corpora.fetch("benchmark"), sample_bytes=None)
+    study = Study.load(corpora.fetch("benchmark"), sample_bytes=None, recipe="code-v1")
     found = study.compare(["general-v2", "general-v1"], [peers.GPT2], fuzzy=True)
     header, *rows = found.tables()["Overall"]
     close = (measures.collisions.close_share for measures in found.overall.compressors.values())
@@ -23,8 +23,11 @@ def measure() -> Table:
 def fuzzy() -> Table:
     texts, starts = common.texts(), common.starts()
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, ENTROPY_WINDOW_CACHE=cache):
-        building = common.seconds(lambda: Codec.load(fuzzy=True))
-        codecs = {"Lossless": Codec.load(), "Fuzzy": Codec.load(fuzzy=True)}
+        building = common.seconds(lambda: Codec.load(compression_model_path="code-v1", fuzzy=True))
+        codecs = {
+            "Lossless": Codec.load("code-v1"),
+            "Fuzzy": Codec.load(compression_model_path="code-v1", fuzzy=True),
+        }
         works = {
             name: lambda codec=codec: list(map(codec.encode, texts, starts))
             for name, codec in codecs.items()

@@ -15,6 +15,7 @@ from benchmarks import (
     general,
     learning,
     loading,
+    main_job,
     many_files,
     null_device,
     proxies,
@@ -28,6 +29,11 @@ from benchmarks.common import Table
 
 DOCS = Path(__file__).parent.parent / "docs"
 BENCHMARKS = {
+    "stages": main_job.stages,
+    "cores": main_job.scaling,
+    "languages": main_job.density,
+    "wide": main_job.wide,
+    "training": main_job.training,
     "learning": learning.measure,
     "prompts": learning.after_prompts,
     "general": general.measure,

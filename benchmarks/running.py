@@ -17,6 +17,7 @@ with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as out:
     for line in lines:
         out.write(json.dumps(json.loads(line)) + "\\n")
 """
+REWRITING = "Only `json.loads` and `json.dumps` of each line, on one core"
 TINY_FILES = 1000
 
 
@@ -36,17 +37,15 @@ def _merge_and_verify(source: Path) -> tuple[float, float]:
 
 def large_files() -> Table:
     source, size, rounds = large_text.fetch(), large_text.size(), []
-    common.stage("run", common.repeated(1), "--scorer", "table")  # builds the table
     for _ in range(5):
         rounds.append((
             common.stage("run", source, *GENERAL).seconds,
             rewrite(source).seconds,
-            common.stage("run", source, "--scorer", "table").seconds,
             *_merge_and_verify(source),
         ))  # fmt: skip
     names = (
-        "`run --recipe general-v2`", "Only `json.loads` and `json.dumps` of each line, on one core",
-        "`run --scorer table`", "`merge`, of `general-v2`'s output", "`verify`, of the same",
+        "`run --recipe general-v2`", REWRITING,
+        "`merge`, of `general-v2`'s output", "`verify`, of the same",
     )  # fmt: skip
     rows = []
     for name, times in zip(names, zip(*rounds, strict=True), strict=True):

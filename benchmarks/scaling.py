@@ -28,15 +28,16 @@ def growth() -> Table:
         def document(size):
             return file(size, [json.dumps({"text": (prose * 20)[:size]}).encode()])
 
-        table = ["--scorer", "table"]
-        common.stage("run", document(100), *table)  # builds the table
         cases = {
-            "`run`": (file("a", python[:350]), file("b", python[:3500]), ["--device", "cpu"]),
-            "`run --scorer table`": (common.repeated(10), common.repeated(100), table),
-            "The same, one document with no newline": (
+            "`run --recipe code-v1`": (
+                file("a", python[:350]),
+                file("b", python[:3500]),
+                [*common.CODE_V1, "--device", "cpu"],
+            ),
+            "`run`, on one document with no newline": (
                 document(2_000_000),
                 document(20_000_000),
-                table,
+                [],
             ),
         }
         for label, (small, large, flags) in cases.items():
@@ -101,14 +102,14 @@ def many_shards() -> Table:
         logging.disable(logging.NOTSET)
         reporting = common.run("report", folder / "out", "--html", folder / "page.html").seconds
         share = _telemetry_share(folder)
-    flags = ["--num_processes", 2, "--device", "cpu"]
+    flags = ["--num_processes", 2, "--device", "cpu", *common.CODE_V1]
     one = common.stage("launch", common.repeated(2), *flags, "--jobs", 1, threads=1)
     two = common.stage("launch", common.repeated(2), *flags, "--jobs", 2, threads=2)
     speed_up = one.seconds / two.seconds
     rows = [
         ("`launch --dry_run`, 16 files x 64 shards", f"{planning:.1f} s"),
         ("`report --html`, 1,024 finished shards", f"{reporting:.1f} s"),
-        ("`launch`, two workers over one single-threaded one", f"{speed_up:.2f}x"),
+        ("`launch --recipe code-v1`, two workers over one single-threaded one", f"{speed_up:.2f}x"),
         ("Telemetry's share of the fastest stage", f"{share:.2%}"),
     ]
     return Table(("Measure", "Result"), rows)

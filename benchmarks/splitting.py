@@ -27,13 +27,13 @@ def measure() -> Table:
     sample, size = common.texts()[::24], common.size(common.texts())
     rounds = []
     for _ in range(3):
-        flags = [corpora.fetch("benchmark"), "--apply_line_split", "--device", "cpu"]
+        flags = [corpora.fetch("benchmark"), *common.CODE_V1, "--device", "cpu"]
         ours, plain = (common.stage("split", *flags, "--precision", p) for p in ("auto", "fp32"))
         padded = common.seconds(lambda: baselines.padded_scoring(sample))
         rounds.append((size / ours.seconds, size / plain.seconds, common.size(sample) / padded))
     ours, plain, padded = (median(column) for column in zip(*rounds, strict=True))
     flops = best_matmul_rate()
-    limit = flops / (2 * Splitter.load(device="cpu").num_parameters)
+    limit = flops / (2 * Splitter.load(entropy_model_path="code-v1", device="cpu").num_parameters)
     rates = {
         f"`entropy-split`, in {'bf16' if has_bf16(torch.device('cpu')) else 'fp32'}": ours,
         "Length-sorted fp32 batches (`--precision fp32`)": plain,
@@ -44,11 +44,11 @@ def measure() -> Table:
 
 
 def agreement() -> Table:
-    texts, codec = common.texts()[::12], Codec.load()
+    texts, codec = common.texts()[::12], Codec.load("code-v1")
     size, rows, reference = common.size(texts), [], {}
     ways = [("precision", p) for p in ("fp32", "auto", "bf16", "exact")] + [("scorer", "table")]
     for flag, value in ways:
-        splitter = Splitter.load(device="cpu", **{flag: value})
+        splitter = Splitter.load(entropy_model_path="code-v1", device="cpu", **{flag: value})
         splitter.scores("compile the kernels")
         scores = []
         took = common.seconds(lambda s=splitter, into=scores: into.extend(s.scores_batch(texts)))

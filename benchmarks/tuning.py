@@ -23,10 +23,13 @@ def measure() -> Table:
         )
         tuned = Path(folder) / "tuned"
         took = common.run(
-            "train", "--input_file", path, "--output_dir", tuned, "--init_from", "bundled", *STEPS
+            "train", "--input_file", path, "--output_dir", tuned, "--init_from", "code-v1", *STEPS
         )
-        for name, model in (("Bundled", None), (f"Tuned for {took.seconds:.0f} s", tuned)):
-            splitter = Splitter.load(model, **common.AT_95)
+        for name, model in (
+            ("`code-v1`", "code-v1"),
+            (f"Tuned for {took.seconds:.0f} s", str(tuned)),
+        ):
+            splitter = Splitter.load(entropy_model_path=model, **common.AT_95)
             scores = splitter.scores_batch(kept_out)
             coded = Codec.load(model).encode_batch(kept_out, [splitter.cut(own) for own in scores])
             ratio = common.size(kept_out) / sum(map(len, coded))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from compressor.exporting.folder import Work
 
 _HELP = {
-    "input_file": "An output; or any input, with --recipe.",
+    "input_file": "An output, or any input.",
     "output_dir": "A new folder, or an fsspec URL.",
     "num_processes": "How many processes divide the input.",
     "format": "Megatron's .bin and .idx, datatrove's .ds, flat ids, or a row for each sample.",
@@ -35,7 +35,8 @@ _HELP = {
     ShardSettings, ExportSettings, ReadSettings, skip=("data_batch_size", "overwrite"),
     helps=_HELP, choices={"format": FORMATS}, num_processes=None,
 )  # fmt: skip
-@click.option("--recipe", metavar="NAME|FOLDER", help="Codes plain text.  [default: the output's]")
+@click.option("--recipe", metavar="NAME|FOLDER",
+              help="Codes plain text.  [default: the output's, else fast-v1]")  # fmt: skip
 @click.option("--entropy_model_path", help="The model that cut an output which does not hold it.")
 @click.option("--firstbyte_prob_path", help="The same for its prior.")
 @click.option("--device", default="auto", show_default=True, help=HELP["device"])

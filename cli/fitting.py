@@ -12,9 +12,10 @@ import click
 
 from compressor.cli.flags import F, fill, flags
 from compressor.cli.outputs import FILE, input_file
-from compressor.cli.recipes import takes_recipe
+from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, PORTABLE_MAX_SURPRISAL, FitSettings
+from compressor.models.checkpoint import HASHED
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.tokenizing.resolving import NAMES
@@ -28,6 +29,14 @@ def _sample_bytes(default: int) -> Callable[[F], F]:
     )
 
 
+def _cuts_and_codes(values: dict[str, Any]) -> tuple[SplitSettings, CodeSettings]:
+    if values["recipe"] is not None:
+        return fill(SplitSettings, values), fill(CodeSettings, values)
+    from compressor.jobs import defaults
+
+    return defaults.for_one_pass(given(values), None)
+
+
 _FIT_HELPS = {
     "output_dir": "The recipe's folder.",
     "portable": "Make a plain BPE with a tokenizer.json, which stock tools read.",
@@ -36,7 +45,7 @@ _FIT_HELPS = {
     "max_surprisal": "A window goes on past a word's edge only if that costs fewer bits than this. "
     f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}, or "
     f"{PORTABLE_MAX_SURPRISAL:g} with --portable]",
-    "entropy_model_path": "Take that surprisal from this model, or from 'bundled'.  [default: "
+    "entropy_model_path": "Take that surprisal from this model, such as code-v1.  [default: "
     "from the corpus's counts]",
     "project_key": "A field such as the repository or site. Strings that many of them use are "
     "preferred.",
@@ -72,12 +81,16 @@ def fit(**values: Any) -> None:
 def train(**values: Any) -> None:
     """Train a model, with its prior and codebook. Repeat --input_file to mix sources."""
     settings, reading = fill(TrainSettings, values), fill(ReadSettings, values)
-    from compressor.training import trainer
+    if settings.preset == HASHED:
+        from compressor.training.hashed_trainer import train as job
+    else:
+        from compressor.training.trainer import train as job
 
-    trainer.train(settings, reading)
+    job(settings, reading)
     if os.environ.get("RANK", "0") == "0":
-        folder = shlex.quote(settings.output_dir)
-        say(f"Next: pass --entropy_model_path {folder} --compression_model_path {folder}")
+        folder = settings.output_dir
+        folder = shlex.quote(f"./{folder}" if folder in NAMES else folder)
+        say(f"Next: pass --recipe {folder}")
 
 
 @click.command()
@@ -92,7 +105,7 @@ def train(**values: Any) -> None:
 @takes_recipe(cuts=True, codes=True)
 def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
     """Count a corpus's bytes, for --firstbyte_prob_path."""
-    windows = (fill(SplitSettings, values), fill(CodeSettings, values)) if at != "bytes" else None
+    windows = _cuts_and_codes(values) if at != "bytes" else None
     from compressor.fitting.count_prior import count_prior
 
     reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
@@ -114,7 +127,7 @@ def calibrate(
     input_file: str, bytes_per_symbol: float | None, as_json: bool, **values: Any
 ) -> None:
     """Find the fixed thresholds for the given quantiles, or for a wanted ratio."""
-    settings = fill(ReadSettings, values), fill(SplitSettings, values), fill(CodeSettings, values)
+    settings = fill(ReadSettings, values), *_cuts_and_codes(values)
     from compressor.fitting import calibrate as job
 
     found = job.calibrate(input_file, *settings, values["sample_bytes"] or None, bytes_per_symbol)

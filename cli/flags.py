@@ -8,6 +8,7 @@ import click
 
 from compressor import settings
 from compressor.cluster.settings import EXECUTORS, STAGES
+from compressor.models.checkpoint import HASHED
 from compressor.records.source import BAD_RECORD_POLICIES, INPUT_FORMATS
 from compressor.training.settings import PRESETS
 
@@ -23,9 +24,12 @@ CHOICES = {
     "on_bad_record": BAD_RECORD_POLICIES,
     "stage": STAGES,
     "executor": EXECUTORS,
-    "preset": tuple(PRESETS),
+    "preset": (HASHED, *PRESETS),
 }
-_SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold", "shuffle")
+_SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
+_SWITCH_DEFAULT = (
+    "  [default: on; but off in entropy-split and entropy-compress if a model's path is named]"
+)
 HELP = {
     "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
     "hf:NAME.",
@@ -38,7 +42,7 @@ HELP = {
     "num_processes": "How many shards each input file is divided into.",
     "data_batch_size": "The most records in a block.",
     "num_workers": "Threads that work on blocks while the main one reads and writes.  "
-    "[default: 2 to 4, by the work and the cores]",
+    "[default: by the work and the cores]",
     "overwrite": "Replace what is already there.",
     "text_key": "The field that holds the text; a.b looks inside a.  [default: text, else content]",
     "encoding": "The input's encoding, if it is not UTF-8 and has no BOM.",
@@ -46,25 +50,32 @@ HELP = {
     "dataset_config": "The configuration of a Hugging Face dataset.",
     "max_record_bytes": "A longer record is a bad one.",
     "on_bad_record": "Stop, or skip it and copy it to a rejects file.",
-    "recipe": "Sets the cuts, codebook and coding flags: general-v2, general-v1, code-v1, or the "
-    "folder of a recipe or an output.",
-    "entropy_model_path": "The model that scores: a folder or a repo id.  [default: bundled]",
-    "compression_model_path": "The model behind the codes.  [default: bundled]",
+    "recipe": "Sets the cuts, codebook and coding flags: fast-v1, code-v1, general-v2, "
+    "general-v1, or the folder of a recipe or an output.  [default: what --output_dir holds, else "
+    "fast-v1]",
+    "entropy_model_path": "The model that scores: fast-v1, code-v1, a folder or a repo id.  "
+    "[default: fast-v1]",
+    "compression_model_path": "The model behind the codes.  [default: the one that cuts]",
     "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
     "segmentation": "Cut by scores, after each line, every --segment_size bytes, or never.",
-    "scorer": "Run the model, or look its scores up in a table: far faster, and approximate.",
-    "score": "The bits of the actual byte, or the entropy of the prediction.",
-    "base_global_quantile": "Cut where a score is above this quantile of its document's; 1 is off.",
-    "base_monotonic_quantile": "The same for the rise from one score to the next.",
-    "global_threshold": "A fixed score in bits, in place of --base_global_quantile.",
+    "scorer": "Run a transformer, or look its scores up in a table: far faster, and approximate.",
+    "score": "The bits of each word, the bits of each byte, or the entropy of each prediction.  "
+    "[default: word for a hashed model such as fast-v1, else surprisal]",
+    "base_global_quantile": "Cut where a score is above this quantile of its document's; 1 is "
+    "off.  [default: 0.9; for --score word, --global_threshold]",
+    "base_monotonic_quantile": "The same for the rise from one score to the next.  [default: 0.9; "
+    "1 for --score word]",
+    "global_threshold": "A fixed score in bits, in place of --base_global_quantile.  [default: "
+    f"{settings.WORD_THRESHOLD} for --score word]",
     "monotonic_threshold": "A fixed rise in bits, in place of --base_monotonic_quantile.",
-    "chunk_size": "The most bytes the model sees together.",
-    "apply_line_split": "Also end a chunk after each newline.",
+    "chunk_size": "The most bytes that a transformer sees together.",
+    "apply_line_split": "Also end a transformer's chunk after each newline.",
     "segment_size": "Bytes in a segment, for --segmentation fixed.",
-    "precision": "auto uses bf16 where the hardware has it. For scoring, fp32 is the plain "
-    "reference, and exact gives the same cuts on every machine.",
+    "precision": "For a transformer. auto uses bf16 where the hardware has it. For scoring, fp32 "
+    "is the plain reference, and exact gives the same cuts on every machine.",
     "device": "auto, cpu, cuda, cuda:N or mps.",
-    "max_entropy_batch_size": "The most full chunks' worth of bytes in a batch.",
+    "max_entropy_batch_size": "The most full chunks' worth of bytes in a transformer's batch.  "
+    "[default: 256, and up to 4096 by a GPU's memory]",
     "num_threads": "CPU threads for scoring.  [default: OMP_NUM_THREADS, else every core]",
     "codebook": "Use this codebook: a file, or the folder of an output or model.",
     "output_window_size": "Bits in a code, from 8 to 64.  [default: the codebook's, else 16]",
@@ -99,8 +110,9 @@ HELP = {
     "max_array_size": "Slurm: the most jobs in an array, which share the shards between them.  "
     "[default: by the cluster's limits]",
     "weight": "Each --input_file's share of the mix, in the same order.  [default: equal]",
-    "preset": "The model's shape: small is the bundled one, paper has 41M parameters.",
-    "init_from": "Start from this model, or from 'bundled', and keep its shape.",
+    "preset": "The model: hashed is fast-v1's kind, and the others are transformers. small is "
+    "code-v1's shape, and paper has 41M parameters.",
+    "init_from": "Start from this transformer, such as code-v1, and keep its shape.",
     "steps": "Optimiser steps.",
     "batch_bytes": "Bytes in a step, on each rank.",
     "learning_rate": "The peak rate.",
@@ -136,9 +148,13 @@ def _flag(
     kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
     options: dict[str, Any] = {"help": said, "multiple": get_origin(annotation) is tuple}
     if kind is bool:
-        both = name in _SWITCHES
+        both = name in (*_SWITCHES, "fuzzy", "shuffle")
+        if name in _SWITCHES:
+            options["help"] += _SWITCH_DEFAULT
         names = f"--{name}/--no_{name}" if both else f"--{name}"
-        return click.option(names, is_flag=True, default=default, show_default=both, **options)
+        return click.option(
+            names, is_flag=True, default=default, show_default=name == "shuffle", **options
+        )
     options["type"] = click.Choice(allowed) if allowed else kind
     if default is MISSING:
         return click.option(f"--{name}", required=True, **options)

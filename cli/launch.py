@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from compressor import bundled
 from compressor.cli import shards
 from compressor.cli.flags import as_arguments, fill, flags, kept
 from compressor.cli.outputs import FILE
@@ -54,17 +55,18 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 def launch(**values: Any) -> None:
     """Run every shard of every file, then merge and verify."""
     for name in _PATHS:  # shards may start in another folder
-        if values[name] is not None and os.path.exists(values[name]):
+        if values[name] not in (None, *bundled.MODELS) and os.path.exists(values[name]):
             values[name] = os.path.abspath(values[name])
     settings, on_slurm = fill(LaunchSettings, values), fill(SlurmSettings, values)
     shard, reading = fill(ShardSettings, values), fill(ReadSettings, values)
     if values["recipe"] not in (None, *NAMES):
         values["recipe"] = os.path.abspath(os.path.expanduser(values["recipe"]))
     resolved = with_recipe(values, settings.stage != "compress", settings.stage != "split")
-    stage = shards.stage_for(settings.stage, resolved)
-    # A default that was spelled out to the shards could contradict the recipe.
-    shared = values if values["recipe"] is None else given(values)
-    shared = shared | {"input_file": None, "output_dir": None}
+    stage = shards.stage_for(settings.stage, resolved, shard)
+    # Each shard fills in the flags that are left out, as this command did.
+    shared = given(values) | {"input_file": None, "output_dir": None}
+    if values["recipe"] is None:
+        shared |= stage.switches
     arguments = [settings.stage, *as_arguments(getattr(shards, settings.stage), shared)]
     from compressor.cluster import launch as job
 

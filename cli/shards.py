@@ -1,14 +1,13 @@
 """The commands that write one shard."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from compressor.cli.flags import F, fill, flags, kept
-from compressor.cli.recipes import takes_recipe
+from compressor.cli.flags import fill, flags, kept
+from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
@@ -30,23 +29,32 @@ drop_text = click.option(
 _output_name = click.option("--output_name", hidden=True)  # how `launch` names one of many
 
 
-def _ignored(name: str) -> Callable[[F], F]:
-    return click.option(name, help="Accepted for launch scripts; this stage does not load it.")
+def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Launchable":
+    from compressor.jobs import defaults, stages
 
-
-def stage_for(name: str, values: dict[str, Any]) -> "Launchable":
-    from compressor.jobs import stages
-
-    if name == "split":
-        return stages.Split(fill(SplitSettings, values))
-    split = stages.Split(fill(SplitSettings, values)) if name == "run" else None
-    compress = stages.Compress(fill(CodeSettings, values), values["drop_text"], values["recipe"])
+    asked, held, recipe = given(values), defaults.held_by(shard), values["recipe"]
+    usual = {} if "stage" in values else defaults.switches(asked)  # `launch` has them on
+    split, code = None, None
+    if recipe is not None:
+        split = None if name == "compress" else fill(SplitSettings, values)
+        if name != "split":
+            code = defaults.spelled_as_held(fill(CodeSettings, values), recipe, held)
+    elif name == "split":
+        split = defaults.for_cuts(asked, held, usual)
+    elif name == "compress":
+        code = defaults.for_codes(asked, held, usual, shard.input_file, fill(ReadSettings, values))
+    else:
+        split, code = defaults.for_one_pass(asked, held)
+    if code is None:
+        assert split is not None
+        return stages.Split(split)
+    compress = stages.Compress(code, values["drop_text"], recipe)
     if compress.drop_text:
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
         )
         say(warning, err=True)
-    return compress if split is None else stages.Run(split, compress)
+    return compress if split is None else stages.Run(stages.Split(split), compress)
 
 
 def shard_settings(values: dict[str, Any]) -> ShardSettings:
@@ -71,7 +79,7 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
     if name == "decompress":
         stage = stages.Decompress(fill(CodeSettings, values), settings.num_processes == 1)
     else:
-        stage = kept("stage", lambda: stage_for(name, values))
+        stage = kept("stage", lambda: stage_for(name, values, settings))
     place = f"shard {settings.process_id} of {settings.num_processes}"
 
     def tell(result: runner.Result) -> None:
@@ -92,10 +100,11 @@ def _next_command(name: str, written: str, settings: ShardSettings, values: dict
         words = ["entropy-compress", "--input_file", written, "--output_dir", folder]
         if (recipe := values["recipe"]) is not None and recipe.coding:
             words += ["--recipe", recipe.name]
-        else:
+        elif model := values["compression_model_path"]:  # any other comes from the splits
             words += ["--iterative_compress", "--force_padding_to_threshold"]
-            for flag in ("compression_model_path", "firstbyte_prob_path"):
-                words += [f"--{flag}", values[flag]] if values[flag] else []
+            words += ["--compression_model_path", model]
+            if prior := values["firstbyte_prob_path"]:
+                words += ["--firstbyte_prob_path", prior]
     elif many:
         words = ["entropy-window", "merge", "--output_dir", settings.output_dir]
     else:
@@ -104,11 +113,8 @@ def _next_command(name: str, written: str, settings: ShardSettings, values: dict
 
 
 @click.command(hidden=True)
-@flags(
-    ShardSettings, SplitSettings, ReadSettings, skip=("codebook",), num_processes=None,
-    apply_line_split=False,
-)  # fmt: skip
-@_ignored("--compression_model_path")
+@flags(ShardSettings, SplitSettings, ReadSettings, skip=("codebook",), num_processes=None)
+@click.option("--compression_model_path", help="Accepted for launch scripts, and not loaded.")
 @_output_name
 @takes_recipe(cuts=True, codes=False)
 def split(**values: Any) -> None:
@@ -117,12 +123,9 @@ def split(**values: Any) -> None:
 
 
 @click.command(hidden=True)
-@flags(
-    ShardSettings, CodeSettings, ReadSettings, num_processes=None, iterative_compress=False,
-    force_padding_to_threshold=False,
-)  # fmt: skip
+@flags(ShardSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
-@_ignored("--entropy_model_path")
+@click.option("--entropy_model_path", help="The model that cut, which the codes then follow.")
 @_output_name
 @takes_recipe(cuts=False, codes=True)
 def compress(**values: Any) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from compressor.tokenizing.splitter import Splitter
     from compressor.tokenizing.tokenizer import Tokenizer
 
-__version__ = "1.2.0"
+__version__ = "2.0.0"
 __all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
 
 sys.meta_path.append(moved.Finder())

@@ -19,9 +19,9 @@ from compressor.errors import CompressorError, first_line, require
 log = logging.getLogger(__name__)
 
 VERSION = 1  # written unless a kind of file asks for a later one
-NEWEST_VERSION = 3
+NEWEST_VERSION = 4
 _KEY = "entropy-window"
-_TYPES = {"U8": "u1", "U16": "<u2", "U32": "<u4", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
+_TYPES = {f"{sign}{8 * size}": f"<{sign.lower()}{size}" for sign in "UI" for size in (1, 2, 4, 8)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,9 @@ from compressor.errors import require
 MAX_WINDOW_BYTES = 64
 MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while coding
 
-SCORES = ("surprisal", "entropy")
+SCORES = ("word", "surprisal", "entropy")
+USUAL_QUANTILE = 0.90
+WORD_THRESHOLD = 5.0  # in bits. It is part of fast-v1, and so never changes
 SCORERS = ("model", "table")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
@@ -22,6 +24,8 @@ CUT_SETTINGS = (
     "scorer", "score", "base_global_quantile", "base_monotonic_quantile", "global_threshold",
     "monotonic_threshold", "chunk_size", "apply_line_split", "precision",
 )  # fmt: skip
+# Of those, the ones that mean nothing to a hashed model: it has one exact way to score.
+TRANSFORMER_SETTINGS = ("scorer", "chunk_size", "apply_line_split", "precision")
 
 
 def default_pack_bits(bits: int) -> int:
@@ -71,9 +75,9 @@ class SplitSettings:
     firstbyte_prob_path: str | None = None
     segmentation: str = "entropy"
     scorer: str = "model"
-    score: str = "surprisal"
-    base_global_quantile: float = 0.90
-    base_monotonic_quantile: float = 0.90
+    score: str | None = None  # these three get their defaults in `completed`
+    base_global_quantile: float | None = None
+    base_monotonic_quantile: float | None = None
     global_threshold: float | None = None
     monotonic_threshold: float | None = None
     chunk_size: int = 128
@@ -81,7 +85,7 @@ class SplitSettings:
     segment_size: int = 16
     precision: str = "auto"
     device: str = "auto"
-    max_entropy_batch_size: int = 256
+    max_entropy_batch_size: int | None = None
     num_threads: int | None = None
     codebook: str | None = None  # set by a fitted recipe
 
@@ -89,11 +93,13 @@ class SplitSettings:
         if self.segmentation != BY_CODEBOOK or self.codebook is None:
             check_choice("segmentation", self.segmentation, SEGMENTATIONS)
         check_choice("scorer", self.scorer, SCORERS)
-        check_choice("score", self.score, SCORES)
+        if self.score is not None:
+            check_choice("score", self.score, SCORES)
         check_choice("precision", self.precision, PRECISIONS)
         check_device(self.device)
-        check_quantile("base_global_quantile", self.base_global_quantile)
-        check_quantile("base_monotonic_quantile", self.base_monotonic_quantile)
+        for name in ("base_global_quantile", "base_monotonic_quantile"):
+            if getattr(self, name) is not None:
+                check_quantile(name, getattr(self, name))
         for name in ("global_threshold", "monotonic_threshold"):
             require(not math.isnan(getattr(self, name) or 0), f"--{name} must be a number")
         check_at_least(
@@ -108,6 +114,32 @@ class SplitSettings:
             "--precision exact needs --scorer model: the table is built with float arithmetic",
         )
 
+    def completed(self, is_hashed: bool = False) -> "SplitSettings":
+        """With the defaults that depend on the kind of model, and then on the score.
+
+        Words are cut at a fixed threshold and not by their rise, so that a line is cut in the same
+        way wherever it stands. Bytes are cut at both quantiles, as the published method does.
+        """
+        score = self.score or ("word" if is_hashed else "surprisal")
+        level, rise = self.base_global_quantile, self.base_monotonic_quantile
+        threshold = self.global_threshold
+        if score == "word" and level is None and threshold is None:
+            threshold = WORD_THRESHOLD
+        if rise is None:
+            rise = 1.0 if score == "word" else USUAL_QUANTILE
+        return replace(
+            self,
+            score=score,
+            base_global_quantile=USUAL_QUANTILE if level is None else level,
+            base_monotonic_quantile=rise,
+            global_threshold=threshold,
+        )
+
+    @property
+    def byte_score(self) -> str:
+        """What the model gives for each byte."""
+        return "entropy" if self.score == "entropy" else "surprisal"
+
     @property
     def uses_quantiles(self) -> bool:
         """Whether a cut depends on the text after it."""
@@ -115,7 +147,7 @@ class SplitSettings:
             (self.global_threshold, self.base_global_quantile),
             (self.monotonic_threshold, self.base_monotonic_quantile),
         )
-        return self.segmentation == "entropy" and any(t is None and q < 1 for t, q in rules)
+        return self.segmentation == "entropy" and any(t is None and q != 1 for t, q in rules)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,20 @@
-"""How many threads to use, and work spread over them in order."""
+"""What this machine has to work with, and work spread over its threads in order."""
 
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from compressor.kernels.arrays import Ragged
 
 T = TypeVar("T")
 R = TypeVar("R")
 _IMPORTED_BY = os.getpid()
+GROUP_BYTES = 1 << 18  # of text in one call of a kernel, which releases the GIL
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 
 
 def in_worker_process() -> bool:
@@ -22,6 +27,18 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def has_gpu_driver() -> bool:
+    """Whether torch could find a GPU. Asking torch itself takes seconds."""
+    return any(map(os.path.exists, _GPU_DRIVERS))
+
+
+def visible_gpus_variable() -> str:
+    """The one that decides which GPUs a process sees: ROCm prefers its own to CUDA's."""
+    return (
+        "HIP_VISIBLE_DEVICES" if os.environ.get("HIP_VISIBLE_DEVICES") else "CUDA_VISIBLE_DEVICES"
+    )
 
 
 def default_threads() -> int:
@@ -59,3 +76,14 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_groups(work: Callable[[int, int], R], texts: "Ragged", threads: int) -> list[R]:
+    """`work(first, stop)` for ranges of the texts that cover them all; at least one range."""
+    if len(texts.values) <= GROUP_BYTES:
+        return [work(0, len(texts.bounds) - 1)]
+    groups = texts.groups(GROUP_BYTES)
+    if threads == 1:
+        return [work(*group) for group in groups]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda group: work(*group), groups))

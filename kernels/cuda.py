@@ -93,12 +93,14 @@ def attend(
     low, high = _rotated(
         qkv + rows[:, None] * width + head * 2 * HALF, cos, sin, depth, HALF, PADDED
     )
-    # Nothing before the root of the first row's tree is an ancestor of any row here.
+    # An earlier row that any row here sees is an ancestor of the first, and within `reach` of one.
     every = tl.arange(0, TILE)
-    root = tl.max(tl.where((tl.load(depths + every) == 0) & (every <= first), every, 0))
+    is_ancestor = (every <= first) & (tl.load(ends + every) - tile > first)
+    is_near = tl.load(depths + every) > tl.min(depth) - reach
+    earliest = tl.min(tl.where(is_ancestor & is_near, every, first))
     most, total = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32)
     mixed = tl.zeros([ROWS, 2 * PADDED], tl.float32)
-    for start in range(root // ROWS * ROWS, first + ROWS, ROWS):
+    for start in range(earliest // ROWS * ROWS, first + ROWS, ROWS):
         others = start + tl.arange(0, ROWS)
         above, at = tl.load(depths + others), keys + others[:, None] * width
         key_low, key_high = _rotated(at, cos, sin, above, HALF, PADDED)

@@ -3,7 +3,11 @@
 import numpy as np
 
 from compressor.kernels.arrays import Array
-from compressor.kernels.jit import brief_kernel, kernel
+from compressor.kernels.intrinsics import lowest_bit
+from compressor.kernels.jit import brief_kernel, inner_kernel, kernel
+from compressor.kernels.vectors import above, load
+
+_LANES = 64
 
 
 @kernel
@@ -60,15 +64,52 @@ def thresholds(scores: Array, rules: Array) -> tuple[float, float]:
 
 
 @kernel
+def score_first_bytes(data: Array, bounds: Array, by_byte: Array, scores: Array) -> None:
+    for t in range(len(bounds) - 1):
+        if bounds[t] < bounds[t + 1]:
+            scores[bounds[t]] = by_byte[data[bounds[t]]]
+
+
+@inner_kernel
+def _float32_below(value: float) -> np.float32:
+    """The largest float32 that is not above it. Any other is above both or neither."""
+    near = np.float32(value)
+    return near if near <= value else np.nextafter(near, np.float32(-np.inf))
+
+
+@kernel
+def cut_each(scores: Array, bounds: Array, rules: Array) -> tuple[Array, Array]:
+    """The starts of each scores[bounds[t] : bounds[t + 1]] end to end, and the bounds of those.
+
+    They are byte 0, and every byte whose score or rise is above its threshold.
+    """
+    starts, ends = np.empty(bounds[-1] - bounds[0] + 1, np.int64), np.zeros(len(bounds), np.int64)
+    applied, count, u = rules.copy(), 0, np.uint64
+    for rule in range(2):
+        if rules[rule] == 1 and np.isnan(rules[2 + rule]):  # nothing is above the largest
+            applied[2 + rule] = np.inf
+    for t in range(len(bounds) - 1):
+        text = scores[bounds[t] : bounds[t + 1]]
+        level, rise = thresholds(text, applied)
+        starts[count] = 0
+        count += len(text) > 0
+        whole = 1 + max(len(text) - 1, 0) // _LANES * _LANES
+        level32, rise32 = _float32_below(level), _float32_below(rise)
+        for i in range(1, whole, _LANES):
+            here, before = load(text, i, _LANES), load(text, i - 1, _LANES)
+            found = above(here, level32) | above(here - before, rise32)
+            while found:
+                starts[u(count)] = i + np.int64(lowest_bit(found))
+                count, found = count + 1, found & found - u(1)
+        for i in range(whole, len(text)):
+            starts[u(count)] = i
+            count += (text[u(i)] > level) | (text[u(i)] - text[u(i - 1)] > rise)
+        ends[t + 1] = count
+    return starts[:count].copy(), ends
+
+
 def segment_starts(scores: Array, rules: Array) -> Array:
-    """Byte 0, and every byte whose score or rise is above its threshold."""
-    level, rise = thresholds(scores, rules)
-    starts = np.zeros(len(scores) + 1, np.int64)
-    count = min(len(scores), 1)
-    for t in range(1, len(scores)):
-        starts[count] = t
-        count += (scores[t] > level) | (scores[t] - scores[t - 1] > rise)
-    return starts[:count].copy()
+    return cut_each(scores, np.array((0, len(scores))), rules)[0]
 
 
 @brief_kernel

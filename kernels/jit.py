@@ -1,19 +1,25 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled and cached."""
 
+import hashlib
+import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import event, serialize
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from compressor import telemetry
+from compressor import storage, telemetry
 
 F = TypeVar("F", bound=Callable[..., Any])
+_HASH_LETTERS = 16
 
 
 class _Compiling(event.Listener):  # type: ignore[misc]
@@ -34,13 +40,63 @@ class _Compiling(event.Listener):  # type: ignore[misc]
 event.register("numba:compiler_lock", _Compiling())
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Before it loads a kernel, Numba imports all that compiling one could need, SciPy among
-    it: a third of a command's start-up. Loading needs only its allocator."""
+@cache
+def _source_hash() -> str:
+    """Of all kernels together, since one holds the code and constants of others."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return _short_hash(numba.__version__.encode() + b"".join(map(Path.read_bytes, files)))
+
+
+def _short_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:_HASH_LETTERS]
+
+
+class _CacheFiles:
+    """Takes the place of Numba's index and numbered files, in which two machines that compile at
+    once can take the same number. Here a file's name says whose code it holds, and the file begins
+    with its checksum. What cannot be read is compiled again.
+    """
+
+    def __init__(self, folder: str, function: Any) -> None:
+        self._folder = Path(folder)
+        module = function.__module__.rpartition(".")[2]
+        self._name = f"{module}.{function.__name__}.{sys.implementation.cache_tag}"
+
+    def _path(self, key: Any) -> Path:
+        """Numba's key has the argument types, and the CPU with its features."""
+        variant = _short_hash(repr(key).encode())
+        return self._folder / f"{self._name}.{_source_hash()}.{variant}.nbc"
+
+    def load(self, key: Any) -> Any:
+        try:
+            stored = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, pickled = stored[:_HASH_LETTERS], stored[_HASH_LETTERS:]
+        return pickle.loads(pickled) if checksum == _short_hash(pickled).encode() else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        pickled = serialize.dumps(compiled)
+        storage.write_bytes(self._path(key), _short_hash(pickled).encode() + pickled)
+        for path in self._folder.glob(f"{self._name}.*.nbc"):
+            if _source_hash() not in path.name:
+                path.unlink(missing_ok=True)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _CacheFiles(self.cache_path, function)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Before it loads a kernel, Numba imports all that compiling one could need, SciPy among
+        it: a third of a command's start-up. Loading needs only its allocator."""
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 def _compile(function: F, **options: Any) -> F:
@@ -48,13 +104,14 @@ def _compile(function: F, **options: Any) -> F:
     compiled = numba.njit(**options)(function)
     compiled._compilation_chain_init_hook = lambda: None  # which imports plug-ins, such as Awkward
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled._cache = _QuickCache(function)
+        compiled._cache = _Cache(function)
     return cast(F, compiled)
 
 
 def kernel(function: F) -> F:
     """Compile without the GIL or bounds checks; callers validate their arrays first."""
-    return _compile(function, _nrt=True)  # which it would else inherit from a bare caller
+    # Ask for Numba's runtime by name: otherwise the kernel inherits its caller's setting.
+    return _compile(function, _nrt=True)
 
 
 def bare_kernel(function: F) -> F:

@@ -9,7 +9,7 @@ import numpy as np
 
 from compressor.kernels.arrays import Array
 from compressor.kernels.intrinsics import choose, put_word
-from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel
+from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel, kernel
 
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _TWO_LETTERS = np.array([a | b << 8 for a, b in product(_LETTERS, repeat=2)], np.uint16)
@@ -49,6 +49,23 @@ def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out:
     return -stop if held else size + (filled > 0)
 
 
+@inner_kernel
+def _put_base64(packed: Array, size: int, out: Array, n: int) -> int:
+    """Write packed[:size] in quotes at out[n], and return the end. Both need 8 spare bytes."""
+    u = np.uint64
+    put_word(packed, size, 0)
+    out[n], n = _QUOTE, n + 1
+    for at in range(0, size, 3):
+        a, b, c = packed[u(at)], packed[u(at + 1)], packed[u(at + 2)]
+        first, second = _TWO_LETTERS[u(a << 4 | b >> 4)], _TWO_LETTERS[u((b & 15) << 8 | c)]
+        put_word(out, n, first | second << 16)
+        n += 4
+    for i in range(-size % 3):
+        out[n - 1 - i] = _PADDING
+    out[n] = _QUOTE
+    return n + 1
+
+
 @bare_kernel
 def write_fields(
     symbols: Array, bounds: Array, bits: int, pack_bits: int, packed: Array, out: Array
@@ -59,21 +76,11 @@ def write_fields(
     Returns the index of the first symbol that cannot be stored, or -1.
     """
     start = n = bounds[0]
-    u = np.uint64
     for t in range(1, len(bounds)):
         size = _pack(symbols, start, bounds[t], bits, pack_bits, packed)
         if size < 0:
             return -1 - size
-        put_word(packed, size, 0)
-        out[n], n = _QUOTE, n + 1
-        for at in range(0, size, 3):
-            a, b, c = packed[u(at)], packed[u(at + 1)], packed[u(at + 2)]
-            first, second = _TWO_LETTERS[u(a << 4 | b >> 4)], _TWO_LETTERS[u((b & 15) << 8 | c)]
-            put_word(out, n, first | second << 16)
-            n += 4
-        for i in range(-size % 3):
-            out[n - 1 - i] = _PADDING
-        out[n], n = _QUOTE, n + 1
+        n = _put_base64(packed, size, out, n)
         start, bounds[t] = bounds[t], n
     return -1
 
@@ -119,37 +126,49 @@ def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     return out[:count], -1
 
 
-@brief_kernel
-def pack_lengths(starts: Array, size: int) -> Array:
-    """Each segment's length, seven bits a byte, low bits first; a set top bit means more follow."""
-    out = np.empty(len(starts) + size // 64 + 1, np.uint8)
+@kernel
+def write_lengths(starts: Array, bounds: Array, sizes: Array) -> tuple[Array, Array]:
+    """The segments' lengths of each text in base64 and in quotes, and the bounds between those.
+
+    Text t has sizes[t] bytes, and the starts starts[bounds[t] : bounds[t + 1]]. A length takes
+    seven bits a byte, low bits first; a set top bit means that more follow.
+    """
+    most = len(starts) + sizes.sum() // 64 + 8
+    packed, out = np.empty(most, np.uint8), np.empty(2 * most + 8 * len(sizes), np.uint8)
+    ends, u = np.zeros(len(bounds), np.int64), np.uint64
+    for t in range(len(sizes)):
+        count, cuts = 0, starts[bounds[t] : bounds[t + 1]]
+        for i in range(len(cuts)):
+            length = (cuts[u(i + 1)] if i + 1 < len(cuts) else sizes[t]) - cuts[u(i)]
+            while length > 127:
+                packed[u(count)] = length & 127 | 128
+                count, length = count + 1, length >> 7
+            packed[u(count)] = length
+            count += 1
+        ends[t + 1] = _put_base64(packed, count, out, ends[t])
+    return out[: ends[-1]], ends
+
+
+@kernel
+def read_lengths(packed: Array, bounds: Array, sizes: Array) -> tuple[Array, Array, bool]:
+    """From each text's lengths, packed[bounds[t] : bounds[t + 1]]: the starts, the bounds between
+    those, and whether all lengths are positive and add up to their text's size."""
+    starts, ends = np.empty(len(packed), np.int64), np.zeros(len(bounds), np.int64)
     count = 0
-    for i in range(len(starts)):
-        length = (starts[i + 1] if i + 1 < len(starts) else size) - starts[i]
-        while length > 127:
-            out[count] = length & 127 | 128
-            count, length = count + 1, length >> 7
-        out[count] = length
-        count += 1
-    return out[:count]
-
-
-@brief_kernel
-def unpack_lengths(packed: Array, size: int) -> tuple[Array, bool]:
-    """The segment starts, and whether the lengths are positive and add up to `size`."""
-    starts = np.empty(len(packed), np.int64)
-    count = at = length = shift = 0
-    for byte in packed:
-        length |= (np.int64(byte) & 127) << shift  # type: ignore[assignment]
-        shift += 7
-        if shift > 49 or (byte < 128 and length == 0):
-            return starts[:0], False
-        if byte < 128:
-            starts[count] = at
-            count, at, length, shift = count + 1, at + length, 0, 0
-            if at > size:
-                return starts[:0], False
-    return starts[:count], at == size and shift == 0
+    for t in range(len(sizes)):
+        at = length = shift = 0
+        for byte in packed[bounds[t] : bounds[t + 1]]:
+            length |= (np.int64(byte) & 127) << shift  # type: ignore[assignment]
+            shift += 7
+            if shift > 49 or (byte < 128 and not 0 < length <= sizes[t] - at):
+                return starts, ends, False
+            if byte < 128:
+                starts[np.uint64(count)] = at
+                count, at, length, shift = count + 1, at + length, 0, 0
+        if at != sizes[t] or shift:
+            return starts, ends, False
+        ends[t + 1] = count
+    return starts[:count], ends, True
 
 
 @bare_kernel

@@ -15,6 +15,7 @@ from compressor.kernels.trie import LABEL_BITS, LEAF_BASE
 
 LABEL_MASK = (1 << LABEL_BITS) - 1
 CUT = 512  # added to a byte, so that it matches no label
+NO_CODE = 0xFFFFFFFF  # the symbol of a node inside a character, at which no window may end
 PIECE = 8192
 # One array holds a piece's bytes, the slot before them and the slot after each, so that a lane
 # needs a single register for its place.
@@ -22,7 +23,7 @@ BEFORE, AFTER = PIECE, PIECE + 1
 
 
 @kernel
-def _base(slots: Array, slot: int) -> Any:
+def _base(slots: Array, slot: Any) -> Any:
     """As int64: Numba makes a float of a variable that is signed here and unsigned there."""
     return np.int64(slots[np.uint64(slot)]) >> LABEL_BITS
 
@@ -65,7 +66,7 @@ def _walk(slots: Array, work: Array, n: int) -> None:
 
 @kernel
 def encode_all(slots: Array, symbols: Array, data: Array, starts: Array) -> Array:
-    """Code every window of every segment."""
+    """Code every window of every segment. One that stops inside a character may give NO_CODE."""
     work = np.empty(AFTER + PIECE + 64, np.uint32)
     out = np.empty(len(data) + 1, np.uint32)  # a dummy, and then the symbols
     count, cut, one = np.uint64(0), 0, np.uint64(1)
@@ -96,25 +97,42 @@ def encode_some(
     slots: Array, symbols: Array, data: Array, starts: Array, iterative: bool, raw_up_to: int
 ) -> Array:
     """As `encode_all`, but windows of at most `raw_up_to` bytes stay raw, and so does the rest of
-    a segment after its first window unless `iterative`."""
+    a segment after its first window unless `iterative`. A window ends at its last node with a code.
+    """
     out = np.empty(len(data), np.int64)
     count = start = 0
     for cut in range(len(starts) + 1):
         stop = starts[cut] if cut < len(starts) else len(data)
         while start < stop:
             slot, end = np.int64(data[start]), start + 1
-            while end < stop:
-                step = np.int64(slots[slot] >> LABEL_BITS) + data[end]
-                if slots[step] & LABEL_MASK != data[end]:
+            symbol = np.int64(symbols[slot])
+            for at in range(end, stop):
+                byte = data[np.uint64(at)]
+                slot = _base(slots, slot) + byte
+                if slots[np.uint64(slot)] & LABEL_MASK != byte:
                     break
-                slot, end = step, end + 1
+                longer = np.int64(symbols[np.uint64(slot)])
+                symbol = choose(longer != NO_CODE, longer, symbol)
+                end = choose(longer != NO_CODE, at + 1, end)
             if end - start > raw_up_to:
-                out[count] = symbols[slot]
+                out[count] = symbol
                 count, start = count + 1, end
             while start < (end if iterative else stop):
                 out[count] = data[start]
                 count, start = count + 1, start + 1
     return out[:count].copy()
+
+
+@kernel
+def encode(
+    slots: Array, symbols: Array, data: Array, starts: Array, iterative: bool, raw_up_to: int
+) -> Array:
+    """The fast walk cannot step back, so a text in which it would have to takes the plain one."""
+    if iterative and not raw_up_to:
+        coded = encode_all(slots, symbols, data, starts)
+        if not len(coded) or coded.max() != NO_CODE:
+            return coded
+    return encode_some(slots, symbols, data, starts, iterative, raw_up_to)
 
 
 @kernel
@@ -129,10 +147,7 @@ def encode_many(
     out, bounds = np.empty(len(data), np.int64), np.zeros(len(places), np.int64)
     for t in range(len(places) - 1):
         text, cuts = data[places[t, 0] : places[t + 1, 0]], starts[places[t, 1] : places[t + 1, 1]]
-        if iterative and not raw_up_to:
-            coded = encode_all(slots, symbols, text, cuts)
-        else:
-            coded = encode_some(slots, symbols, text, cuts, iterative, raw_up_to)
+        coded = encode(slots, symbols, text, cuts, iterative, raw_up_to)
         for i in range(len(coded)):
             out[np.uint64(bounds[t] + i)] = coded[i]
         bounds[t + 1] = bounds[t] + len(coded)

@@ -35,7 +35,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def codec():
-    return Codec.load()
+    return Codec.load("fast-v1")
 
 
 @pytest.fixture(scope="session")

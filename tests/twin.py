@@ -36,13 +36,18 @@ def decode_window(code, shares, bits):
         low, room = low + 1, widths[byte] - 1
 
 
-def encode(data, starts, shares, bits, iterative=True, padding=True):
+def encode(data, starts, shares, bits, iterative=True, padding=True, whole_characters=False):
     """Raw bytes as themselves, and windows as 256 + code."""
     items = []
     for start, end in pairwise([*starts, len(data)]):
         segment = data[start:end]
         while segment:
             code, length = encode_window(segment, shares, bits)
+            edges = [
+                n for n in range(1, length + 1) if not b"\x80" <= segment[n : n + 1] <= b"\xbf"
+            ]
+            if whole_characters and edges:
+                code, length = encode_window(segment[: edges[-1]], shares, bits)
             raw = code is None or (not padding and length <= (bits + 7) // 8)
             items += segment[:length] if raw else [256 + code]
             segment = segment[length:]

@@ -15,7 +15,6 @@ from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
 from compressor.kernels.arrays import Array
 from compressor.text import as_array
-from compressor.tokenizing.codec import Codec
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -48,9 +47,7 @@ def rivals(
     """The study's own symbols, the recipes, and the other tokenizers or else our regex BPEs."""
     found = [_own(study)]
     if fuzzy and study.codec.coder.is_lossless:
-        model = study.split.entropy_model_path
-        codec = Codec.load(compression_model_path=model, fuzzy=True)
-        found.append(candidates.from_codec("fuzzy", study.splitter, codec))
+        found.append(candidates.from_codec("fuzzy", study.splitter, study.model_codec(fuzzy=True)))
     found += [candidates.from_recipe(name) for name in dict.fromkeys(recipes) if name != study.name]
     given = [
         candidates.from_tokenizer(n, candidates.load_tokenizer(n)) for n in dict.fromkeys(others)

@@ -62,9 +62,9 @@ class Item:
 class Study:
     items: list[Item]  # empty documents are left out: they have no ratio
     codec: Codec
-    split: SplitSettings  # for `scores`; a recipe without a model gets the bundled one's
+    split: SplitSettings  # for `scores`; a recipe without a model gets fast-v1's
     recipe: Recipe | None = None  # the one asked for, or that of an output with a fitted codebook
-    name: str = "code-v1"  # of the items' symbols, beside others
+    name: str = bundled.DEFAULT_MODEL  # of the items' symbols, beside others
 
     @classmethod
     def load(
@@ -105,12 +105,11 @@ class Study:
         if asked is not None:
             reader = documents_for(sources, Tokenizer(asked, None, Codec.of(asked, {})))
         else:
-            given = Codec.load(compression_model_path=model) if model and not coded else None
-            reader = documents_without_recipe(sources, given, Splitter(split))
+            reader = documents_without_recipe(sources, None, Splitter(split))
         documents = reader.read(list(sampling.sample(sources, sample_bytes)))
         items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]
         require(items, f"{name} has no text")
-        unnamed = "stored" if job else model or "code-v1"
+        unnamed = "stored" if job else model or bundled.DEFAULT_MODEL
         has_recipe = asked or (coded and not reader.codec.coder.suits_any_cuts)
         known = reader.tokenizer.recipe if has_recipe else None
         return cls(items, reader.codec, split, known, asked.name if asked else unnamed)
@@ -201,18 +200,17 @@ class Study:
         """With the study's codebook; or with its model's, if that is a fitted or fuzzy one."""
         codec = self.codec
         if not (codec.coder.suits_any_cuts and codec.coder.is_lossless):
-            codec = Codec.load(compression_model_path=self.split.entropy_model_path)
+            codec = self.model_codec()
         return {quantile: self._ratio(codec, quantile) for quantile in quantiles}
 
     def ratio_by_width(self, widths: Iterable[int]) -> dict[int, float]:
         """With codebooks of the study's model, each built once and then cached."""
-        model = self.split.entropy_model_path
-        return {
-            bits: self._ratio(
-                Codec.load(compression_model_path=model, output_window_size=bits), None
-            )
-            for bits in widths
-        }
+        return {bits: self._ratio(self.model_codec(bits), None) for bits in widths}
+
+    def model_codec(self, bits: int | None = None, fuzzy: bool = False) -> Codec:
+        """One of the model that scores the study's text."""
+        model = self.split.entropy_model_path or bundled.DEFAULT_MODEL
+        return Codec.load(compression_model_path=model, output_window_size=bits, fuzzy=fuzzy)
 
     def insertion_changes(self, trials: int = 200, span: int = 1000, seed: int = 0) -> Array:
         """How many symbols are new when a letter is inserted into `span` bytes, for each trial."""

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-DEFAULT_MODEL = Path(__file__).parent / "code-v1"
-RECIPES = {name: Path(__file__).parent / name for name in ("code-v1", "general-v1", "general-v2")}
+DEFAULT_MODEL = "fast-v1"
+MODELS = {name: Path(__file__).parent / name for name in ("fast-v1", "code-v1")}
+RECIPES = MODELS | {name: Path(__file__).parent / name for name in ("general-v1", "general-v2")}
 CHAT_TEMPLATE = Path(__file__).parent / "chat.jinja"
 SAMPLE_TEXT = Path(__file__).parent / "sample.jsonl.gz"
 # Regex BPEs, trained on the text of code-v1 and of general-v1.

@@ -145,10 +145,7 @@ def _count_gpus(device: str | None, here: bool) -> int:
     )
     if not here:
         return 0
-    gpus = 0 if device in ("cpu", "mps") else torch.cuda.device_count()
-    if not gpus:
-        devices.choose_device(device)
-    return gpus
+    return torch.cuda.device_count() if devices.choose_device(device).type == "cuda" else 0
 
 
 def _prepare(

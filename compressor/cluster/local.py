@@ -9,16 +9,17 @@ from compressor.cluster.plan import Work
 from compressor.cluster.settings import LaunchSettings
 from compressor.cluster.steps import Step
 from compressor.cluster.worker import Worker
-from compressor.threads import default_threads
+from compressor.threads import default_threads, visible_gpus_variable
 
 Slot = dict[str, str]  # the environment of one job at a time
 
 
 def slots(settings: LaunchSettings, gpus: int, tasks: int) -> list[Slot]:
     """`gpus` is how many the jobs should use, of those that this process can see."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    variable = visible_gpus_variable()
+    visible = os.environ.get(variable)
     names = [name.strip() for name in visible.split(",")] if visible else map(str, range(gpus))
-    places = [{"CUDA_VISIBLE_DEVICES": name} for name in names][:gpus] * settings.jobs_per_gpu
+    places = [{variable: name} for name in names][:gpus] * settings.jobs_per_gpu
     places = (places or [{}] * (settings.jobs or default_threads()))[: settings.jobs][: tasks or 1]
     threads = str(max(1, default_threads() // len(places)))
     return [{**place, "OMP_NUM_THREADS": threads} for place in places]

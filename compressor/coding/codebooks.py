@@ -3,17 +3,17 @@
 import logging
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compressor import arrayfile, file_systems, storage
+from compressor import arrayfile, bundled, file_systems, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import prior as priors
 from compressor.coding.coder import Coder
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import WEIGHTS, Checkpoint, locate
+from compressor.models.checkpoint import PRIOR, WEIGHTS, Checkpoint, locate
 from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Kind(NamedTuple):
     module: str  # in this package
     coder: str  # the `Coder` in it
     widths: range
-    runs_model: bool = False  # while it codes
+    runs_torch: bool = False  # while it codes
     takes_flags: bool = True  # if not, it codes only as with both coding flags
 
 
@@ -35,15 +35,15 @@ _LISTED, _WIDE = range(8, MAX_TABLE_BITS + 1), range(MAX_TABLE_BITS + 1, 65)
 KINDS = {  # by the name that a codebook stores
     "table": Kind("ranked", "RankedCoder", _LISTED),
     "fuzzy": Kind("fuzzy", "FuzzyCoder", _LISTED),
-    "exact-model": Kind("wide", "WideCoder", _WIDE, runs_model=True),
+    "exact-model": Kind("exact_wide", "ExactWideCoder", _WIDE, runs_torch=True),
+    "hashed-model": Kind("hashed_wide", "HashedWideCoder", _WIDE),
     "fitted": Kind("fitted", "FittedCoder", _LISTED, takes_flags=False),
     "portable": Kind("portable", "PortableCoder", _LISTED, takes_flags=False),
 }
 
 
-def kind_at(bits: int) -> Kind:
-    """The kind that a model gives at this width. All kinds of one width run a model, or none."""
-    return KINDS["table" if bits in _LISTED else "exact-model"]
+def kind_of(codebook: ArrayFile) -> Kind:
+    return KINDS[codebook.about["kind"]]
 
 
 def is_fuzzy(codebook: ArrayFile) -> bool:
@@ -52,11 +52,11 @@ def is_fuzzy(codebook: ArrayFile) -> bool:
 
 def runs_model(job_settings: Mapping[str, Any]) -> bool:
     """Whether coding or decoding a job's output takes a model."""
-    return kind_at(job_settings.get("output_window_size", DEFAULT_BITS)).runs_model
+    return job_settings.get("output_window_size", DEFAULT_BITS) in _WIDE
 
 
 def coder_for(codebook: ArrayFile, settings: CodeSettings) -> Coder:
-    kind = KINDS[codebook.about["kind"]]
+    kind = kind_of(codebook)
     return getattr(_module_of(kind), kind.coder)(codebook, settings)
 
 
@@ -102,7 +102,7 @@ def present(folder: Path) -> dict[int, Path]:
 
 def named(name: storage.StrPath, bits: int | None) -> ArrayFile:
     """The codebook in a file, or a folder's only one, or its one of this width."""
-    path = storage.path_of(name)
+    path = storage.path_of(bundled.MODELS.get(name, name) if isinstance(name, str) else name)
     if path.suffix != ".safetensors" and (path / FILE_NAME).is_file():
         path /= FILE_NAME
     elif storage.is_folder(path):
@@ -127,7 +127,8 @@ def is_named_by(path: Path) -> bool:
     return path.is_file() or (path / FILE_NAME).is_file() or bool(present(path))
 
 
-def source_of(checkpoint: Checkpoint, prior: priors.Prior) -> dict[str, str]:
+def source_of(checkpoint: Checkpoint, prior: priors.Prior | None) -> dict[str, str]:
+    """A prior that is derived from the model has the hash of None."""
     return {"model": checkpoint.fingerprint, "prior": storage.digest(prior)}
 
 
@@ -147,8 +148,9 @@ class Request:
                 self.is_fuzzy or not settings.fuzzy,
                 f"--fuzzy needs a codebook of its own, and {settings.codebook} is a lossless one",
             )
+            self.kind = kind_of(self._named)
             require(
-                KINDS[self._named.about["kind"]].takes_flags
+                self.kind.takes_flags
                 or (settings.iterative_compress and settings.force_padding_to_threshold),
                 f"{settings.codebook} is a fitted codebook, which always codes as with "
                 "--iterative_compress and --force_padding_to_threshold; pass both, or use --recipe",
@@ -156,9 +158,12 @@ class Request:
         else:
             self.bits = settings.output_window_size or DEFAULT_BITS
             self._checkpoint = locate(settings.compression_model_path)
-            prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
+            self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
             self.is_fuzzy = settings.fuzzy
-            self.identity = {**source_of(self._checkpoint, prior)}
+            wide = "hashed-model" if self._checkpoint.is_hashed else "exact-model"
+            listed = "fuzzy" if self.is_fuzzy else "table"
+            self.kind = KINDS[listed if self.bits in _LISTED else wide]
+            self.identity = {**source_of(self._checkpoint, self._prior)}
             self.identity |= {"fuzzy": True} if self.is_fuzzy else {}
 
     def met_by(self, codebook: ArrayFile) -> bool:
@@ -171,26 +176,34 @@ class Request:
     def obtain(self) -> ArrayFile:
         if self._named is not None:
             return self._named
-        prior = priors.for_model(self._checkpoint, self._settings.firstbyte_prob_path, True)
         shipped = in_model(self._checkpoint.folder, self.bits)
         if shipped.is_file() and self.met_by(codebook := read(shipped)):
             return codebook
-        key = {**self.identity, "bits": self.bits}
+        return arrayfile.cached("codebook", {**self.identity, "bits": self.bits}, self._build)
 
-        def build() -> ArrayFile:
-            from compressor.models.devices import own_threads
-
-            with own_threads():
-                return self._build(prior)
-
-        return arrayfile.cached("codebook", key, build)
-
-    def _build(self, prior: priors.Prior) -> ArrayFile:
-        from compressor.models import devices, weights
-
+    def _build(self) -> ArrayFile:
         log.info("Building the %d-bit codebook of %s", self.bits, self._checkpoint.folder)
-        devices.choose_device(self._settings.device)
-        model = weights.load(self._checkpoint)
-        longest = min(MAX_WINDOW_BYTES, model.config.max_seqlen)
-        build = _module_of(KINDS["fuzzy"] if self.is_fuzzy else kind_at(self.bits)).from_model
-        return build(model, prior, self.bits, longest, self.identity, self._settings)
+        if self._prior is None:
+            log.info("That model has no %s, so its prior is derived from its predictions", PRIOR)
+        return self._from_hashed() if self._checkpoint.is_hashed else self._from_transformer()
+
+    def _from_hashed(self) -> ArrayFile:
+        from compressor.coding import hashed_codebooks
+        from compressor.models import hashed
+
+        windows = hashed.read(self._checkpoint, hashed.WINDOWS)
+        prior = self._prior or priors.derived(
+            partial(hashed.next_byte, hashed.for_kernels(windows))
+        )
+        return hashed_codebooks.build(windows, prior, self.bits, self.is_fuzzy, self.identity)
+
+    def _from_transformer(self) -> ArrayFile:
+        from compressor.models import devices, tuned, weights
+
+        with devices.own_threads():
+            devices.choose_device(self._settings.device)
+            model, cpu = weights.load(self._checkpoint), devices.choose_device("cpu")
+            prior = self._prior or priors.derived(tuned.scorer(model, cpu, "fp32").next_byte)
+            longest = min(MAX_WINDOW_BYTES, model.config.max_seqlen)
+            build = _module_of(self.kind).from_model
+            return build(model, prior, self.bits, longest, self.identity, self._settings)

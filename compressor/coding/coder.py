@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from compressor.arrayfile import ArrayFile
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.settings import CodeSettings
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class TextCoder(Protocol):
 class Coder(ABC):
     """A symbol is 0-255 for a raw byte, or 256 + a code at the width's default pack_bits.
 
-    A text is its bytes and the starts of its segments.
+    `starts` are the offsets of a text's segments, counted from that text's first byte.
     """
 
     is_lossless = True  # if not, only raw bytes decode
@@ -37,13 +37,14 @@ class Coder(ABC):
 
     def __init__(self, codebook: ArrayFile, settings: CodeSettings) -> None:
         self._codebook, self._settings = codebook, settings
-        self.vocabulary_codes = 1 << codebook.about["bits"]  # how many a model keeps ids for
+        # How many codes a model keeps ids for.
+        self.vocabulary_codes: int = codebook.about.get("codes", 1 << codebook.about["bits"])
 
     @abstractmethod
     def encode(self, data: Array, starts: Array) -> Array: ...
 
     @abstractmethod
-    def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]: ...
+    def encode_batch(self, texts: Ragged, starts: Ragged, threads: int) -> Ragged: ...
 
     @abstractmethod
     def decode_batch(self, batch: Sequence[Array]) -> list[Array]: ...

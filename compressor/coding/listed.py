@@ -12,12 +12,10 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding.coder import Coder
 from compressor.errors import CompressorError, require
 from compressor.kernels import walk
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.intrinsics import COPY_BYTES
 from compressor.settings import MAX_WINDOW_BYTES, CodeSettings
-from compressor.threads import ordered_map
-
-_GROUP_BYTES = 1 << 20  # coded in one call, with the GIL released
+from compressor.threads import in_groups
 
 
 class ListedCoder(Coder):
@@ -32,7 +30,7 @@ class ListedCoder(Coder):
         self._offsets, self._strings = codebook.arrays["offsets"], codebook.arrays["strings"]
         self.code_count = len(self._offsets) - 257
         require(
-            0 <= self.code_count <= 1 << codebook.about["bits"]
+            0 <= self.code_count <= self.vocabulary_codes <= 1 << codebook.about["bits"]
             and (self._offsets[1:] > self._offsets[:-1]).all()
             and int(self._offsets[-1]) + COPY_BYTES <= len(self._strings),
             self._inconsistent,
@@ -87,19 +85,13 @@ class ListedCoder(Coder):
         places[t] is where text t begins in `data` and in `starts`.
         """
 
-    def encode_batch(self, texts: Sequence[tuple[Array, Array]], threads: int) -> list[Array]:
-        count = sum(len(data) for data, _ in texts) // _GROUP_BYTES + 1
-        step = len(texts) // count + 1
-        groups = [texts[start : start + step] for start in range(0, len(texts), step)]
-        done = ordered_map(self._encode_group, groups, threads if min(threads, count) > 1 else 0)
-        return [symbols for group in done for symbols in group]
+    def encode_batch(self, texts: Ragged, starts: Ragged, threads: int) -> Ragged:
+        def encode_group(first: int, stop: int) -> Ragged:
+            some, cuts = texts.part(first, stop), starts.part(first, stop)
+            places = np.column_stack((some.bounds, cuts.bounds))
+            return Ragged(*self._encode_many(some.values, cuts.values, places))
 
-    def _encode_group(self, texts: Sequence[tuple[Array, Array]]) -> list[Array]:
-        data = b"".join(text.data for text, _ in texts)  # np.concatenate hands the GIL over often
-        starts = np.frombuffer(bytearray().join(cuts.data for _, cuts in texts), np.int64)
-        places = np.cumsum([(0, 0), *((len(text), len(cuts)) for text, cuts in texts)], axis=0)
-        symbols, bounds = self._encode_many(np.frombuffer(data, np.uint8), starts, places)
-        return [symbols[start:stop] for start, stop in pairwise(bounds.tolist())]
+        return Ragged.concatenate(in_groups(encode_group, texts, threads))
 
     def decode_batch(self, batch: Sequence[Array]) -> list[Array]:
         return [self._decode(symbols) for symbols in batch]

@@ -1,17 +1,21 @@
 """The first-byte prior: 256 probabilities."""
 
 import json
-import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from compressor import bundled, storage
+from compressor import storage
 from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import PRIOR, Checkpoint
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from compressor.coding.likeliest import NextByte
+
 Prior = tuple[float, ...]
+UNIFORM: Prior = (1 / 256,) * 256
+_DERIVING_STEPS, _DERIVED_SMOOTHING = 64, 1e-6
 
 
 def read(path: storage.StrPath) -> Prior:
@@ -43,17 +47,20 @@ def normalised(counts: Sequence[float], smoothing: float = 0.0) -> Prior:
     return tuple((count + smoothing) / total for count in counts)
 
 
-def for_model(checkpoint: Checkpoint, path: str | None, announce: bool = False) -> Prior:
-    """The prior at `path`, else the one beside the model, else the bundled model's."""
+def for_model(checkpoint: Checkpoint, path: str | None) -> Prior | None:
+    """The prior at `path`, else the one beside the model, if it has one."""
     if path is not None:
         return read(path)
-    if (checkpoint.folder / PRIOR).is_file():
-        return read(checkpoint.folder / PRIOR)
-    if announce:
-        log.warning(
-            "%s has no %s, so the bundled model's prior is used. For one that fits your corpus, "
-            "run `entropy-window prior` and pass --firstbyte_prob_path",
-            checkpoint.folder,
-            PRIOR,
-        )
-    return read(bundled.DEFAULT_MODEL / PRIOR)
+    return read(checkpoint.folder / PRIOR) if (checkpoint.folder / PRIOR).is_file() else None
+
+
+def derived(next_byte: "NextByte") -> Prior:
+    """For a model with no prior: how often each byte comes in text that it writes from one byte."""
+    import numpy as np
+
+    following = np.exp2(-next_byte(np.arange(256, dtype=np.uint8)[:, None], np.ones(256, np.int64)))
+    shares = np.array(UNIFORM)
+    for _ in range(_DERIVING_STEPS):
+        shares = shares @ following
+        shares /= shares.sum()
+    return normalised(shares.tolist(), _DERIVED_SMOOTHING)

@@ -12,7 +12,7 @@ import numpy as np
 
 from compressor.arrayfile import ArrayFile
 from compressor.coding import vocabulary
-from compressor.coding.likeliest import NextByte, likeliest_strings
+from compressor.coding.likeliest import NextByte, Tree, likeliest_strings
 from compressor.coding.listed import ListedCoder
 from compressor.coding.prior import Prior
 from compressor.errors import require
@@ -43,17 +43,27 @@ def build(
     next_byte: NextByte, prior: Prior, bits: int, max_length: int, source: dict[str, Any]
 ) -> ArrayFile:
     tree = likeliest_strings(next_byte, prior, 1 << bits, max_length)
+    about = {"bits": bits, "max_window_bytes": max_length, "source": source}
+    return from_tree(tree, np.ones(len(tree.labels), bool), about)
+
+
+def from_tree(tree: Tree, has_code: Array, about: dict[str, Any]) -> ArrayFile:
+    """The strings of the nodes that have a code. The others lie only on the way to those."""
     order = trie.sorted_order(tree.parents, tree.labels)
-    labels, lengths = tree.labels[order], tree.lengths[order].astype(np.int32)
-    slots, slot_symbols = trie.double_array(labels, subtree_ends(lengths))
-    slots = slots.astype(np.uint32)
-    offsets = np.concatenate((np.arange(257), 256 + lengths.cumsum())).astype(np.uint32)
-    strings = np.zeros(offsets[-1] + COPY_BYTES, np.uint8)
-    strings[:256] = np.arange(256)
-    trie.spell(labels, lengths, strings[256:])
-    about = {"kind": "table", "bits": bits, "max_window_bytes": max_length, "source": source}
-    arrays = {"slots": slots, "slot_symbols": slot_symbols, "offsets": offsets, "strings": strings}
-    return ArrayFile.of(about, arrays)
+    labels, lengths, has_code = tree.labels[order], tree.lengths[order], has_code[order]
+    lengths = lengths.astype(np.int32)
+    slots, slot_nodes = trie.double_array(labels, subtree_ends(lengths))
+    symbols = np.where(has_code, 255 + has_code.cumsum(), walk.NO_CODE)
+    spelled = np.zeros(lengths.sum(), np.uint8)
+    trie.spell(labels, lengths, spelled)
+    strings = (np.arange(256), spelled[has_code.repeat(lengths)], np.zeros(COPY_BYTES))
+    arrays = {
+        "slots": slots.astype(np.uint32),
+        "slot_symbols": np.append(np.arange(256), symbols).astype(np.uint32)[slot_nodes],
+        "offsets": np.append(np.arange(257), 256 + lengths[has_code].cumsum()).astype(np.uint32),
+        "strings": np.concatenate([part.astype(np.uint8) for part in strings]),
+    }
+    return ArrayFile.of({"kind": "table", **about}, arrays)
 
 
 class RankedCoder(ListedCoder):
@@ -69,7 +79,8 @@ class RankedCoder(ListedCoder):
             and (slots[:256] & walk.LABEL_MASK == np.arange(256)).all()
             and int(slots.min()) >> trie.LABEL_BITS >= trie.LEAF_BASE
             and (int(slots.max()) >> trie.LABEL_BITS) + 256 <= len(slots)
-            and self._symbols.max() < 256 + self.code_count,
+            and self._symbols[:256].max() < 256 + self.code_count
+            and self._symbols[self._symbols != walk.NO_CODE].max() < 256 + self.code_count,
             self._inconsistent,
         )
         self._iterative = settings.iterative_compress
@@ -77,9 +88,7 @@ class RankedCoder(ListedCoder):
         self._raw_up_to = 0 if settings.force_padding_to_threshold else self._code_bytes
 
     def encode(self, data: Array, starts: Array) -> Array:
-        if self._iterative and not self._raw_up_to:
-            return walk.encode_all(self._slots, self._symbols, data, starts)
-        return walk.encode_some(
+        return walk.encode(
             self._slots, self._symbols, data, starts, self._iterative, self._raw_up_to
         )
 
@@ -114,10 +123,11 @@ class RankedCoder(ListedCoder):
 
 
 def _as_regex(strings: list[str]) -> str:
-    """Matches the longest of these sorted strings, among which are all their prefixes."""
+    """Matches the longest of these sorted strings."""
     branches = []
     for letter, same in groupby(strings, lambda string: string[0]):
-        longer = [string[1:] for string in same if string[1:]]
-        rest = f"(?:{_as_regex(longer)})?" if longer else ""
+        tails = [string[1:] for string in same]
+        longer, optional = list(filter(None, tails)), "?" if "" in tails else ""
+        rest = f"(?:{_as_regex(longer)}){optional}" if longer else ""
         branches.append(f"\\x{{{ord(letter):x}}}{rest}")
     return "|".join(branches)

@@ -1,13 +1,12 @@
 """The trainer's field: symbols as base64 of 9-bit values."""
 
 import binascii
-from itertools import pairwise
 
 import numpy as np
 
 from compressor.errors import CompressorError, require
 from compressor.kernels import packing
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.settings import default_pack_bits
 
 PREFIX = "m1_ac_ow"
@@ -37,19 +36,20 @@ def from_base64(text: str | bytes | memoryview) -> Array:
 
 
 def write(symbols: Array, bits: int, pack_bits: int) -> bytes:
-    return write_each(symbols, np.array((0, len(symbols))), bits, pack_bits)[0][1:-1].tobytes()
+    return write_each(Ragged.of_one(symbols), bits, pack_bits).values[1:-1].tobytes()
 
 
-def write_each(symbols: Array, bounds: Array, bits: int, pack_bits: int) -> list[memoryview]:
-    """The field of each symbols[bounds[t] : bounds[t + 1]], as a JSON string."""
-    bounds, most_values = bounds.copy(), (bits + 7) // 8 * len(symbols)
-    packed, out = (np.empty(2 * most_values + 8 * len(bounds) + 8, np.uint8) for _ in range(2))
+def write_each(rows: Ragged, bits: int, pack_bits: int) -> Ragged:
+    """The field of each row of symbols, as a JSON string."""
+    symbols, bounds = rows.values, rows.bounds.copy()
+    room = 2 * ((bits + 7) // 8) * len(symbols) + 8 * len(bounds) + 8
+    packed, out = np.empty(room, np.uint8), np.empty(room, np.uint8)
     if (bad := packing.write_fields(symbols, bounds, bits, pack_bits, packed, out)) >= 0:
         raise CompressorError(
             f"symbol {symbols[bad]} at index {bad} is outside 0 to {255 + 2**pack_bits}, or leaves "
             f"a code short of its {bits // pack_bits} symbols"
         )
-    return [out.data[start:stop] for start, stop in pairwise(bounds.tolist())]
+    return Ragged(out[: bounds[-1]], bounds)
 
 
 def read(text: str | bytes | memoryview, bits: int, pack_bits: int) -> Array:

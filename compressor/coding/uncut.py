@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from compressor.coding.pieces import Edges
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, zeros_in_huge_pages
 from compressor.kernels.piece_cache import MARGIN, Automaton, Room
 
 MOST_STATES = 8
 MOST_BYTES = 1 << 30  # the kernels count in 32 bits
 NO_FRAME = np.zeros(1, np.int64)
-_USUAL_BYTES, _HUGE_PAGE = 3 << 20, 2 << 20
+_USUAL_BYTES = 3 << 20
 # A large cache spares a long job many merges, but clearing it would delay a short one.
 _FIRST_CACHE, _GROWN_CACHE, _BYTES_BEFORE_GROWING = 8 << 20, 64 << 20, 10 << 20
 
@@ -43,7 +43,7 @@ class UncutCoder:
         return ids
 
     def _new_room(self, cache_bytes: int) -> Room:
-        room = _room(max(self._size, _USUAL_BYTES), _huge_pages(cache_bytes)[:cache_bytes])
+        room = _room(max(self._size, _USUAL_BYTES), zeros_in_huge_pages(cache_bytes))
         self._seed(room)
         return room
 
@@ -53,14 +53,8 @@ def can_follow(rules: Edges) -> bool:
     return bool(_groups(rules).max() < MOST_STATES)
 
 
-def _huge_pages(size: int) -> Array:
-    """Zeros that Linux can map in pages of 2 MB, which makes scattered reads a tenth faster."""
-    spacious = np.zeros(size + 2 * _HUGE_PAGE, np.uint8)
-    return spacious[-spacious.ctypes.data % _HUGE_PAGE :]
-
-
 def in_huge_pages(*arrays: Array) -> Iterator[Array]:
-    rest = _huge_pages(sum(array.nbytes for array in arrays))
+    rest = zeros_in_huge_pages(sum(array.nbytes for array in arrays))
     for array in arrays:
         copy, rest = rest[: array.nbytes].view(array.dtype), rest[array.nbytes :]
         copy[:] = array

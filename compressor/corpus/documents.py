@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
-import numpy as np
-
 from compressor.coding import codebooks
 from compressor.coding.stored_symbols import choose_pack_bits
 from compressor.coding.uncut import MOST_BYTES
@@ -17,10 +15,12 @@ from compressor.corpus import inputs
 from compressor.corpus.verify import checked_texts
 from compressor.errors import BadRecord, CompressorError, require
 from compressor.kernels.arrays import Array
+from compressor.models.checkpoint import bundled_name
 from compressor.outputs import added_fields, folder_codebook, folder_recipe
 from compressor.outputs import sources as output_sources
 from compressor.outputs.manifest import Counts, Manifest
 from compressor.outputs.sources import manifests_of
+from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe, coding_of
 from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
@@ -61,21 +61,30 @@ class Document:
 
 
 def _codec_beside(
-    sources: Sequence[Source], coded: list[tuple[str, Manifest]], pack_bits: int | None
+    sources: Sequence[Source],
+    outputs: list[tuple[str, Manifest]],
+    splitter: Splitter | None,
+    pack_bits: int | None,
 ) -> Codec:
-    """That of the first output; else the one in the first source's folder; else the bundled one."""
-    if coded:
-        label, manifest = coded[0]
-        codebook = folder_codebook.of_output(path_of(label), manifest)
-        return Codec(codebook, CodeSettings(), pack_bits)
+    """That of the first output; else the one in the first source's folder; else that of the model
+    that cuts."""
+    if coded := [(path_of(label), manifest) for label, manifest in outputs if manifest.codebook]:
+        return Codec(folder_codebook.of_output(*coded[0]), CodeSettings(), pack_bits)
     label = sources[0].label
     folder = (
         None
         if output_sources.contents(label) is None and is_url(label)
         else folder_codebook.home_of(path_of(label))
     )
-    beside = str(folder) if folder is not None and codebooks.present(folder) else None
-    return Codec.load(codebook=beside, pack_bits=pack_bits)
+    if folder is not None and codebooks.present(folder):
+        return Codec.load(codebook=str(folder), pack_bits=pack_bits)
+    model, prior = None, None
+    if splitter is not None:
+        model, prior = splitter.settings.entropy_model_path, splitter.settings.firstbyte_prob_path
+    elif outputs:
+        model, prior = folder_recipe.model_for_codes(outputs[0][0], outputs[0][1].job.settings)
+    settings = CodeSettings(compression_model_path=model, firstbyte_prob_path=prior)
+    return Codec.with_settings(settings, pack_bits)
 
 
 def _warn_of_repeats(sources: Sequence[Source], outputs: list[tuple[str, Manifest]]) -> None:
@@ -110,7 +119,7 @@ def documents_without_recipe(
     outputs = inputs.first_manifests(sources)
     coded = [(label, manifest) for label, manifest in outputs if manifest.codebook]
     _warn_of_repeats(sources, outputs)
-    codec = codec or _codec_beside(sources, coded, pack_bits)
+    codec = codec or _codec_beside(sources, outputs, splitter, pack_bits)
     require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
     for source in sources:
         _check_codebook(source, codec)
@@ -124,9 +133,25 @@ def documents_without_recipe(
         recipe = folder_recipe.recipe_of(path_of(label), manifest, label)
     else:
         cuts = {"segmentation": "none"} if codec.coder.finds_cuts else {}
-        cuts = describe(SplitSettings()) if codec.coder.suits_any_cuts else cuts
-        recipe = Recipe("this codebook", cuts, coding_of(codec.codebook))
+        model, prior = _model_behind(codec, outputs)
+        if codec.coder.suits_any_cuts:
+            cuts = describe(SplitSettings(entropy_model_path=model, firstbyte_prob_path=prior))
+        recipe = Recipe("this codebook", cuts, coding_of(codec.codebook), None, model, prior)
     return Documents(Tokenizer(recipe, splitter, codec))
+
+
+def _model_behind(
+    codec: Codec, outputs: list[tuple[str, Manifest]]
+) -> tuple[str | None, str | None]:
+    """The model that the codes came from and its prior, if it is bundled or an output holds it."""
+    source = codec.codebook.about["source"].get("model")
+    for label, manifest in outputs:
+        cuts = manifest.job.settings
+        if source is not None and cuts.get("entropy_model") == source:
+            model, prior = stored_model(folder_recipe.model_home(path_of(label), cuts), cuts)
+            if model is not None:
+                return model, prior
+    return bundled_name(source), None
 
 
 def _check_codebook(source: Source, codec: Codec) -> None:
@@ -188,16 +213,14 @@ class Documents:
             return None
         try:  # a record that its reader refused has no data, and so does not parse
             parsed = [record.parse(b"" if raw.fault else raw.data) for _, raw in records]
-            names = set().union(*parsed)
-            key = record.find_text_key(names, records[0][0].settings.text_key)
+            _, (joined, bounds) = record.joined_texts(parsed, records[0][0].settings.text_key)
         except CompressorError:
             return None
-        is_plain = names.isdisjoint((self.codec.field_name, added_fields.SEGMENTS))
-        found = record.joined_texts(parsed, key) if is_plain else None
-        if found is None or len(found[0]) >= MOST_BYTES:
+        is_plain = set().union(*parsed).isdisjoint((self.codec.field_name, added_fields.SEGMENTS))
+        if not is_plain or len(joined) >= MOST_BYTES:
             return None
-        (data, ends), bounds = found, np.append(0, found[1])
-        texts = (data[start:stop] for start, stop in pairwise([0, *ends]))
+        data = joined.tobytes()
+        texts = (data[start:stop] for start, stop in pairwise(bounds.tolist()))
         return texts, direct.encode(data, bounds=bounds), bounds
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
 
 from compressor import file_systems, storage
+from compressor.coding import codebooks
 from compressor.corpus import inputs
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.data import mixing
@@ -150,12 +151,17 @@ class CompressedDataset(IterableDataset[Sample]):
         self._identities = list(
             inputs.for_each(lambda source: source.identity(), sources, is_remote)
         )
-        self._key = storage.digest([
-            self._identities, asdict(self._schedule), seq_len, shuffle,
-            self._buffer_bytes, seed, equal_length, self.codec.fingerprint, self.codec.pack_bits,
-            *([tokenizer.fingerprint] if tokenizer else []),
-            *([self._shares, list(map(len, self._groups))] if self._shares else []),
-        ])  # fmt: skip
+
+        def key_with(codebook: str) -> str:
+            return storage.digest([
+                self._identities, asdict(self._schedule), seq_len, shuffle,
+                self._buffer_bytes, seed, equal_length, codebook, self.codec.pack_bits,
+                *([tokenizer.fingerprint] if tokenizer else []),
+                *([self._shares, list(map(len, self._groups))] if self._shares else []),
+            ])  # fmt: skip
+
+        self._key = key_with(self.codec.fingerprint)
+        self._key_with_code_v1 = key_with(codebooks.named("code-v1", None).fingerprint)
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
         self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
         self._position: _Position | None = None
@@ -209,6 +215,11 @@ class CompressedDataset(IterableDataset[Sample]):
         version = state.pop("version", None)
         require(version in (1, STATE_VERSION), "this is not a state that this release can read")
         state.setdefault("divides_groups", False)
+        require(
+            state["key"] == self._key or state["key"] != self._key_with_code_v1,
+            "this state was saved with the codes of code-v1, which was the default before 2.0; "
+            "pass codec=Codec.load('code-v1') to go on from it",
+        )
         require(
             (state.pop("key"), tuple(state.pop("reader"))) == (self._key, self._reader()),
             "this state was saved with other data, settings, rank, world_size or num_workers",

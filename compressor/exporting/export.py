@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
-from compressor import file_systems, storage
+from compressor import bundled, file_systems, storage
 from compressor.coding import stored_symbols
 from compressor.corpus import inputs
 from compressor.corpus.documents import documents_for
@@ -22,10 +22,12 @@ from compressor.exporting.samples import Coded, Samples
 from compressor.exporting.settings import ExportSettings
 from compressor.jobs.settings import USUAL_WORKERS, ShardSettings
 from compressor.kernels.arrays import Array
+from compressor.models.checkpoint import bundled_name
 from compressor.outputs.layout import NANOGPT_SIZE, SPLITS
 from compressor.outputs.manifest import Job
 from compressor.outputs.sources import manifests_of
 from compressor.progress import Progress
+from compressor.recipes.folder import holds_recipe
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import default_pack_bits
@@ -53,7 +55,7 @@ def export(
     if shard.num_processes > 1 and not settings.shuffle:
         log.warning("Warning: the processes take turns, so only one would keep the input's order")
     sources = inputs.find(shard.input_file, how, folder.path if folder.is_local else None)
-    tokenizer = Tokenizer.load(recipe or _first_output(sources), **loading)
+    tokenizer = Tokenizer.load(recipe or _implied_recipe(sources, folder, loading), **loading)
     documents = documents_for(sources, tokenizer)
     documents.refuse_unreadable(sources)
     dtype = writers.integer_type(writers.WRITERS[settings.format], tokenizer.vocab_size)
@@ -142,7 +144,10 @@ def _fill(splits: list["_Split"], blocks: Iterator[tuple[Coded, bool]]) -> tuple
     return skipped, None
 
 
-def _first_output(sources: Sequence[Source]) -> str:
+def _implied_recipe(
+    sources: Sequence[Source], folder: ExportFolder, loading: Mapping[str, Any]
+) -> storage.StrPath:
+    """That of the input's symbols, of the export that has begun, or of the model that cuts."""
     label = next((source.label for source in sources if source.codebook), "")
     if label:
         return label
@@ -152,7 +157,11 @@ def _first_output(sources: Sequence[Source]) -> str:
         not any(name.startswith(stored_symbols.PREFIX) for name in fields or ()),
         f"{sources[0].label} has symbols but no manifest to say what made them; name that --recipe",
     )
-    raise CompressorError("the input has no symbols; name a recipe, such as --recipe general-v2")
+    if holds_recipe(folder.path):
+        return folder.path
+    cut_by = (manifest.job.settings.get("entropy_model") for manifest in manifests_of(sources[0]))
+    model = loading["entropy_model_path"] or bundled_name(next(cut_by, None))
+    return model or bundled.DEFAULT_MODEL
 
 
 def _versions(sources: Sequence[Source]) -> list[list[str]]:

@@ -18,6 +18,7 @@ from compressor.progress import Progress
 from compressor.records import sampling
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
+from compressor.splitting.scoring import cut_rules
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
 
@@ -80,7 +81,8 @@ def calibrate(
     sample_bytes: int | None,
     wanted: float | None,
 ) -> Calibration:
-    """Quantiles are over the whole sample. For a wanted ratio, both rules get the same one."""
+    """Quantiles are over the whole sample. For a wanted ratio, both rules get the same one; but
+    words are not cut by their rise."""
     require(wanted is None or wanted > 0, f"--bytes_per_symbol must be above 0, not {wanted}")
     require(
         split.segmentation == "entropy", "this recipe cuts by no scores, so it has no thresholds"
@@ -88,15 +90,20 @@ def calibrate(
     sources = inputs.find(input_file, reading)
     splitter = Splitter(split)
     with tempfile.TemporaryFile() as spool:
-        sample = _Sample(spool, Codec.load(**vars(code)))
+        sample = _Sample(spool, Codec.with_settings(code))
         with Progress("Scoring", sample_bytes) as progress:
             for texts in sampling.text_batches(sources, sample_bytes):
                 sample.add(texts, splitter.scores_batch(texts))
                 progress.update(sample.size)
         require(sample.size, f"{input_file} has no text to calibrate on")
         if wanted is None:
-            return sample.at((split.base_global_quantile, split.base_monotonic_quantile))
-        low, high = sample.at((0.0, 0.0)), sample.at((1.0, 1.0))
+            level, rise, _, _ = cut_rules(splitter.settings).tolist()
+            return sample.at((level, rise))
+
+        def at(quantile: float) -> Calibration:
+            return sample.at((quantile, 1.0 if splitter.settings.score == "word" else quantile))
+
+        low, high = at(0.0), at(1.0)
         require(
             low.bytes_per_symbol <= wanted <= high.bytes_per_symbol,
             f"this codebook gives {low.bytes_per_symbol:.2f} to {high.bytes_per_symbol:.2f} bytes "
@@ -106,6 +113,6 @@ def calibrate(
             if high.bytes_per_symbol - wanted < _CLOSE_ENOUGH:
                 break
             quantile = (low.base_global_quantile + high.base_global_quantile) / 2
-            middle = sample.at((quantile, quantile))
+            middle = at(quantile)
             low, high = (middle, high) if middle.bytes_per_symbol < wanted else (low, middle)
         return high

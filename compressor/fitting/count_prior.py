@@ -53,7 +53,7 @@ def _all_bytes(texts: list[bytes]) -> Array:
 
 
 def _window_openers(split: SplitSettings, code: CodeSettings) -> Callable[[list[bytes]], Array]:
-    splitter, codec = Splitter(split), Codec.load(**vars(code))
+    splitter, codec = Splitter(split), Codec.with_settings(code)
 
     def openers(texts: list[bytes]) -> Array:
         coded = encode_texts(splitter, codec, texts)

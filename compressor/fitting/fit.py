@@ -132,11 +132,11 @@ def _join_rule(settings: FitSettings) -> joining.Rule:
             settings.firstbyte_prob_path is None, "--firstbyte_prob_path needs --entropy_model_path"
         )
         return joining.Rule(most)
-    model = None if settings.entropy_model_path == "bundled" else settings.entropy_model_path
-    context = locate(model).config["max_seqlen"]
+    model = settings.entropy_model_path
+    context = locate(model).config.get("max_seqlen", 128)
     splitter = Splitter.load(
         entropy_model_path=model, firstbyte_prob_path=settings.firstbyte_prob_path,
         chunk_size=min(128, context), apply_line_split=False, precision="exact",
-        device=settings.device,
+        score="surprisal", device=settings.device,
     )  # fmt: skip
     return joining.Rule(most, splitter)

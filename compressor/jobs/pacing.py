@@ -7,13 +7,15 @@ is estimated from the model. Wide windows are coded exactly, and their blocks ar
 
 from typing import NamedTuple
 
+from compressor.coding import codebooks
 from compressor.jobs.settings import CORES_FOR_A_GPU, USUAL_WORKERS
 from compressor.splitting import methods
 from compressor.threads import default_threads
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
 
-SMALLEST, LARGEST, WITHOUT_MODEL = 4 << 10, 8 << 20, 2 << 20
+SMALLEST, LARGEST, QUICK = 4 << 10, 8 << 20, 2 << 20
+MOST_WORKERS = 16  # one thread reads and writes for them all
 # Bytes times parameters in a block, for each CPU thread: 15 to 20 seconds on an AVX2 core.
 THREAD_BUDGET = 1e12
 GPU_THREADS = {"cuda": 200, "mps": 4}
@@ -28,6 +30,11 @@ class Pace(NamedTuple):
     uses_all_cores: bool = False
     is_timed: bool = False
 
+    @property
+    def block_threads(self) -> int | None:
+        """For the work on one block; None is every core."""
+        return None if self.uses_all_cores else 1
+
     def after(self, size: int, done: int, seconds: float) -> int:
         """The size that follows `size`, once a block of `done` bytes has taken this long."""
         if not self.is_timed:
@@ -37,17 +44,21 @@ class Pace(NamedTuple):
 
 
 def pace_of(splitter: Splitter | None, codec: Codec | None) -> Pace:
-    models = []
-    if splitter is not None and (method := methods.choose(splitter.settings)) and method.cost:
+    models = []  # the transformers, which are slow
+    method = splitter and methods.choose(splitter.settings)
+    if splitter is not None and method and method.cost:
         cost = splitter.num_parameters * method.cost
         models.append((cost, splitter.device, splitter.settings.num_threads))
     is_timed = False
-    if codec is not None and codec.num_parameters:
+    if codec is not None and codebooks.kind_of(codec.codebook).runs_torch:
         # On a CPU the estimate holds, and scoring gains most from what a block's documents share.
         is_timed = all(device != "cpu" for _, device, _ in models)
         models.append((codec.num_parameters * WIDE_CODER_COST, codec.device, None))
     if not models:
-        return Pace(WITHOUT_MODEL, 3 if default_threads() > 1 else USUAL_WORKERS)
+        threads = (splitter and splitter.settings.num_threads) or default_threads()
+        if method or (codec is not None and codec.num_parameters):  # a block for each core
+            return Pace(QUICK, min(threads + 1, MOST_WORKERS) if threads > 1 else 1)
+        return Pace(QUICK, 3 if threads > 1 else USUAL_WORKERS)
     speeds = {} if is_timed else GPU_THREADS
     per_byte = sum(
         cost / speeds.get(device.partition(":")[0], threads or default_threads())

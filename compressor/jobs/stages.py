@@ -17,7 +17,7 @@ from compressor.outputs import sources as output_sources
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.sources import manifests_of
 from compressor.recipes import folder as recipe_folder
-from compressor.recipes.recipe import Recipe
+from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.records.source import Source
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting import describing, methods
@@ -46,6 +46,7 @@ class Launchable(Stage, Protocol):
 
     growth: float  # output bytes for each byte of JSONL, rounded up from source code
     model_device: str | None  # the --device, if a model runs on the text
+    switches: dict[str, bool]  # those whose defaults differ between `launch` and a shard
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:
         """Refuse what every shard would refuse. Writes nothing."""
@@ -62,7 +63,8 @@ class Split:
     def __init__(self, settings: SplitSettings) -> None:
         self._settings, self._cuts = settings, describing.describe(settings)
         self._method = methods.choose(settings)
-        self.model_device = settings.device if self._method and self._method.cost else None
+        self.switches = {"apply_line_split": settings.apply_line_split}
+        self.model_device = self._method.device if self._method else None
 
     def describe(self, source: Source) -> dict[str, Any]:
         return dict(self._cuts)
@@ -82,13 +84,19 @@ class Split:
         recipe_folder.store_model(folder.path, self._cuts, self._settings)
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:
-        if self.model_device is not None:
+        if self._method is None:
+            return
+        if (checkpoint := locate(self._settings.entropy_model_path)).is_hashed:
+            from compressor.models import hashed
+
+            hashed.read(checkpoint, hashed.TEXT)
+        elif self._method.cost:
             from compressor.models import weights
 
-            weights.load(locate(self._settings.entropy_model_path))
+            weights.load(checkpoint)
 
     def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
-        if self._method and not self._method.cost:  # a table, which loading puts in the cache
+        if self._method and not self._method.cost:  # loading puts a score table in the cache
             _ = Split(replace(self._settings, device="cpu") if on_cpu else self._settings).splitter
 
 
@@ -117,14 +125,13 @@ class Compress(_WithCodec):
             "--drop_text would lose the text, since fuzzy symbols cannot be decoded",
         )
         self.growth = 0.7 if drop_text else 1.8 if self._request.is_fuzzy else 1.6
-        runs_model = codebooks.kind_at(self._request.bits).runs_model
-        self.model_device = settings.device if runs_model else None
+        self.model_device = settings.device if self._request.kind.runs_torch else None
         names = {"model": "compression_model", "prior": "compression_prior"}
+        self.switches = {flag: getattr(settings, flag) for flag in CODING_FLAGS}
         self.coding = {
             **{names.get(key, key): value for key, value in self._request.identity.items()},
             "output_window_size": self._request.bits,
-            "iterative_compress": settings.iterative_compress,
-            "force_padding_to_threshold": settings.force_padding_to_threshold,
+            **self.switches,
             "drop_text": drop_text,
         }
 
@@ -176,6 +183,7 @@ class Run:
     def __init__(self, split: Split, compress: Compress) -> None:
         self._split, self._compress = split, compress
         self.growth = compress.growth
+        self.switches: dict[str, bool] = {}
         self.model_device = split.model_device or compress.model_device
 
     def describe(self, source: Source) -> dict[str, Any]:

@@ -2,14 +2,16 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from operator import contains, getitem, methodcaller
 from typing import NamedTuple, Protocol
 
-from msgspec import Raw
+import numpy as np
 
 from compressor.corpus.verify import decode_records
 from compressor.errors import CompressorError
 from compressor.jobs.pacing import Pace, pace_of
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Ragged
 from compressor.outputs import added_fields
 from compressor.outputs.manifest import Counts
 from compressor.records import record
@@ -25,21 +27,23 @@ class Transform(Protocol):
     pace: Pace
     codebook: str | None  # the fingerprint of the one whose codes are written
 
-    def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
+    def __call__(self, records: list[Record]) -> tuple[Sequence[Outcome], Counts]:
         """For each record, what to write or why it is bad. Runs on several threads at once."""
 
 
-class _Taken(NamedTuple):
-    """A good record, waiting for its new field."""
+class _Block(NamedTuple):
+    """Good records, waiting for their new field."""
 
-    fields: Record
-    text: bytes
-    starts: Array | None = None
-    own_text: bool = False  # whether its own `text` field could be taken for a copy of ours
+    records: list[Record]
+    keys: list[str]  # under which each has its text
+    texts: Ragged
+    starts: Ragged | None = None
+    # Records whose own `text` field would be taken for our copy, if the symbols came after it.
+    keep_text_last: Sequence[Record] = ()
 
 
 class _AddField(ABC):
-    """Checks the records one by one, and then works on the good ones' texts as a batch."""
+    """Works on a whole block in arrays. Records are checked one by one only to find bad ones."""
 
     codebook: str | None = None
 
@@ -47,29 +51,41 @@ class _AddField(ABC):
         self._field, self._text_key, self.pace = field, text_key, pace
         self._warned = False
 
-    def __call__(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
-        outcomes: list[Outcome] = []
-        good = []
-        for fields, found in zip(records, record.texts_of(records, self._text_key), strict=True):
-            if self._field in fields and not self._warned:
-                self._warned = True
-                log.warning("The input already has a field %s, which is replaced", self._field)
-            try:
-                if isinstance(found, CompressorError):
-                    raise found
-                good.append(self._take(fields, *found))
-                outcomes.append(good[-1].fields)
-            except CompressorError as problem:
-                outcomes.append(problem)
-        read = Counts(records=len(good), text_bytes=sum(len(one.text) for one in good))
-        return outcomes, read + self._add(good)
+    def __call__(self, records: list[Record]) -> tuple[Sequence[Outcome], Counts]:
+        if not self._warned and self._field in set().union(*records):
+            self._warned = True
+            log.warning("The input already has a field %s, which is replaced", self._field)
+        outcomes: Sequence[Outcome]
+        try:
+            block = self._take(records)
+            outcomes = block.records
+        except CompressorError:
+            faults = [self._fault_of(fields) for fields in records]
+            block = self._take([r for r, fault in zip(records, faults, strict=True) if not fault])
+            good = iter(block.records)
+            outcomes = [fault or next(good) for fault in faults]
+        read = Counts(records=len(block.records), text_bytes=len(block.texts.values))
+        return outcomes, read + self._add(block)
+
+    def _fault_of(self, fields: Record) -> CompressorError | None:
+        try:
+            self._take([fields])
+        except CompressorError as problem:
+            return problem
+        return None
+
+    def _take(self, records: list[Record]) -> _Block:
+        """Raises if any record is bad, and leaves those that it is given as they are."""
+        return _Block(records, *record.joined_texts(records, self._text_key))
 
     @abstractmethod
-    def _take(self, fields: Record, key: str, text: bytes) -> _Taken: ...
-
-    @abstractmethod
-    def _add(self, good: list[_Taken]) -> Counts:
+    def _add(self, block: _Block) -> Counts:
         """Give each record the field, and count the segments and symbols."""
+
+
+def _put_segments(block: _Block, starts: Ragged) -> None:
+    stored = added_fields.write_segments(starts, np.diff(block.texts.bounds))
+    record.set_field(block.records, added_fields.SEGMENTS, record.raw_values(stored))
 
 
 class AddCuts(_AddField):
@@ -77,54 +93,66 @@ class AddCuts(_AddField):
         super().__init__(added_fields.SEGMENTS, text_key, pace_of(splitter, None))
         self._splitter = splitter
 
-    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
-        return _Taken(fields, text)
-
-    def _add(self, good: list[_Taken]) -> Counts:
-        starts = self._splitter.split_batch(one.text for one in good)
-        for one, cuts in zip(good, starts, strict=True):
-            one.fields[self._field] = added_fields.write_segments(cuts, len(one.text))
-        return Counts(segments=sum(map(len, starts)))
+    def _add(self, block: _Block) -> Counts:
+        starts = self._splitter.split_joined(block.texts, self.pace.block_threads)
+        _put_segments(block, starts)
+        return Counts(segments=len(starts.values))
 
 
 class _AddSymbols(_AddField):
     def __init__(self, codec: Codec, text_key: str | None, drop_text: bool, pace: Pace) -> None:
         super().__init__(codec.field_name, text_key, pace)
         self._codec, self._drop_text, self.codebook = codec, drop_text, codec.fingerprint
+        self._is_fuzzy = not codec.coder.is_lossless
 
-    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
-        fields.pop(added_fields.SEGMENTS, None)
-        if not self._codec.coder.is_lossless:  # first, since the order of the last fields matters
-            fields = {added_fields.SEGMENTS: record.value(None), **fields}
-        if self._drop_text:
-            return _Taken(added_fields.drop_text(fields, key, text), text)
-        own_text = added_fields.ends_in_copy(fields, self._text_key)
-        added_fields.offer_text(fields, key)
-        return _Taken(fields, text, own_text=own_text)
+    def _take(self, records: list[Record]) -> _Block:
+        block = super()._take(list(map(dict.copy, records)))
+        list(map(methodcaller("pop", added_fields.SEGMENTS, None), block.records))
+        keys, names = set(block.keys), set().union(*block.records)
+        is_alike = len(keys) == 1 and all(map(contains, block.records, block.keys))
+        is_alike = is_alike and added_fields.has_one_text(names, block.keys[0])
+        if self._drop_text or self._is_fuzzy or not is_alike:
+            return self._edited_one_by_one(block)
+        if keys.isdisjoint(added_fields.TRAINER_KEYS):
+            record.set_field(block.records, "text", map(getitem, block.records, block.keys))
+        return block
 
-    def _code(self, good: list[_Taken], starts: list[Array] | None) -> Counts:
+    def _edited_one_by_one(self, block: _Block) -> _Block:
+        edited, keep_text_last = [], []
+        for fields, key, text in zip(block.records, block.keys, block.texts.rows(), strict=True):
+            if self._is_fuzzy:  # first, since the order of the last fields matters
+                fields = {added_fields.SEGMENTS: record.value(None), **fields}
+            if self._drop_text:
+                fields = added_fields.drop_text(fields, key, text.tobytes())
+            else:
+                if added_fields.ends_in_copy(fields, self._text_key):
+                    keep_text_last.append(fields)
+                added_fields.offer_text(fields, key)
+            edited.append(fields)
+        return block._replace(records=edited, keep_text_last=keep_text_last)
+
+    def _code(self, block: _Block, starts: Ragged | None) -> Counts:
         """Without starts, each window counts as a segment."""
-        threads = None if self.pace.uses_all_cores else 1
-        fields, symbols = self._codec.encode_fields([one.text for one in good], starts, threads)
-        for one, stored in zip(good, fields, strict=True):
-            added_fields.put_symbols(one.fields, self._field, Raw(stored), one.own_text)
-        if starts is not None and not self._codec.coder.is_lossless:  # `verify` needs them
-            for one, cuts in zip(good, starts, strict=True):
-                one.fields[added_fields.SEGMENTS] = added_fields.write_segments(cuts, len(one.text))
-        segments = symbols if starts is None else sum(map(len, starts))
-        return Counts(segments=segments, symbols=symbols)
+        stored, symbols = self._codec.encode_fields(block.texts, starts, self.pace.block_threads)
+        record.set_field(block.records, self._field, record.raw_values(stored))
+        for fields in block.keep_text_last:
+            fields["text"] = fields.pop("text")
+        if starts is not None and self._is_fuzzy:  # `verify` needs them
+            _put_segments(block, starts)
+        return Counts(segments=symbols if starts is None else len(starts.values), symbols=symbols)
 
 
 class CodeAtStoredCuts(_AddSymbols):
     def __init__(self, codec: Codec, text_key: str | None, drop_text: bool) -> None:
         super().__init__(codec, text_key, drop_text, pace_of(None, codec))
 
-    def _take(self, fields: Record, key: str, text: bytes) -> _Taken:
-        starts = added_fields.read_segments(fields, len(text))
-        return super()._take(fields, key, text)._replace(starts=starts)
+    def _take(self, records: list[Record]) -> _Block:
+        block = super()._take(records)
+        sizes = np.diff(block.texts.bounds)
+        return block._replace(starts=added_fields.read_each_segments(records, sizes))
 
-    def _add(self, good: list[_Taken]) -> Counts:
-        return self._code(good, [one.starts for one in good if one.starts is not None])
+    def _add(self, block: _Block) -> Counts:
+        return self._code(block, block.starts)
 
 
 class CutAndCode(_AddSymbols):
@@ -134,12 +162,13 @@ class CutAndCode(_AddSymbols):
         super().__init__(codec, text_key, drop_text, pace_of(splitter, codec))
         self._splitter = splitter
 
-    def _add(self, good: list[_Taken]) -> Counts:
+    def _add(self, block: _Block) -> Counts:
         if self._splitter.is_implied_by(self._codec):
-            return self._code(good, None)
+            return self._code(block, None)
         if self.pace.is_timed:  # each alone, so that where blocks fall cannot move a cut
-            return self._code(good, [self._splitter.split(one.text) for one in good])
-        return self._code(good, self._splitter.split_batch(one.text for one in good))
+            each = [self._splitter.split(text.tobytes()) for text in block.texts.rows()]
+            return self._code(block, Ragged.of_integers(each))
+        return self._code(block, self._splitter.split_joined(block.texts, self.pace.block_threads))
 
 
 class RestoreText:

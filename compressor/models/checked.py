@@ -120,8 +120,11 @@ def _reason(problem: Exception) -> str:
 
 
 def _probe(batch_rows: int, longest: int) -> tuple[Array, Array, Array]:
-    """Spans of made-up text, enough for a full batch and part of a second."""
+    """Spans of made-up text, enough for a full batch and part of a second. Most are short lines.
+    The first and the last, which are always compared, are as long as a chunk can be."""
     size = max(batch_rows * 3 // 2, 4 * longest)
     words = np.random.default_rng(0).choice([*_WORDS.split(), "\n"], size // 2)
-    data = np.frombuffer(" ".join(words).encode()[:size], np.uint8)
+    text = " ".join(words).encode()
+    full = text[:longest].replace(b"\n", b" ")
+    data = np.frombuffer(full + text[: size - 2 * longest - 1] + b"\n" + full, np.uint8)
     return data, *chunk_spans(data, np.array([0, len(data)]), longest, True)

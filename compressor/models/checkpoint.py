@@ -4,7 +4,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from compressor.errors import CompressorError, first_line, require
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
 FORMAT, VERSION = "entropy-window-model", 1
+HASHED, HASHED_VERSION = "hashed", 2
 BLT_WINDOW = 512
 _HASH_WHOLE_UP_TO = 1 << 30
 
@@ -34,6 +35,11 @@ class Checkpoint:
     first_byte_id: int = 0
     prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
 
+    @property
+    def is_hashed(self) -> bool:
+        """If not, it is a transformer."""
+        return self.config.get("kind") == HASHED
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the settings and weight files. Files over 1 GiB are sampled."""
@@ -50,12 +56,14 @@ class Checkpoint:
         """What a copy needs, by its name there. The copy has the same fingerprint."""
         names = (CONFIG, PRIOR, "params.json", "consolidated/params.json", f"{WEIGHTS}.index.json")
         found = {name: self.folder / name for name in names if (self.folder / name).is_file()}
+        # A codebook that is built again may round differently.
+        found |= {path.name: path for path in self.folder.glob("codebook-ow*.safetensors")}
         if self.weights[0].suffix in (".pth", ".pt"):  # one file, which may have had any name
             return found | {"consolidated.pth": self.weights[0]}
         return found | {str(path.relative_to(self.folder)): path for path in self.weights}
 
     def check_chunk_size(self, chunk_size: int) -> None:
-        context = self.config["max_seqlen"]
+        context = self.config.get("max_seqlen", chunk_size)  # a hashed model takes no chunks
         require(
             chunk_size <= context,
             f"--chunk_size {chunk_size} is longer than the context of the model in {self.folder}; "
@@ -75,10 +83,16 @@ def holds_own_model(folder: Path) -> bool:
 
 
 def locate(name: storage.StrPath | None) -> Checkpoint:
-    """The checkpoint in a folder or a Hugging Face repository; None means the bundled one."""
-    path = bundled.DEFAULT_MODEL if name is None else Path(name).expanduser()
+    """The checkpoint of a bundled name, a folder or a Hugging Face repository; None is the default.
+
+    A bundled name wins over a folder of that name, which is then written ./NAME.
+    """
+    name = bundled.DEFAULT_MODEL if name is None else "code-v1" if name == "bundled" else name
+    if isinstance(name, str) and name in bundled.MODELS:
+        return _bundled(name)
+    path = Path(name).expanduser()
     if not path.exists():
-        path = _download(os.fspath(name or path))
+        path = _download(os.fspath(name))
     folder = (path if path.is_dir() else path.parent).absolute()
     require(
         path.is_dir() or path.suffix in (".pth", ".pt", ".safetensors"), f"{path} is not a model"
@@ -86,7 +100,11 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
     config = _json(folder / CONFIG)
     try:
         if config.get("format") == FORMAT:
-            require(config["version"] == VERSION, f"{folder} needs a newer entropy-window")
+            require(
+                config["version"] in (VERSION, HASHED_VERSION),
+                f"{folder / CONFIG} has format version {config['version']}; it needs a newer "
+                "entropy-window",
+            )
             found = Checkpoint(folder, config["model"], (folder / WEIGHTS,))
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
@@ -94,12 +112,24 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             found = Checkpoint(folder, _blt_settings(config["args"]), (folder / WEIGHTS,), 4)
         else:
             found = _lingua(path, folder, config)
-        for key in ("n_heads", "max_seqlen"):
+        for key in () if found.is_hashed else ("n_heads", "max_seqlen"):
             require(isinstance(found.config.get(key), int), f"the config in {folder} lacks {key}")
     except (KeyError, TypeError, AttributeError) as problem:
         raise CompressorError(f"the config in {folder} is incomplete: {problem}") from None
     require(found.weights and all(map(Path.is_file, found.weights)), f"{folder} has no weights")
     return found
+
+
+@cache
+def _bundled(name: str) -> Checkpoint:
+    return locate(bundled.MODELS[name])
+
+
+def bundled_name(fingerprint: str | None) -> str | None:
+    """That of the bundled model with this fingerprint, if there is one."""
+    return next(
+        (name for name in bundled.MODELS if _bundled(name).fingerprint == fingerprint), None
+    )
 
 
 def _transformers_blt(folder: Path, config: dict[str, Any]) -> Checkpoint:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
@@ -10,10 +11,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compressor.errors import CompressorError, require
-from compressor.threads import in_worker_process
+from compressor.threads import in_worker_process, visible_gpus_variable
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+USUAL_BATCH = 256  # chunks
+GPU_MEMORY_FOR_A_ROW = 160_000  # bytes, so a card of 80 GB gets nearly the most
+MOST_GPU_ROWS = 1 << 19
 
 
 def choose_device(name: str, float64: bool = False) -> torch.device:
@@ -23,9 +27,10 @@ def choose_device(name: str, float64: bool = False) -> torch.device:
             not torch.cuda._is_in_bad_fork(),
             "CUDA cannot be used in a forked worker once the parent has used it. Pass "
             "multiprocessing_context='spawn' or num_workers=0 to the DataLoader, or load with "
-            "device='cpu' or scorer='table'",
+            "device='cpu'",
         )
-    if name == "auto":
+    is_auto = name == "auto"
+    if is_auto:
         mps = torch.backends.mps.is_available() and not float64 and not in_worker_process()
         name = "mps" if mps else "cpu"
         if torch.cuda.is_available():
@@ -34,14 +39,43 @@ def choose_device(name: str, float64: bool = False) -> torch.device:
     device = torch.device(name)
     if device.type == "cuda":
         count = torch.cuda.device_count()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES={visible})"
+        variable = visible_gpus_variable()
+        hint = f" ({variable}={os.environ[variable]})" if variable in os.environ else ""
         require((device.index or 0) < count, f"--device {name}: torch sees {count} GPUs{hint}")
-        return torch.device("cuda", torch.cuda.current_device() if name == "cuda" else device.index)
+        device = torch.device(
+            "cuda", torch.cuda.current_device() if name == "cuda" else device.index
+        )
+        if fault := _why_unusable(device):
+            require(is_auto, f"--device {name}: {fault}")
+            log.warning("Warning: running on the CPU, since %s", fault)
+            return torch.device("cpu")
     if device.type == "mps":
         require(torch.backends.mps.is_available(), "--device mps is not available here")
         require(not float64, "exact inference needs float64, which mps lacks; use --device cpu")
     return device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """A build of torch has code for some generations of card. Code runs on later cards of its own
+    generation, and PTX ("compute_") on any later one. ROCm's builds list neither."""
+    major, minor = torch.cuda.get_device_capability(device)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for kind, its_major, its_minor in built:
+        is_earlier = (int(its_major), int(its_minor)) <= (major, minor)
+        if is_earlier and (kind == "compute" or int(its_major) == major):
+            return None
+    if not built:
+        return None
+    card = torch.cuda.get_device_name(device)
+    return f"torch {torch.__version__} was not built for the {card} (sm_{major}{minor})"
+
+
+def usual_batch(device: torch.device, chunk_size: int) -> int:
+    """Chunks in a batch. A large GPU needs many rows at once to be kept busy."""
+    if device.type != "cuda":
+        return USUAL_BATCH
+    rows = torch.cuda.get_device_properties(device).total_memory // GPU_MEMORY_FOR_A_ROW
+    return max(USUAL_BATCH, min(rows, MOST_GPU_ROWS) // chunk_size)
 
 
 def has_bf16(device: torch.device) -> bool:

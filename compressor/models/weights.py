@@ -33,6 +33,9 @@ _MOST_SPECIAL_TOKENS = 64
 
 def load(checkpoint: Checkpoint) -> ByteModel:
     """The model in fp32 on the CPU, with only the 256 byte ids of its vocabulary."""
+    require(
+        not checkpoint.is_hashed, f"{checkpoint.folder} holds a hashed model, not a transformer"
+    )
     try:
         tensors = {_rename(name, checkpoint): t for name, t in _read(checkpoint).items()}
         return _assemble(tensors, checkpoint)

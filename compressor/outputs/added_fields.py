@@ -1,19 +1,22 @@
 """The fields we add to a record, and reading them back."""
 
-import binascii
 import zlib
+from collections.abc import Collection, Sequence
+from operator import itemgetter
 
 import msgspec
+import numpy as np
 
 from compressor.coding import stored_symbols
 from compressor.errors import BadRecord
 from compressor.kernels import packing
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.records import record
 from compressor.records.record import Record
 
 SEGMENTS, DROPPED = "entropy_segments", record.DROPPED
 TRAINER_KEYS = ("text", "content")
+_from_base64 = msgspec.json.Decoder(list[bytes]).decode
 
 
 class Dropped(msgspec.Struct, omit_defaults=True):
@@ -25,23 +28,30 @@ class Dropped(msgspec.Struct, omit_defaults=True):
     nested: bool = False
 
 
-def write_segments(starts: Array, size: int) -> msgspec.Raw:
-    return record.quoted(
-        binascii.b2a_base64(packing.pack_lengths(starts, size).data, newline=False)
-    )
+def write_segments(starts: Ragged, sizes: Array) -> Ragged:
+    """The field of each text, as a JSON string."""
+    return Ragged(*packing.write_lengths(*starts, sizes))
+
+
+def read_each_segments(records: Sequence[Record], sizes: Array) -> Ragged:
+    """The starts of each record, whose text has that size. Raises if any record is bad."""
+    try:
+        stored = b",".join(map(itemgetter(SEGMENTS), records))
+        packed = Ragged.of_texts(_from_base64(b"[%b]" % stored))
+    except KeyError:
+        raise BadRecord(
+            f"no {SEGMENTS!r} field; run entropy-split first, or do both with `entropy-window run`"
+        ) from None
+    except (msgspec.DecodeError, UnicodeError):
+        raise BadRecord(f"the field {SEGMENTS!r} is not base64") from None
+    starts, bounds, fits = packing.read_lengths(*packed, sizes)
+    if not fits:
+        raise BadRecord(f"{SEGMENTS!r} does not fit the text; one of them changed after the split")
+    return Ragged(starts, bounds)
 
 
 def read_segments(fields: Record, size: int) -> Array:
-    if SEGMENTS not in fields:
-        raise BadRecord(
-            f"no {SEGMENTS!r} field; run entropy-split first, or do both with `entropy-window run`"
-        )
-    starts, fits = packing.unpack_lengths(
-        stored_symbols.from_base64(record.string(fields, SEGMENTS)), size
-    )
-    if not fits:
-        raise BadRecord(f"{SEGMENTS!r} does not fit the text; one of them changed after the split")
-    return starts
+    return read_each_segments([fields], np.array([size])).values
 
 
 def read_symbols(fields: Record, bits: int, pack_bits: int | None = None) -> Array:
@@ -53,7 +63,7 @@ def offer_text(fields: Record, key: str) -> None:
     """Put the text where the trainer looks: it reads `text` if there is one, else `content`."""
     seen = next((name for name in TRAINER_KEYS if name in fields), None)
     text = record.value_at(fields, key)
-    if text is not None and (seen is None or (seen == "content" != key)):
+    if text is not None and (seen is None or (seen == "content" and key != "content")):
         fields["text"] = text
     elif seen not in (None, key) and fields["text"] != text:
         raise BadRecord(
@@ -62,15 +72,10 @@ def offer_text(fields: Record, key: str) -> None:
         )
 
 
-def put_symbols(fields: Record, name: str, stored: msgspec.Raw, own_text: bool) -> None:
-    """A `text` just before the symbols, at the record's end, is known as our copy if it could be.
-
-    So where the record's own `text` would stand there, the symbols go before it.
-    """
-    text = fields.pop("text") if own_text else None
-    fields[name] = stored
-    if text is not None:
-        fields["text"] = text
+def has_one_text(names: Collection[str], key: str) -> bool:
+    """Whether, among fields of these names, only `key` could be taken for the text or its copy."""
+    rivals = {name for name in names if name.lower() in TRAINER_KEYS} - {key}
+    return not rivals or (key == "text" and rivals == {"content"})
 
 
 def ends_in_copy(fields: Record, text_key: str | None) -> bool:

@@ -117,6 +117,10 @@ def place_of(path: Path, manifest: Manifest) -> Path:
     return next((c.path for c in held if c.fingerprint == manifest.codebook), None) or usual
 
 
+def with_fingerprint(folder: OutputFolder, bits: int, fingerprint: str) -> Path | None:
+    return next((c.path for c in _held(folder, bits) if c.fingerprint == fingerprint), None)
+
+
 def home_of(path: Path) -> Path:
     """The nearest folder of an output that has codebooks, or else the one that should."""
     homes = [folder.path for folder in OutputFolder(path.parent).lineage()]

@@ -13,7 +13,7 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
-from compressor.recipes.folder import model_folder, stored_model
+from compressor.recipes.folder import BORROWED_PRIOR, model_folder, stored_model
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.splitting.describing import cuts_in
 
@@ -54,6 +54,25 @@ def model_home(output: Path, cuts: Mapping[str, Any]) -> Path:
     """The folder that holds the model behind an output's cuts, if any does."""
     homes = OutputFolder(output.parent).lineage() if "entropy_model" in cuts else []
     return next((h.path for h in homes if model_folder(h.path, cuts).is_dir()), output.parent)
+
+
+def model_for_codes(
+    label: str, job_settings: Mapping[str, Any], named: str | None = None
+) -> tuple[str | None, str | None]:
+    """Codes follow the model that cut an output: that model and its prior, if any model did.
+
+    `named` is what the user says it was, which counts only where the output cannot tell.
+    """
+    home = model_home(storage.path_of(label), job_settings)
+    model, prior = stored_model(home, job_settings)
+    if "entropy_model" in job_settings or "segmentation" not in job_settings:
+        model = model or named
+    if model is None and "entropy_model" in job_settings:
+        raise CompressorError(
+            f"{label} was cut with a model that it does not hold (fingerprint "
+            f"{job_settings['entropy_model'][:12]}); name that model as compression_model_path"
+        )
+    return model, None if prior == BORROWED_PRIOR else prior
 
 
 def coding_of(path: Path, usual: ArrayFile, named: bool) -> tuple[ArrayFile, dict[str, bool]]:

@@ -11,8 +11,9 @@ import msgspec
 from compressor import bundled, ids, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
+from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import PRIOR, locate
+from compressor.models.checkpoint import PRIOR, bundled_name, locate
 from compressor.recipes.recipe import Recipe
 from compressor.settings import SplitSettings
 
@@ -22,6 +23,8 @@ FORMAT, VERSION = "entropy-window-recipe", 1
 CONFIG, STOCK, TEMPLATE = "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"
 LOADER = "tokenization_entropy_window.py"
 FILES = (FILE_NAME, codebooks.FILE_NAME, CONFIG, STOCK, TEMPLATE, LOADER)
+# Formats 1 to 3 gave this to a model that had no prior, and stored only its fingerprint.
+BORROWED_PRIOR = str(bundled.MODELS["code-v1"] / PRIOR)
 
 
 class Options(msgspec.Struct, omit_defaults=True):
@@ -123,12 +126,21 @@ def model_folder(folder: Path, cuts: Mapping[str, Any]) -> Path:
 
 
 def stored_model(folder: Path, cuts: Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """The paths of the folder's copies of the model and the prior, where it has them."""
-    if "entropy_model" not in cuts or not (place := model_folder(folder, cuts).absolute()).is_dir():
+    """The model and the prior behind these cuts: the folder's copies, or bundled ones.
+
+    The model is None if it is neither. The prior is None if it is the model's, or is not there.
+    """
+    if "entropy_model" not in cuts:
         return None, None
-    place = place if storage.is_local(place) else _downloaded(place)
-    names = set(storage.names_in(place))
-    return str(place) if names - {PRIOR} else None, str(place / PRIOR) if PRIOR in names else None
+    model, prior = bundled_name(cuts["entropy_model"]), None
+    if model != "code-v1" and cuts["entropy_prior"] == storage.digest(priors.read(BORROWED_PRIOR)):
+        prior = BORROWED_PRIOR
+    if (place := model_folder(folder, cuts).absolute()).is_dir():
+        place = place if storage.is_local(place) else _downloaded(place)
+        names = set(storage.names_in(place))
+        model = str(place) if names - {PRIOR} else model
+        prior = str(place / PRIOR) if PRIOR in names else prior
+    return model, prior
 
 
 def _downloaded(place: Path) -> Path:
@@ -156,10 +168,9 @@ def store_model(folder: Path, cuts: Mapping[str, Any], split: SplitSettings) -> 
     if "entropy_model" not in cuts or model_folder(folder, cuts).exists():
         return
     checkpoint = locate(split.entropy_model_path)
-    is_users = checkpoint.folder.resolve() != bundled.DEFAULT_MODEL.resolve()
-    files = checkpoint.files() if is_users else {}
-    if split.firstbyte_prob_path is not None:
-        files[PRIOR] = Path(split.firstbyte_prob_path)
+    files = {} if bundled_name(checkpoint.fingerprint) else checkpoint.files()
+    if split.firstbyte_prob_path not in (None, BORROWED_PRIOR):
+        files[PRIOR] = Path(str(split.firstbyte_prob_path))
     if files:
         with storage.first_folder(model_folder(folder, cuts)) as staged:
             for name, path in files.items():

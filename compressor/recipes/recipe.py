@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from compressor import storage
+from compressor import bundled, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.settings import BY_CODEBOOK, CodeSettings, SplitSettings
+from compressor.settings import BY_CODEBOOK, TRANSFORMER_SETTINGS, CodeSettings, SplitSettings
 from compressor.splitting import describing
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Recipe:
     cuts: dict[str, Any]  # as `describing` gives them; empty if an output did not record them
     coding: dict[str, Any]  # "codebook" (its fingerprint) and CODING_FLAGS; empty after a split
     codebook: Path | ArrayFile | None = None  # itself, if it was built and could not be cached
-    model: str | None = None  # None is the bundled model, or one that is not stored
+    model: str | None = None  # a path or a bundled name; None if the model is not stored
     prior: str | None = None
     # Those of a saved tokenizer. They decide its ids, and not the symbols that are stored.
     pack_bits: int | None = None
@@ -54,8 +54,12 @@ class Recipe:
         """`given` may add what does not decide the cuts, or repeat what does."""
         require(self.cuts, f"{self.name} does not record how text is cut; pass a whole recipe")
         fixed = {key: self.cuts[key] for key in describing.FLAGS if key in self.cuts}
-        self._refuse_others(given, fixed, describing.FLAGS)
         kind = self.cuts["segmentation"]
+        # Launch scripts pass the settings of a transformer, which a hashed model does not record.
+        passed_over = set(TRANSFORMER_SETTINGS) - fixed.keys() if kind == "entropy" else ()
+        self._refuse_others(
+            given, fixed, tuple(f for f in describing.FLAGS if f not in passed_over)
+        )
         if kind == BY_CODEBOOK:
             require(self.codebook, f"{self.name} was split by a recipe; name that recipe instead")
             fixed["codebook"] = str(self.codebook)
@@ -124,9 +128,13 @@ class Recipe:
         for flag in () if self.follows_flags else flags:
             if given.get(flag) not in (None, fixed.get(flag)):
                 has = f"has {fixed[flag]}" if fixed.get(flag) is not None else "does not use it"
+                remedy = "leave out one of the two"
+                if self.name in bundled.MODELS:
+                    path = "entropy" if flag in describing.FLAGS else "compression"
+                    remedy += f", or name only its model, as {path}_model_path={self.name}"
                 raise CompressorError(
-                    f"{flag}={given[flag]} contradicts the recipe {self.name}, which {has}; leave "
-                    "out one of the two"
+                    f"{flag}={given[flag]} contradicts the recipe {self.name}, which {has}; "
+                    f"{remedy}"
                 )
 
     def _contradiction(self, flag: str, value: object, what: str) -> str:

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import repeat
+from operator import getitem, setitem
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from compressor.errors import BadRecord
 
 if TYPE_CHECKING:
-    from compressor.kernels.arrays import Array
+    from compressor.kernels.arrays import Ragged
 
 MAX_DEPTH = 128
-T = TypeVar("T")
 DROPPED = "entropy_dropped_text"  # stands where --drop_text took the text out
 Record = dict[str, msgspec.Raw]
 
@@ -144,55 +145,42 @@ def string(fields: Record, key: str) -> bytes:
     raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")
 
 
-def texts_of(records: Sequence[Record], asked: str | None) -> list[tuple[str, bytes] | BadRecord]:
-    """Each record's text key and text, or why it has none. Most of the work is without the GIL."""
-    keys = [_caught(find_text_key, fields, asked) for fields in records]
-    values = [
-        fields.get(key, b"null") if isinstance(key, str) else b"null"
-        for fields, key in zip(records, keys, strict=True)
-    ]
-    out, spans = _unquoted(values)
-    found: list[tuple[str, bytes] | BadRecord] = []
-    for fields, key, (start, stop) in zip(records, keys, spans.tolist(), strict=True):
-        if isinstance(key, BadRecord):
-            found.append(key)
-            continue
-        text = _caught(string, fields, key) if stop < 0 else out[start:stop].tobytes()
-        found.append(text if isinstance(text, BadRecord) else (key, text))
-    return found
-
-
-def joined_texts(records: Sequence[Record], key: str) -> tuple[bytes, "Array"] | None:
-    """The texts end to end, and where each ends. None unless all records have one at this key."""
-    out, spans = _unquoted([fields.get(key, b"null") for fields in records])
-    return None if spans.min() < 0 else (out[: spans[-1, 1]].tobytes(), spans[:, 1])
-
-
-def _unquoted(values: Sequence[Any]) -> tuple["Array", "Array"]:
+def joined_texts(records: Sequence[Record], asked: str | None) -> tuple[list[str], "Ragged"]:
+    """Each record's text key, and the texts. Raises if any record has none."""
     import numpy as np
 
     from compressor.kernels import json_scan
+    from compressor.kernels.arrays import Ragged
 
+    try:
+        keys = [find_text_key(set().union(*records), asked)] * len(records)
+        values: list[Any] = list(map(getitem, records, keys))
+    except (BadRecord, KeyError):  # the text is nested, or not under one name in all
+        keys = [find_text_key(fields, asked) for fields in records]
+        values = list(map(value_at, records, keys))
     data, bounds = b"".join((*values, json_scan.SPARE)), np.cumsum([0, *map(len, values)])
     out, spans = np.empty(len(data), np.uint8), np.empty((len(values), 2), np.int64)
     json_scan.unquote(data, bounds, out, spans)
-    return out, spans
+    for bad in np.flatnonzero(spans[:, 1] < 0).tolist():
+        string(records[bad], keys[bad])  # which raises, and says why
+    out.flags.writeable, ends = False, np.append(0, spans[:, 1])
+    return keys, Ragged(out[: ends[-1]], ends)
 
 
-def _caught(function: Callable[..., T], *arguments: Any) -> T | BadRecord:
-    try:
-        return function(*arguments)
-    except BadRecord as problem:
-        return problem
+def set_field(records: Sequence[Record], name: str, values: Iterable[msgspec.Raw]) -> None:
+    """Give each record its value. `map` keeps the loop out of the interpreter."""
+    list(map(setitem, records, repeat(name), values))
+
+
+def raw_values(stored: "Ragged") -> Iterator[msgspec.Raw]:
+    """For rows that are each a JSON value."""
+    bounds = stored.bounds.tolist()
+    places = map(slice, bounds, bounds[1:])
+    return map(msgspec.Raw, map(stored.values.data.__getitem__, places))
 
 
 def text_of(fields: Record, asked: str | None) -> bytes:
     return string(fields, find_text_key(fields, asked))
-
-
-def quoted(safe: bytes) -> msgspec.Raw:
-    """A JSON string of characters that need no escaping, such as base64."""
-    return msgspec.Raw(b'"%b"' % safe)
 
 
 def value(python: object) -> msgspec.Raw:

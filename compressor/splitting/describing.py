@@ -7,7 +7,7 @@ from compressor import storage
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.models.checkpoint import locate
-from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, SplitSettings
+from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, TRANSFORMER_SETTINGS, SplitSettings
 
 # The settings among a description's keys; the others are fingerprints.
 FLAGS = ("segmentation", "segment_size", *CUT_SETTINGS)
@@ -26,7 +26,9 @@ def describe(split: SplitSettings) -> dict[str, Any]:
         described["entropy_model"] = checkpoint.fingerprint
         prior = priors.for_model(checkpoint, split.firstbyte_prob_path)
         described["entropy_prior"] = storage.digest(prior)
-        described |= {name: getattr(split, name) for name in CUT_SETTINGS}
+        split = split.completed(checkpoint.is_hashed)
+        unused = TRANSFORMER_SETTINGS if checkpoint.is_hashed else ()
+        described |= {name: getattr(split, name) for name in CUT_SETTINGS if name not in unused}
     return described
 
 

@@ -5,94 +5,109 @@ Choosing loads neither torch nor Numba; `Method.load` does.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from compressor.coding.prior import Prior
-from compressor.models.checkpoint import Checkpoint
+from compressor.models.checkpoint import Checkpoint, locate
 from compressor.settings import SplitSettings
+from compressor.threads import default_threads, has_gpu_driver
 
 if TYPE_CHECKING:
+    import torch
+
     from compressor.models.scorers import Scorer
+    from compressor.models.transformer import ByteModel
+    from compressor.splitting.scoring import TextScorer
 
 
 class Engine(NamedTuple):
-    scorer: "Scorer"
+    scorer: "TextScorer"
     num_parameters: int
-    device: str
-
-
-Load = Callable[[Checkpoint, Prior, SplitSettings], Engine]
 
 
 @dataclass(frozen=True)
 class Method:
-    load: Load
-    cost: int  # time for each byte and parameter, where the tree takes 1; 0 if no model runs
+    load: Callable[[Checkpoint, Prior | None, SplitSettings], Engine]
+    cost: int = 0  # a transformer's time for each byte and parameter, where the tree takes 1
+    device: str | None = None  # the device that was asked for, if torch may run on it
 
 
 def choose(settings: SplitSettings) -> Method | None:
     """None if the cuts need no scores."""
     if settings.segmentation != "entropy":
         return None
+    if locate(settings.entropy_model_path).is_hashed:
+        on_cpu = settings.device == "cpu" or (settings.device == "auto" and not has_gpu_driver())
+        return Method(_hashed, device=None if on_cpu else settings.device)
     if settings.scorer == "table":
-        return Method(_table, 0)
-    return {
-        "auto": Method(_tuned, 1),
-        "bf16": Method(_tuned, 2),
-        "fp32": Method(_plain_batches, 3),
-        "exact": Method(_exact_batches, 14),
+        return Method(_table)
+    make, cost = {
+        "auto": (_tuned, 1),
+        "bf16": (_tuned, 2),
+        "fp32": (_plain_batches, 3),
+        "exact": (_exact_batches, 14),
     }[settings.precision]
+    return Method(partial(_transformer, make), cost, settings.device)
 
 
-def _with_torch(load: Load) -> Load:
-    @wraps(load)
-    def limited(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
-        from compressor.models.devices import own_threads
+def _hashed(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
+    from compressor.models import hashed
+    from compressor.models.hashed_scorer import HashedScorer
 
-        with own_threads():
-            return load(checkpoint, prior, settings)
-
-    return limited
+    arrays, cores = hashed.read(checkpoint, hashed.TEXT), settings.num_threads or default_threads()
+    return Engine(HashedScorer(arrays, settings.device, cores), hashed.num_parameters(arrays))
 
 
-def _table(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
+def _table(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
     from compressor.splitting import score_table
+    from compressor.splitting.scoring import ChunkScorer
 
     table = score_table.load(checkpoint, prior, settings)
-    return Engine(table, table.num_parameters, "cpu")
+    return Engine(ChunkScorer(table, settings, "cpu"), table.num_parameters)
 
 
-@_with_torch
-def _tuned(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
-    from compressor.models import devices, tuned, weights
+def _transformer(
+    make: Callable[["ByteModel", "torch.device", int, SplitSettings], "Scorer"],
+    checkpoint: Checkpoint,
+    prior: Prior | None,
+    settings: SplitSettings,
+) -> Engine:
+    from compressor.models import devices, weights
+    from compressor.splitting.scoring import ChunkScorer
 
-    device, model = devices.choose_device(settings.device), weights.load(checkpoint)
-    scorer = tuned.scorer(
-        model, device, settings.precision, settings.max_entropy_batch_size, settings.chunk_size,
-        settings.num_threads, settings.score,
-    )  # fmt: skip
-    return Engine(scorer, model.config.num_parameters, str(device))
-
-
-@_with_torch
-def _plain_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
-    from compressor.models import devices, scorers, weights
-
-    device, model = devices.choose_device(settings.device), weights.load(checkpoint)
-    scores, size = partial(scorers.float_scores, model.to(device)), settings.max_entropy_batch_size
-    scorer = scorers.BatchScorer(scores, device, size, settings.num_threads)
-    return Engine(scorer, model.config.num_parameters, str(device))
+    with devices.own_threads():
+        device = devices.choose_device(settings.device, float64=settings.precision == "exact")
+        batch = settings.max_entropy_batch_size or devices.usual_batch(device, settings.chunk_size)
+        model = weights.load(checkpoint)
+        scorer = make(model, device, batch, settings)
+    return Engine(ChunkScorer(scorer, settings, str(device)), model.config.num_parameters)
 
 
-@_with_torch
-def _exact_batches(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Engine:
-    from compressor.models import devices, scorers, weights
+def _tuned(
+    model: "ByteModel", device: "torch.device", batch: int, settings: SplitSettings
+) -> "Scorer":
+    from compressor.models import tuned
+
+    sizes = batch, settings.chunk_size, settings.num_threads
+    return tuned.scorer(model, device, settings.precision, *sizes, settings.byte_score)
+
+
+def _plain_batches(
+    model: "ByteModel", device: "torch.device", batch: int, settings: SplitSettings
+) -> "Scorer":
+    from compressor.models import scorers
+
+    scores = partial(scorers.float_scores, model.to(device))
+    return scorers.BatchScorer(scores, device, batch, settings.num_threads)
+
+
+def _exact_batches(
+    model: "ByteModel", device: "torch.device", batch: int, settings: SplitSettings
+) -> "Scorer":
+    from compressor.models import scorers
     from compressor.models.exact import ExactModel
     from compressor.models.quantise import quantise
 
-    device, model = devices.choose_device(settings.device, float64=True), weights.load(checkpoint)
     exact = ExactModel(model.config, quantise(model, settings.chunk_size), device)
-    size = settings.max_entropy_batch_size
-    scorer = scorers.BatchScorer(exact.scores, device, size, settings.num_threads)
-    return Engine(scorer, model.config.num_parameters, str(device))
+    return scorers.BatchScorer(exact.scores, device, batch, settings.num_threads)

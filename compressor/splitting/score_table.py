@@ -8,7 +8,7 @@ from compressor import arrayfile
 from compressor.arrayfile import ArrayFile
 from compressor.coding.codebooks import source_of
 from compressor.coding.likeliest import likeliest_strings
-from compressor.coding.prior import Prior
+from compressor.coding.prior import Prior, derived
 from compressor.errors import require
 from compressor.kernels import automaton
 from compressor.kernels.arrays import Array
@@ -33,8 +33,8 @@ class ScoreTable:
         automaton.score_spans(self._table, data, begins, ends, out)
 
 
-def load(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> ScoreTable:
-    key = {**source_of(checkpoint, prior), "score": settings.score, "contexts": CONTEXTS}
+def load(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> ScoreTable:
+    key = {**source_of(checkpoint, prior), "score": settings.byte_score, "contexts": CONTEXTS}
 
     def build() -> ArrayFile:
         from compressor.models.devices import own_threads
@@ -45,7 +45,7 @@ def load(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Score
     return ScoreTable(arrayfile.cached("scores", key, build))
 
 
-def _build(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> ArrayFile:
+def _build(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> ArrayFile:
     from compressor.models import devices, tuned, weights
 
     log.info("Building the score table of %s", checkpoint.folder)
@@ -53,14 +53,14 @@ def _build(checkpoint: Checkpoint, prior: Prior, settings: SplitSettings) -> Arr
     model = weights.load(checkpoint)
     scorer = tuned.scorer(model, device, "fp32", threads=settings.num_threads)
     # Any byte can open a context, whether or not it can open a window.
-    openers = np.maximum(prior, 1e-4)
+    openers = np.maximum(prior or derived(scorer.next_byte), 1e-4)
     longest = min(LONGEST_CONTEXT, model.config.max_seqlen)
     tree = likeliest_strings(scorer.next_byte, tuple(openers), CONTEXTS, longest)
     table = automaton.transitions(tree.parents, tree.labels, tree.lengths) << 16
-    table[0] |= _stored(-np.log2(openers)[None], settings.score)[0]
+    table[0] |= _stored(-np.log2(openers)[None], settings.byte_score)[0]
     for start in range(0, len(tree.labels), _BATCH):
         nodes = np.arange(start, min(start + _BATCH, len(tree.labels)))
-        table[nodes + 1] |= _stored(scorer.next_byte(*tree.spell(nodes)), settings.score)
+        table[nodes + 1] |= _stored(scorer.next_byte(*tree.spell(nodes)), settings.byte_score)
     about = {"kind": "scores", "num_parameters": model.config.num_parameters}
     return ArrayFile.of(about, {"table": table})
 

@@ -1,15 +1,16 @@
-"""Scores for whole documents, from a scorer of spans."""
+"""Scores and cuts for whole documents, from any scorer."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from compressor.coding.prior import Prior
-from compressor.kernels.arrays import Array
+from compressor.coding.prior import UNIFORM, Prior
+from compressor.kernels import cuts, words
+from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.chunks import chunk_spans
 from compressor.settings import SplitSettings
+from compressor.threads import in_groups
 
 if TYPE_CHECKING:
     from compressor.models.scorers import Scorer
@@ -18,8 +19,35 @@ PRIOR_FLOOR = 2.0**-24
 SLAB_BYTES = 8 << 20  # the most text whose prefixes are shared at once; bounds the tree's memory
 
 
-def first_byte_scores(prior: Prior, kind: str) -> Array:
+class TextScorer(Protocol):
+    device: str
+
+    def score(self, texts: Ragged, kind: str, threads: int) -> Array:
+        """Each byte's "surprisal" or "entropy" as float32. That of a text's first may be unset."""
+
+
+class ChunkScorer:
+    """Gives the texts to a transformer or its table in chunks. Those have their own threads."""
+
+    def __init__(self, scorer: "Scorer", settings: SplitSettings, device: str) -> None:
+        self._scorer, self.device = scorer, device
+        self._chunking = settings.chunk_size, settings.apply_line_split
+
+    def score(self, texts: Ragged, kind: str, threads: int) -> Array:
+        data, scores = texts.values, np.empty(len(texts.values), np.float32)
+        begins, ends = chunk_spans(data, texts.bounds, *self._chunking)
+        slabs = [*begins.searchsorted(range(0, len(data), SLAB_BYTES)), len(begins)]
+        for low, high in pairwise(slabs):
+            if low < high:
+                origin, slab = begins[low], slice(begins[low], ends[high - 1])
+                spans = begins[low:high] - origin, ends[low:high] - origin
+                self._scorer.score(data[slab], *spans, kind, scores[slab])
+        return scores
+
+
+def first_byte_scores(prior: Prior | None, kind: str) -> Array:
     """Rounded to 1/4096 bit, which hides the last-digit differences between log2 functions."""
+    prior = prior or UNIFORM
     surprisal = -np.log2(np.maximum(prior, PRIOR_FLOOR))
     bits = surprisal if kind == "surprisal" else np.full(256, (surprisal * prior).sum())
     scores: Array = (np.round(bits * 4096) / 4096).astype(np.float32)
@@ -27,21 +55,25 @@ def first_byte_scores(prior: Prior, kind: str) -> Array:
 
 
 def score_documents(
-    texts: Sequence[bytes], scorer: "Scorer", first_byte: Array, settings: SplitSettings
-) -> list[Array]:
-    data = np.frombuffer(b"".join(texts), np.uint8)
-    offsets = np.cumsum([0, *map(len, texts)])
-    scores = np.empty(len(data), np.float32)
-    begins, ends = chunk_spans(data, offsets, settings.chunk_size, settings.apply_line_split)
-    slabs = [*begins.searchsorted(range(0, len(data), SLAB_BYTES)), len(begins)]
-    for low, high in pairwise(slabs):
-        if low < high:
-            origin, slab = begins[low], slice(begins[low], ends[high - 1])
-            spans = begins[low:high] - origin, ends[low:high] - origin
-            scorer.score(data[slab], *spans, settings.score, scores[slab])
-    firsts = offsets[:-1][offsets[:-1] < offsets[1:]]
-    scores[firsts] = first_byte[data[firsts]]
-    return [scores[start:stop] for start, stop in pairwise(offsets.tolist())]
+    texts: Ragged, scorer: TextScorer, first_byte: Array, settings: SplitSettings, threads: int = 1
+) -> Ragged:
+    scores = scorer.score(texts, settings.byte_score, threads)
+
+    def finish(first: int, stop: int) -> None:
+        bounds = texts.bounds[first : stop + 1]
+        cuts.score_first_bytes(texts.values, bounds, first_byte, scores)
+        if settings.score == "word":
+            words.gather(texts.values, bounds, scores)
+
+    in_groups(finish, texts, threads)
+    return Ragged(scores, texts.bounds)
+
+
+def cut_documents(scores: Ragged, rules: Array, threads: int = 1) -> Ragged:
+    def cut_group(first: int, stop: int) -> Ragged:
+        return Ragged(*cuts.cut_each(scores.values, scores.bounds[first : stop + 1], rules))
+
+    return Ragged.concatenate(in_groups(cut_group, scores, threads))
 
 
 def cut_rules(settings: SplitSettings) -> Array:

@@ -14,7 +14,7 @@ from compressor.coding.coder import TextCoder
 from compressor.coding.listed import ListedCoder
 from compressor.coding.uncut import MOST_BYTES
 from compressor.errors import CompressorError, require
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.cuts import are_starts
 from compressor.recipes.recipe import Recipe
 from compressor.settings import CodeSettings, given_options
@@ -59,7 +59,8 @@ class Codec:
         max_compression_batch_size: int | None = None,
         fuzzy: bool | None = None,
     ) -> "Codec":
-        """The bundled codec, or that of a recipe, an output folder, a model or a codebook file.
+        """The codec of a recipe, an output folder, a model or a codebook file. One must be named,
+        since symbols do not show which codebook made them.
 
         Options are the flags of entropy-compress. One left at None has the value that `path`
         implies, or else the default of `entropy-window run`.
@@ -67,8 +68,19 @@ class Codec:
         options = given_options(CodeSettings, locals())
         settings = CodeSettings(**options)
         if path is None:
-            return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
+            require(
+                compression_model_path or codebook,
+                "Codec.load needs to know which codes: name the output folder or recipe that made "
+                "your symbols, or one of fast-v1 (the default of the commands), code-v1 (their "
+                "default before 2.0), general-v2 and general-v1. For another width or fuzzy codes, "
+                "pass the name as compression_model_path",
+            )
+            return cls.with_settings(settings, pack_bits)
         return cls.of(find(path, options, cuts=False), options, pack_bits)
+
+    @classmethod
+    def with_settings(cls, settings: CodeSettings, pack_bits: int | None = None) -> "Codec":
+        return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
 
     @classmethod
     def of(cls, recipe: Recipe, flags: Mapping[str, Any], pack_bits: int | None = None) -> "Codec":
@@ -125,10 +137,18 @@ class Codec:
         batch = as_batch(texts)
         starts = [None] * len(batch) if starts is None else starts
         require(len(starts) == len(batch), f"got {len(batch)} texts but {len(starts)} starts")
-        work = [(as_array(t), _checked(s, len(t))) for t, s in zip(batch, starts, strict=True)]
-        with telemetry.span("coding", sum(map(len, batch)), self.device):
-            coded = self.coder.encode_batch(work, num_threads or default_threads())
-        return [self._from_coder(symbols) for symbols in coded]
+        cuts = [_checked(s, len(text)) for text, s in zip(batch, starts, strict=True)]
+        joined = Ragged.of_texts(batch), Ragged.of_integers(cuts)
+        return self.encode_joined(*joined, num_threads).rows()
+
+    def encode_joined(self, texts: Ragged, starts: Ragged | None, threads: int | None) -> Ragged:
+        """For a job: `encode_batch` in arrays, with starts that are known to fit."""
+        starts = starts or Ragged(_NO_CUTS, np.zeros_like(texts.bounds))
+        with telemetry.span("coding", len(texts.values), self.device):
+            coded = self.coder.encode_batch(texts, starts, threads or default_threads())
+        if self.pack_bits == self._coder_bits:
+            return coded
+        return Ragged.of_integers([self._from_coder(symbols) for symbols in coded.rows()])
 
     def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
         """The text. For symbols that may cut a character or a code, pass errors="replace"."""
@@ -189,18 +209,16 @@ class Codec:
         return stored_symbols.name(self.bits)
 
     def encode_fields(
-        self, texts: list[bytes], starts: list[Array] | None, threads: int | None
-    ) -> tuple[list[memoryview], int]:
+        self, texts: Ragged, starts: Ragged | None, threads: int | None
+    ) -> tuple[Ragged, int]:
         """For a job: each text's field as a JSON string, and the number of symbols in all."""
-        if starts is None and sum(map(len, texts)) < MOST_BYTES and (direct := self.uncut):
-            data, bounds = b"".join(texts), np.cumsum([0, *map(len, texts)])
-            with telemetry.span("coding", len(data)):
-                symbols = direct.encode(data, bounds=bounds)
+        if starts is None and len(texts.values) < MOST_BYTES and (direct := self.uncut):
+            bounds = texts.bounds.copy()
+            with telemetry.span("coding", len(texts.values)):
+                symbols = Ragged(direct.encode(texts.values.tobytes(), bounds=bounds), bounds)
         else:
-            batch = self.encode_batch(texts, starts, threads)
-            joined = bytearray().join(coded.data for coded in batch)  # keeps the GIL, unlike NumPy
-            symbols, bounds = np.frombuffer(joined, np.int64), np.cumsum([0, *map(len, batch)])
-        return stored_symbols.write_each(symbols, bounds, self.bits, self.pack_bits), len(symbols)
+            symbols = self.encode_joined(texts, starts, threads)
+        return stored_symbols.write_each(symbols, self.bits, self.pack_bits), len(symbols.values)
 
     def _from_coder(self, symbols: Array) -> Array:
         if self.pack_bits == self._coder_bits:

@@ -64,18 +64,16 @@ def find(
 
 
 def _bundled(name: str) -> Recipe:
-    if (folder := bundled.RECIPES[name]) != bundled.DEFAULT_MODEL:
-        return recipe_folder.read(folder, name)
-    path = codebooks.in_model(folder, codebooks.DEFAULT_BITS)
-    return Recipe(name, describe(SplitSettings()), coding_of(codebooks.read(path)), path)
+    if name not in bundled.MODELS:
+        return recipe_folder.read(bundled.RECIPES[name], name)
+    path = codebooks.in_model(bundled.MODELS[name], codebooks.DEFAULT_BITS)
+    cuts = describe(SplitSettings(entropy_model_path=name))
+    return Recipe(name, cuts, coding_of(codebooks.read(path)), path, name)
 
 
 def _saved_by_transformers(saved: recipe_folder.Options, label: str) -> Recipe:
-    for name, folder in bundled.RECIPES.items():
-        if (
-            recipe_folder.holds_recipe(folder)
-            and (found := _bundled(name)).fingerprint == saved.fingerprint
-        ):
+    for name in NAMES:
+        if (found := _bundled(name)).fingerprint == saved.fingerprint:
             return replace(found, name=label, special_tokens=tuple(saved.special_tokens))
     raise CompressorError(
         f"{label} holds a tokenizer without its recipe. Name the folder that `fit` wrote, or save "

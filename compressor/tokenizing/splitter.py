@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,19 @@ from compressor import telemetry
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
 from compressor.kernels import cuts
-from compressor.kernels.arrays import Array
-from compressor.models.checkpoint import locate
+from compressor.kernels.arrays import Array, Ragged
+from compressor.models.checkpoint import bundled_name, locate
 from compressor.settings import BY_CODEBOOK, SplitSettings, check_at_least, given_options
 from compressor.splitting import methods, patches
-from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
+from compressor.splitting.scoring import (
+    cut_documents,
+    cut_rules,
+    first_byte_scores,
+    score_documents,
+)
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_flat
+from compressor.threads import default_threads
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolving import find
 
@@ -30,17 +37,17 @@ class Splitter:
 
     def __init__(self, settings: SplitSettings) -> None:
         """Use `Splitter.load`."""
-        self.settings = settings
-        self._rules = cut_rules(settings)
         self._loaded: dict[int, methods.Engine] = {}  # by process id
         self._fingerprint, self._has_warned = None, False
-        self._method = methods.choose(settings)
+        self._method, self.settings = methods.choose(settings), settings.completed()
         if self._method:
             self._checkpoint = locate(settings.entropy_model_path)
             self._checkpoint.check_chunk_size(settings.chunk_size)
-            self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path, True)
-            self._first_byte = first_byte_scores(self._prior, settings.score)
+            self.settings = settings.completed(self._checkpoint.is_hashed)
+            self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
+            self._first_byte = first_byte_scores(self._prior, settings.byte_score)
             self._fingerprint = self._checkpoint.fingerprint
+        self._rules = cut_rules(self.settings)
         self._codec = None
         if settings.segmentation == BY_CODEBOOK:
             self._codec = Codec.load(codebook=settings.codebook)
@@ -67,7 +74,7 @@ class Splitter:
         max_entropy_batch_size: int | None = None,
         num_threads: int | None = None,
     ) -> "Splitter":
-        """The bundled model's splitter, or that of a recipe, an output or a model.
+        """The splitter of fast-v1, or that of a recipe, an output or a model.
 
         Options are the flags of entropy-split. One left at None has the recipe's value, or else
         the default of `entropy-window run`.
@@ -85,28 +92,41 @@ class Splitter:
 
     @property
     def device(self) -> str:
-        return self._engine().device if self._method else "cpu"
+        return self._engine().scorer.device if self._method else "cpu"
 
     def scores(self, text: Text) -> Array:
         """One float32 score in bits for each UTF-8 byte."""
         return self.scores_batch([text])[0]
 
     def scores_batch(self, texts: Iterable[Text]) -> list[Array]:
-        batch, engine = as_batch(texts), self._engine()
-        with telemetry.span("scoring", sum(map(len, batch)), engine.device):
-            return score_documents(batch, engine.scorer, self._first_byte, self.settings)
+        return self._score(Ragged.of_texts(as_batch(texts)), self._threads()).rows()
 
     def split(self, text: Text) -> Array:
         """The byte offsets at which segments start: 0 first, or none for empty text."""
-        return self.split_batch([text])[0]
+        return self.split_joined(Ragged.of_one(as_array(text)), 1).values
 
     def split_batch(self, texts: Iterable[Text]) -> list[Array]:
-        """Faster than `split` in a loop: what the texts have in common is scored once."""
+        """Faster than `split` in a loop: it uses every core, and a transformer scores what the
+        texts have in common once."""
+        return self.split_joined(Ragged.of_texts(as_batch(texts))).rows()
+
+    def split_joined(self, texts: Ragged, threads: int | None = None) -> Ragged:
+        """For a job: `split_batch` in arrays."""
+        threads = threads or self._threads()
         if self._method:
-            return [cuts.segment_starts(s, self._rules) for s in self.scores_batch(texts)]
+            return cut_documents(self._score(texts, threads), self._rules, threads)
         if (codec := self._codec) is not None:
-            return [codec.offsets(symbols)[:, 0].copy() for symbols in codec.encode_batch(texts)]
-        return [self._plain_starts(as_array(text)) for text in as_batch(texts)]
+            coded = codec.encode_joined(texts, None, threads).rows()
+            return Ragged.of_integers([codec.offsets(symbols)[:, 0].copy() for symbols in coded])
+        return Ragged.of_integers([self._plain_starts(text) for text in texts.rows()])
+
+    def _score(self, texts: Ragged, threads: int) -> Ragged:
+        scorer = self._engine().scorer
+        with telemetry.span("scoring", len(texts.values), scorer.device):
+            return score_documents(texts, scorer, self._first_byte, self.settings, threads)
+
+    def _threads(self) -> int:
+        return self.settings.num_threads or default_threads()
 
     def patch_lengths(
         self,
@@ -119,7 +139,7 @@ class Splitter:
         that are bos, a text's bytes, and any eos or padding. By default the longest just fits."""
         check_at_least(1, seq_len=seq_len, max_patch_length=max_patch_length)
         settings, batch = self.settings, as_batch(texts)
-        by_surprisal = settings.segmentation == "entropy" and settings.score == "surprisal"
+        by_surprisal = settings.segmentation == "entropy" and settings.score != "entropy"
         if (settings.uses_quantiles or by_surprisal or self._codec) and not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -187,7 +207,8 @@ def loaded(settings: SplitSettings) -> Splitter:
 
 
 def _restore(settings: SplitSettings, fingerprint: str, first_byte: bytes) -> Splitter:
-    splitter = Splitter(settings)
+    model = settings.entropy_model_path or bundled_name(fingerprint)
+    splitter = Splitter(replace(settings, entropy_model_path=model))
     require(
         (splitter._fingerprint, splitter._first_byte.tobytes()) == (fingerprint, first_byte),
         "the model or prior has changed since this Splitter was pickled",
@@ -203,8 +224,9 @@ def _restore_by_codebook(settings: SplitSettings, codec: Codec) -> Splitter:
 def encode_texts(
     splitter: Splitter, codec: Codec, texts: Sequence[bytes], threads: int | None = None
 ) -> list[Array]:
-    starts = None if splitter.is_implied_by(codec) else splitter.split_batch(texts)
-    return codec.encode_batch(texts, starts, threads)
+    joined = Ragged.of_texts(texts)
+    starts = None if splitter.is_implied_by(codec) else splitter.split_joined(joined, threads)
+    return codec.encode_joined(joined, starts, threads).rows()
 
 
 def _checked(scores: ArrayLike) -> Array:

@@ -64,12 +64,30 @@ def sample(
     drawn = []
     for stream, share in zip(streams, shares, strict=True):
         pieces = stream.read(int(share * min(size * READ_AHEAD, MOST_READ)))
-        wanted = share * size
-        while wanted > 0:
-            for index in rng.permutation(len(pieces)):
-                drawn.append(pieces[index])
-                if (wanted := wanted - len(pieces[index])) <= 0:
-                    break
+        drawn += _draw(pieces, share * size, rng)
+    return drawn
+
+
+def whole(
+    streams: list[Stream], shares: list[float], most: int, rng: np.random.Generator
+) -> list[bytes]:
+    """As much text as there is, up to about `most` bytes, in a random order. Sources are repeated
+    or thinned to fit their shares."""
+    read = [stream.read(int(most * share)) for stream, share in zip(streams, shares, strict=True)]
+    size, drawn = sum(len(piece) for pieces in read for piece in pieces), []
+    for pieces, share in zip(read, shares, strict=True):
+        drawn += _draw(pieces, share * size, rng)
+    return [drawn[index] for index in rng.permutation(len(drawn))]
+
+
+def _draw(pieces: list[bytes], size: float, rng: np.random.Generator) -> list[bytes]:
+    """No piece comes again before all have."""
+    drawn = []
+    while size > 0:
+        for index in rng.permutation(len(pieces)):
+            drawn.append(pieces[index])
+            if (size := size - len(pieces[index])) <= 0:
+                break
     return drawn
 
 

@@ -5,12 +5,12 @@ import torch
 
 from compressor.coding import prior as priors
 from compressor.coding import ranked
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.cuts import segment_starts
 from compressor.models import tuned
 from compressor.models.transformer import ByteModel
 from compressor.settings import MAX_WINDOW_BYTES, CodeSettings, SplitSettings
-from compressor.splitting.scoring import cut_rules, first_byte_scores, score_documents
+from compressor.splitting.scoring import ChunkScorer, cut_rules, first_byte_scores, score_documents
 from compressor.tokenizing.codec import Codec
 
 TUNED_QUANTILE = 0.95
@@ -31,7 +31,7 @@ def byte_prior(pieces: list[bytes], starts: list[Array] | None = None) -> priors
 class Probe:
     def __init__(self, model: ByteModel, device: torch.device, prior: priors.Prior) -> None:
         self._scorer, self._prior = tuned.scorer(model, device), prior
-        self._context = model.config.max_seqlen
+        self._context, self._device = model.config.max_seqlen, str(device)
         self._settings = SplitSettings(
             base_global_quantile=TUNED_QUANTILE,
             base_monotonic_quantile=TUNED_QUANTILE,
@@ -40,7 +40,8 @@ class Probe:
 
     def scores(self, pieces: list[bytes]) -> list[Array]:
         first = first_byte_scores(self._prior, "surprisal")
-        return score_documents(pieces, self._scorer, first, self._settings)
+        scorer = ChunkScorer(self._scorer, self._settings, self._device)
+        return score_documents(Ragged.of_texts(pieces), scorer, first, self._settings).rows()
 
     def window_starts(self, pieces: list[bytes], bits: int) -> list[Array]:
         longest = min(MAX_WINDOW_BYTES, self._context)

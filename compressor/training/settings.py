@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from compressor.errors import require
+from compressor.models.checkpoint import HASHED
 from compressor.models.config import ModelConfig
 from compressor.settings import CodeSettings, check_at_least, check_choice, shares_of
 
@@ -21,10 +22,13 @@ def _shape(dim: int, layers: int, heads: int, kv_heads: int, ffn: int, context: 
 
 PRESETS = {
     "tiny": _shape(32, 1, 2, 1, 96, 128),  # for trying a pipeline out
-    "small": _shape(128, 3, 4, 2, 352, 128),  # the bundled model
+    "small": _shape(128, 3, 4, 2, 352, 128),  # code-v1
     "medium": _shape(256, 6, 8, 4, 704, 256),
     "paper": _shape(512, 12, 8, 8, 1536, 512),
 }
+_FOR_TRANSFORMERS = (
+    "init_from", "steps", "batch_bytes", "learning_rate", "checkpoint_steps", "precision", "device",
+)  # fmt: skip
 PRECISIONS = ("auto", "fp32", "bf16")
 
 
@@ -46,7 +50,7 @@ class TrainSettings:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("preset", self.preset, tuple(PRESETS))
+        check_choice("preset", self.preset, (HASHED, *PRESETS))
         check_choice("precision", self.precision, PRECISIONS)
         CodeSettings(output_window_size=self.output_window_size, device=self.device)
         check_at_least(1, steps=self.steps, checkpoint_steps=self.checkpoint_steps)
@@ -54,6 +58,9 @@ class TrainSettings:
         check_at_least(0, seed=self.seed)
         require(0 < self.learning_rate < 10, "--learning_rate must be between 0 and 10")
         shares_of(self.weight, len(self.input_file))
+        for name in _FOR_TRANSFORMERS if self.preset == HASHED else ():
+            is_usual = getattr(self, name) in (getattr(TrainSettings, name), "cpu")
+            require(is_usual, f"--{name} is for the transformers, and not for --preset hashed")
 
     @property
     def shares(self) -> list[float]:

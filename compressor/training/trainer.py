@@ -8,9 +8,8 @@ checkpoint before it, so resuming is exact.
 import io
 import logging
 import math
-import tempfile
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from compressor import storage, telemetry
-from compressor.coding import codebooks
+from compressor.coding.codebooks import Request
 from compressor.corpus import inputs
 from compressor.errors import CompressorError, first_line, require
 from compressor.models import checkpoint, weights
@@ -31,8 +30,7 @@ from compressor.outputs.manifest import Job
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings
-from compressor.training import corpus
+from compressor.training import corpus, publishing
 from compressor.training.crops import IGNORED, Crops
 from compressor.training.optimiser import Optimiser, rate_factor
 from compressor.training.probe import Probe, byte_prior
@@ -40,7 +38,7 @@ from compressor.training.ranks import Ranks
 from compressor.training.settings import PRESETS, TrainSettings
 
 log = logging.getLogger(__name__)
-STATE, SUMMARY = checkpoint.TRAINING_STATE, checkpoint.TRAINING_SUMMARY
+STATE = checkpoint.TRAINING_STATE
 TUNE_FROM = 0.2  # the share of steps before the model is good enough to place windows
 MOST_POOL_BYTES = 32 << 20
 
@@ -67,7 +65,7 @@ class _Run:
         kinds.require_room(self.folder, kinds.FolderKind.CHECKPOINT)
         self.ranks = Ranks.from_environment(settings.device)
         self.streams = [corpus.Stream(n, inputs.find(n, reading)) for n in settings.input_file]
-        start = None if settings.init_from is None else _starting_point(settings.init_from)
+        start = None if settings.init_from is None else checkpoint.locate(settings.init_from)
         require(
             start is None or start.folder.resolve() != self.folder.resolve(),
             "--output_dir would overwrite the model of --init_from",
@@ -89,9 +87,7 @@ class _Run:
         if self.settings.overwrite:
             return
         if not path.exists():
-            used = any((self.folder / name).exists() for name in (checkpoint.CONFIG, "params.json"))
-            used = used or bool(codebooks.present(self.folder))
-            require(not used, f"{self.folder} already holds a model; {again}")
+            publishing.refuse_a_model(self.folder)
             return
         try:
             state = torch.load(path, "cpu", weights_only=True)
@@ -189,30 +185,9 @@ class _Run:
         log.info("Step %d, held-out bits per byte: %s", self.step, said or "too little text")
 
     def publish(self) -> None:
-        """Everything is made before any file of an earlier model is replaced."""
-        with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=self.folder) as name:
-            staged, bits = Path(name), self.settings.output_window_size
-            storage.write_json(staged / checkpoint.PRIOR, self.prior)
-            weights.save(self.model, staged)
-            settings = CodeSettings(
-                compression_model_path=name, output_window_size=bits, device=str(self.ranks.device)
-            )
-            codebook = codebooks.Request(settings).obtain()
-            codebook.write(codebooks.in_model(staged, bits))
-            summary = {"settings": self.job.settings, "history": self.history}
-            storage.write_json(staged / SUMMARY, summary)
-            for path in sorted(staged.iterdir()):
-                path.replace(self.folder / path.name)
-        for path in self.folder.glob("codebook-ow*.safetensors"):
-            if self.settings.overwrite and not _is_built_from(path, codebook.about["source"]):
-                path.unlink()
-
-
-def _is_built_from(codebook: Path, source: dict[str, str]) -> bool:
-    try:
-        return bool(codebooks.read(codebook).about["source"] == source)
-    except CompressorError:
-        return False
+        summary = {"settings": self.job.settings, "history": self.history}
+        save, device = partial(weights.save, self.model), str(self.ranks.device)
+        publishing.publish(self.settings, save, Request.obtain, self.prior, summary, device)
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:
@@ -240,10 +215,6 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         if ranks.rank == 0:
             with telemetry.span("writing"):
                 run.publish()
-
-
-def _starting_point(name: str) -> checkpoint.Checkpoint:
-    return checkpoint.locate(None if name == "bundled" else name)
 
 
 def _new_model(settings: TrainSettings) -> ByteModel:

@@ -109,3 +109,6 @@ def test_gpu_places_stay_within_the_visible_devices(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-ab")
     assert places(2, jobs_per_gpu=2) == ["5", "GPU-ab"] * 2
     assert places(0, jobs=3) == [None] * 3
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "2,3")
+    slots = local.slots(LaunchSettings(), 2, 99)
+    assert [slot["HIP_VISIBLE_DEVICES"] for slot in slots] == ["2", "3"]

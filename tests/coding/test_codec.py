@@ -23,9 +23,18 @@ pieces = st.one_of(st.binary(max_size=30), st.sampled_from([t[:150].encode() for
 byte_strings = st.lists(pieces, max_size=6).map(b"".join)
 
 
+@pytest.fixture(scope="module")
+def codec():
+    return Codec.load("code-v1")
+
+
 @cache
 def load(iterative, padding):
-    return Codec.load(iterative_compress=iterative, force_padding_to_threshold=padding)
+    return Codec.load(
+        compression_model_path="code-v1",
+        iterative_compress=iterative,
+        force_padding_to_threshold=padding,
+    )
 
 
 def some_starts(size, seed=0):
@@ -79,15 +88,15 @@ def test_decoding_agrees_with_the_twin(codec, bundled_shares):
 
 
 def test_the_codebook_holds_the_models_likeliest_strings():
-    model = weights.load(locate(None))
+    model = weights.load(locate("code-v1"))
 
     def surprisals(prefix):
         if not prefix:
-            return [-math.log2(p) for p in prior.read(bundled.DEFAULT_MODEL / "prior.json")]
+            return [-math.log2(p) for p in prior.read(bundled.MODELS["code-v1"] / "prior.json")]
         logits = model(torch.tensor([list(prefix)]))[0, -1]
         return (logits.log_softmax(-1) / -math.log(2)).tolist()
 
-    codec = Codec.load(output_window_size=9)
+    codec = Codec.load(compression_model_path="code-v1", output_window_size=9)
     built = {codec.window(code) for code in range(512)}
     assert len(built & set(twin.likeliest(surprisals, 512))) >= 511  # a float tie at the edge
 
@@ -161,13 +170,18 @@ def test_batch_equals_single(codec):
 
 @pytest.mark.parametrize("pack_bits", [16, 8, 4])
 def test_offsets_and_pack_bits(pack_bits):
-    codec, data = Codec.load(pack_bits=pack_bits), TEXTS[0].encode() + b"\x01\x02"
+    codec, data = (
+        Codec.load(compression_model_path="code-v1", pack_bits=pack_bits),
+        TEXTS[0].encode() + b"\x01\x02",
+    )
     symbols = codec.encode(data, [0, 7])
     spans = codec.offsets(symbols)
     assert 7 in spans[:, 0] and symbols.max() < codec.vocab_size and spans[-1, 1] == len(data)
     for start, end in np.unique(spans, axis=0):
         assert codec.decode_bytes(symbols[spans[:, 0] == start]) == data[start:end]
-    assert codec.to_field(symbols) == Codec.load().to_field(Codec.load().encode(data, [0, 7]))
+    assert codec.to_field(symbols) == Codec.load("code-v1").to_field(
+        Codec.load("code-v1").encode(data, [0, 7])
+    )
 
 
 def test_a_built_codebook_is_cached(make_model, monkeypatch):
@@ -177,9 +191,11 @@ def test_a_built_codebook_is_cached(make_model, monkeypatch):
     assert Codec.load(model, output_window_size=8).fingerprint == first.fingerprint
 
 
-def test_the_bundled_files_are_small_and_need_no_build():
-    assert sum(p.stat().st_size for p in bundled.DEFAULT_MODEL.iterdir()) < 8_000_000
-    assert Codec.load().fingerprint == Codec.load(codebook=bundled.DEFAULT_MODEL).fingerprint
+@pytest.mark.parametrize(("name", "most"), [("code-v1", 8_000_000), ("fast-v1", 12_000_000)])
+def test_the_bundled_files_are_small_and_need_no_build(name, most):
+    assert sum(p.stat().st_size for p in bundled.MODELS[name].iterdir()) < most
+    shipped = Codec.load(codebook=name).codebook
+    assert Codec.load(compression_model_path=name).codebook.path == shipped.path
 
 
 def test_a_callback_hears_spans_and_cannot_stop_the_work(codec, caplog):

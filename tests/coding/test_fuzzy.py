@@ -133,12 +133,15 @@ def test_it_is_a_recipe_of_its_own(ew, corpus, out, tmp_path):
 
     run(out, *NO_MODEL, *FUZZY), run(lossless := tmp_path / "lossless", *NO_MODEL, *FUZZY[1:])
     assert Tokenizer.load(out).fingerprint != Tokenizer.load(lossless).fingerprint
-    assert Codec.load(fuzzy=True, output_window_size=8).fingerprint == Codec.load(out).fingerprint
+    assert (
+        Codec.load(compression_model_path="fast-v1", fuzzy=True, output_window_size=8).fingerprint
+        == Codec.load(out).fingerprint
+    )
     run(tmp_path / "again", "--recipe", out)
     assert read_jsonl(tmp_path / "again" / corpus.name) == read_jsonl(out / corpus.name)
     new = tmp_path / "new"
     for folder, flags, said in (
-        (out, [*NO_MODEL, *FUZZY[1:]], "fuzzy"),
+        (out, [*NO_MODEL, *FUZZY[1:], "--no_fuzzy"], "fuzzy"),
         (lossless, [*NO_MODEL, *FUZZY], "fuzzy"),
         (new, [*FUZZY, "--drop_text"], "would lose the text"),
         (new, ["--recipe", out, "--drop_text"], "would lose the text"),

@@ -6,8 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compressor import CompressorError
 from compressor.coding import stored_symbols
-from compressor.kernels import packing
+from compressor.kernels.arrays import Ragged
+from compressor.outputs import added_fields
+from compressor.records import record
 from tests.helpers import DATA
 
 VECTORS = json.loads((DATA / "trainer-vectors.json").read_text())["fields"]
@@ -35,13 +38,16 @@ def test_default_pack_bits():
     ]
 
 
-@given(st.lists(st.integers(1, 70_000), max_size=20))
-def test_segment_lengths_round_trip(lengths):
-    *starts, size = np.cumsum([0, *lengths]).tolist()
-    packed = packing.pack_lengths(np.array(starts, np.int64), size)
-    found, fits = packing.unpack_lengths(packed, size)
-    assert fits and found.tolist() == starts
-    assert not packing.unpack_lengths(packed, size + 1)[1]
+@given(st.lists(st.lists(st.integers(1, 70_000), max_size=20), min_size=1, max_size=4))
+def test_segment_lengths_round_trip(batch):
+    edges = [np.cumsum([0, *lengths]) for lengths in batch]
+    starts, sizes = [row[:-1] for row in edges], np.array([row[-1] for row in edges])
+    stored = added_fields.write_segments(Ragged.of_integers(starts), sizes)
+    records = [{added_fields.SEGMENTS: value} for value in record.raw_values(stored)]
+    assert all(map(np.array_equal, added_fields.read_each_segments(records, sizes).rows(), starts))
+    sizes[-1] += 1
+    with pytest.raises(CompressorError, match="does not fit"):
+        added_fields.read_each_segments(records, sizes)
 
 
 @given(st.sampled_from([8, 12, 16, 20]), st.lists(st.lists(st.integers(0, 2**20), max_size=9)))
@@ -50,7 +56,7 @@ def test_fields_written_together_follow_the_format(bits, batch):
     symbols, bounds = np.array(sum(batch, []), np.int64), np.cumsum([0, *map(len, batch)])  # noqa: RUF017
     width = (bits + 7) // 8
     for own, field in zip(
-        batch, stored_symbols.write_each(symbols, bounds, bits, bits), strict=True
+        batch, stored_symbols.write_each(Ragged(symbols, bounds), bits, bits).rows(), strict=True
     ):
         values = []
         for s in own:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compressor import Codec, CompressorError, Splitter
-from compressor.coding import wide
+from compressor.coding import exact_wide
 from compressor.models import exact as exact_model
 from compressor.models.config import ModelConfig
 from compressor.models.exact import ExactModel
@@ -33,7 +33,11 @@ def test_decodes_at_another_batch_size_thread_count_and_instruction_set(splitter
     texts = [text[200:330] for text in TEXTS[::9]]
     cases = []
     for bits in (24, 32, 64):
-        codec = Codec.load(output_window_size=bits, max_compression_batch_size=256)
+        codec = Codec.load(
+            compression_model_path="code-v1",
+            output_window_size=bits,
+            max_compression_batch_size=256,
+        )
         coded = codec.encode_batch(texts, splitter.split_batch(texts), num_threads=2)
         cases.append((str(codec.codebook.path), [s.tolist() for s in coded], texts))
     (tmp_path / "cases.json").write_text(json.dumps(cases))
@@ -45,11 +49,15 @@ def test_decodes_at_another_batch_size_thread_count_and_instruction_set(splitter
 def test_stored_vectors_pin_the_integers(device):
     pinned = json.loads(PINNED.read_text())
     for bits, symbols in pinned["symbols"].items():
-        codec = Codec.load(output_window_size=int(bits), device=device)
+        codec = Codec.load(
+            compression_model_path="code-v1", output_window_size=int(bits), device=device
+        )
         assert codec.encode(pinned["text"], pinned["starts"]).tolist() == symbols
         assert codec.decode(symbols) == pinned["text"]
     for kind, units in pinned["scores_times_4096"].items():
-        scores = Splitter.load(precision="exact", score=kind, device=device).scores(pinned["text"])
+        scores = Splitter.load(
+            entropy_model_path="code-v1", precision="exact", score=kind, device=device
+        ).scores(pinned["text"])
         assert (scores * 4096).tolist() == units
 
 
@@ -59,13 +67,16 @@ def test_the_fused_cpu_steps_equal_the_torch_ones(scale, make_model, monkeypatch
         for parameter in model.layers.parameters():
             parameter *= scale if parameter.ndim == 2 else 1
 
-    folder, text = scale and make_model(enlarge, sliding_window=5), TEXTS[2][:1500]
+    model = str(make_model(enlarge, sliding_window=5)) if scale else "code-v1"
+    text = TEXTS[2][:1500]
 
     def results():
-        symbols = Codec.load(folder, output_window_size=64, device="cpu").encode(
-            text, range(0, 1500, 30)
+        symbols = Codec.load(
+            compression_model_path=model, output_window_size=64, device="cpu"
+        ).encode(text, range(0, 1500, 30))
+        scores = Splitter.load(entropy_model_path=model, precision="exact", device="cpu").scores(
+            text
         )
-        scores = Splitter.load(folder, precision="exact", device="cpu").scores(text)
         return symbols.tolist(), scores.tolist()
 
     fused = results()
@@ -108,7 +119,7 @@ def test_a_small_tree_changes_no_code(make_model, monkeypatch):
     texts = [*(data[:300] for data in AWKWARD), TEXTS[1].encode()[:1500]]
     starts = [some_starts(len(text)) for text in texts]
     expected = Codec.load(folder, output_window_size=40).encode_batch(texts, starts)
-    monkeypatch.setattr(wide, "TREE_BYTES", 0)
+    monkeypatch.setattr(exact_wide, "TREE_BYTES", 0)
     small = Codec.load(folder, output_window_size=40, max_compression_batch_size=3)
     assert all(map(np.array_equal, small.encode_batch(texts, starts), expected))
     assert small.decode_bytes_batch(expected) == texts
@@ -126,9 +137,13 @@ def test_codes_no_string_has_and_broken_codes_are_refused(make_model):
 @pytest.mark.slow
 def test_exact_scores_cost_under_three_percent_and_ignore_the_batch():
     texts = [text[:600] for text in TEXTS[::6]]
-    exact = Splitter.load(precision="exact").scores_batch(texts)
-    floats = np.concatenate(Splitter.load(precision="fp32").scores_batch(texts))
+    exact = Splitter.load(entropy_model_path="code-v1", precision="exact").scores_batch(texts)
+    floats = np.concatenate(
+        Splitter.load(entropy_model_path="code-v1", precision="fp32").scores_batch(texts)
+    )
     assert abs(np.concatenate(exact).mean() / floats.mean() - 1) < 0.03
     assert np.abs(np.concatenate(exact) - floats).max() < 0.1
-    alone = Splitter.load(precision="exact", max_entropy_batch_size=1, num_threads=1)
+    alone = Splitter.load(
+        entropy_model_path="code-v1", precision="exact", max_entropy_batch_size=1, num_threads=1
+    )
     assert all(np.array_equal(alone.scores(t), s) for t, s in zip(texts, exact, strict=True))

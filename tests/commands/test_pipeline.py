@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from compressor import Codec, CompressorError, Splitter, Tokenizer
+from compressor import Codec, CompressorError, Splitter, Tokenizer, bundled
 from compressor.data import CompressedDataset, Schedule
 from compressor.outputs import added_fields
 from compressor.records import record
@@ -55,6 +55,8 @@ def test_every_record_appears_once_and_in_order(splits, compresses, ew, corpus, 
 @pytest.mark.parametrize("on", [False, True])
 def test_the_stages_flags_and_defaults_match_the_library(on, ew, corpus, out):
     exact = ["--precision", "exact", "--base-global-quantile", 0.8, "--chunk_size", 50]
+    model = bundled.MODELS["code-v1"]  # by its path, so that the switches are off unless given
+    exact += ["--entropy_model_path", model]
     ew(
         "split",
         "--input_file",
@@ -64,14 +66,23 @@ def test_the_stages_flags_and_defaults_match_the_library(on, ew, corpus, out):
         *exact,
         *["--apply_line_split"] * on,
     )
-    ew("compress", "--input_file", out / "s", "--output_dir", out / "c", *BOTH * on)
+    ew(
+        "compress",
+        "--input_file",
+        out / "s",
+        "--output_dir",
+        out / "c",
+        "--compression_model_path",
+        model,
+        *BOTH * on,
+    )
     off = ["--no_apply_line_split", "--no_iterative_compress", "--no_force_padding_to_threshold"]
     ew("run", "--input_file", corpus, "--output_dir", out / "r", *exact, *off * (not on))
     assert (out / "r" / corpus.name).read_bytes() == (out / "c" / corpus.name).read_bytes()
     splitter = Splitter.load(
-        precision="exact", base_global_quantile=0.8, chunk_size=50, apply_line_split=on
+        model, precision="exact", base_global_quantile=0.8, chunk_size=50, apply_line_split=on
     )
-    codec = Codec.load(iterative_compress=on, force_padding_to_threshold=on)
+    codec = Codec.load(model, iterative_compress=on, force_padding_to_threshold=on)
     for row in read_jsonl(out / "c" / corpus.name):
         assert row["m1_ac_ow16"] == codec.to_field(
             codec.encode(row["text"], splitter.split(row["text"]))
@@ -188,7 +199,11 @@ def test_an_empty_input_and_one_long_document(ew, tmp_path, out):
         ("split", ["--base_global_quantile", 90], "did you mean 0.9"),
         ("split", ["--base_monotonic_quantile", "nan"], "between 0 and 1"),
         ("split", ["--entropy_model_path", "/no/such/model"], "does not exist"),
-        ("split", ["--chunk_size", 4096], "longer than the context"),
+        (
+            "split",
+            ["--entropy_model_path", "code-v1", "--chunk_size", 4096],
+            "longer than the context",
+        ),
         ("split", ["--device", "cuda:99"], "torch sees"),
         ("split", ["--device", "tpu"], "--device must be"),
         ("split", ["--process_id", "auto"], "no variables"),
@@ -274,7 +289,7 @@ def test_mistaken_arguments_get_plain_errors(codec, splitter, corpus):
         lambda: Schedule([(0, 0.5)]),
         lambda: Splitter.load(chunk_size="64"),
         lambda: Splitter.load(base_global_quantile="high"),
-        lambda: Codec.load(output_window_size="16"),
+        lambda: Codec.load(compression_model_path="fast-v1", output_window_size="16"),
     ):
         with pytest.raises(CompressorError, match="must"):
             call()
@@ -323,11 +338,10 @@ def test_calibrate(ew, corpus, out, splitter):
     rises = np.concatenate([np.diff(own) for own in scores])
     assert np.mean(rises > found["monotonic_threshold"]) == pytest.approx(0.2, abs=0.005)
     flags = (
-        ew("calibrate", "--input_file", corpus, "--bytes_per_symbol", 3).splitlines()[-1].split()
+        ew("calibrate", "--input_file", corpus, "--bytes_per_symbol", 4).splitlines()[-1].split()
     )
-    assert re.search(
-        r"3\.0[01] bytes per symbol", ew("run", "--input_file", corpus, "--output_dir", out, *flags)
-    )
+    said = ew("run", "--input_file", corpus, "--output_dir", out, *flags)
+    assert re.search(r"4\.0[01] bytes per symbol", said)
     assert "out of reach" in ew.refuses(
         "calibrate", "--input_file", corpus, "--bytes_per_symbol", 50
     )
@@ -341,7 +355,7 @@ def test_format_version_1_still_decodes(name, ew, out):
     assert read_jsonl(out / name) == read_jsonl(DATA / "format-1-original.jsonl")
 
 
-def test_format_version_1_splits_models_and_the_bundled_codebook(ew, out, codec):
+def test_format_version_1_splits_models_and_the_bundled_codebook(ew, out):
     stored = DATA / "format-1"
     model = ["--compression_model_path", stored / "model", "--output_window_size", 12]
     ew(
@@ -369,4 +383,5 @@ def test_format_version_1_splits_models_and_the_bundled_codebook(ew, out, codec)
         assert splitter.split(text).tolist() == starts
         cuts += len(starts[1:])
     assert cuts > 20
+    codec = Codec.load("code-v1")
     assert codec.fingerprint == "c2d1f77daed003f0fa65dd8d957502f9c22ef3055f61af0b708f45a16e451ce8"

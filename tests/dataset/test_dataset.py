@@ -217,7 +217,7 @@ def test_dropped_text_pack_bits_and_mixed_codebooks(plain, coded, out):
     dataset = CompressedDataset(out, None, compression_rate=0.5, pack_bits=6)
     assert sorted(texts(dataset)) == sorted(DOCUMENTS)
     assert max(map(max, ids(dataset))) < dataset.vocab_size == 64 + 256 + 64
-    for paths, codec in (([coded, out], None), (out, Codec.load())):
+    for paths, codec in (([coded, out], None), (out, Codec.load("fast-v1"))):
         with pytest.raises(CompressorError, match="another codebook"):
             CompressedDataset(paths, codec=codec)
 

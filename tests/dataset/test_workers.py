@@ -20,8 +20,11 @@ from torch.utils.data import DataLoader, default_collate
 
 class Texts(torch.utils.data.Dataset):
     def __init__(self):
-        self.codecs = [Codec.load(), Codec.load(output_window_size=24, device="cpu")]
-        self.splitter = Splitter.load(device="cpu")
+        self.codecs = [
+            Codec.load(compression_model_path=model, output_window_size=bits, device="cpu")
+            for model, bits in (("code-v1", 16), ("code-v1", 24), ("fast-v1", 24))
+        ]
+        self.splitter = Splitter.load("code-v1", device="cpu")
     def __len__(self):
         return 2
     def __getitem__(self, index):
@@ -41,7 +44,7 @@ if __name__ == "__main__":
 MAP = """
 import sys, datasets, torch
 from compressor import Codec, Splitter
-codec, splitter = Codec.load(), Splitter.load(device="cpu")
+codec, splitter = Codec.load("fast-v1"), Splitter.load(device="cpu")
 if sys.argv[2] == "used":
     splitter.split("some text"), torch.ones(999, 999).exp()
 def encode(batch):
@@ -68,8 +71,8 @@ def test_a_child_process_keeps_its_own_thread_count(monkeypatch, tmp_path):
         weights, "load", lambda c: while_loading.append(torch.get_num_threads()) or real(c)
     )
     with devices.limit_threads(3):
-        Splitter.load(device="cpu").split("some text")
-        Codec.load(output_window_size=8, device="cpu")
+        Splitter.load("code-v1", device="cpu").split("some text")
+        Codec.load(compression_model_path="code-v1", output_window_size=8, device="cpu")
         assert torch.get_num_threads() == 3 and while_loading == [1, 1]
 
 
@@ -83,7 +86,7 @@ def test_dataset_map_finds_its_cache_again(tmp_path):
 
 
 def test_pickles_are_small_and_keep_their_options():
-    codec = Codec.load(pack_bits=8, iterative_compress=False)
+    codec = Codec.load(compression_model_path="fast-v1", pack_bits=8, iterative_compress=False)
     splitter = Splitter.load(base_global_quantile=0.5)
     stored = pickle.dumps((codec, splitter))
     new_codec, new_splitter = pickle.loads(stored)
@@ -114,7 +117,8 @@ def test_with_no_writable_install_or_home(tmp_path):
     }
     code = (
         "import pickle, compressor as c; print(c.__file__)\n"
-        "codec = pickle.loads(pickle.dumps(c.Codec.load(output_window_size=8)))\n"
+        "codec = c.Codec.load(compression_model_path='fast-v1', output_window_size=8)\n"
+        "codec = pickle.loads(pickle.dumps(codec))\n"
         "assert codec.decode(codec.encode('abc', c.Splitter.load().split('abc'))) == 'abc'"
     )
     assert str(tmp_path) in python(code, env=env, cwd=tmp_path)
@@ -128,7 +132,7 @@ def test_cuda_after_a_fork_names_the_remedies(monkeypatch):
 
 @pytest.mark.gpu
 def test_cuda_in_a_really_forked_worker():
-    splitter = Splitter.load(device="cuda")
+    splitter = Splitter.load("code-v1", device="cuda")
     loader = torch.utils.data.DataLoader(
         ["text"], num_workers=1, collate_fn=splitter.split_batch, multiprocessing_context="fork"
     )

@@ -34,6 +34,7 @@ def wide(plain, tmp_path_factory):
     """code-v1's codebook, whose ids pass 65,535."""
     folder = tmp_path_factory.mktemp("wide")
     command = ["run", f"--input_file={plain}", f"--output_dir={folder}", "--drop_text", *NO_MODEL]
+    command += ["--compression_model_path=code-v1"]
     assert main.invoke(main.program, "", command) == 0
     return folder
 
@@ -230,7 +231,6 @@ def test_nothing_is_replaced_or_mixed(export, ew, plain, wide, out, tmp_path):
     assert "holds outputs" in export(to=wide, call=ew.refuses)
     assert "holds an export" in ew.refuses("run", "--input_file", plain, "--output_dir", out)
     other = {"to": tmp_path / "x", "call": ew.refuses}
-    assert "--recipe general-v2" in export(source=plain / "a.jsonl", **other)
     assert "not made by the recipe" in export(*GENERAL, source=wide, **other)
     assert "between 0 and 1" in export("--compression_rate", 2, **other)
     assert not (tmp_path / "x").exists()

@@ -197,7 +197,9 @@ def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):
     stored = [tokenizer.codec.from_field(row["m1_ac_ow16"]) for row in rows]
     for symbols, own in zip(stored, starts, strict=True):
         assert set(own) <= set(tokenizer.codec.offsets(symbols)[:, 0])
-    assert sum(map(len, stored)) < 0.95 * sum(map(len, Codec.load().encode_batch(texts, starts)))
+    assert sum(map(len, stored)) < 0.95 * sum(
+        map(len, Codec.load("fast-v1").encode_batch(texts, starts))
+    )
     (splits / "a.jsonl.manifest.json").unlink()
     assert "line 1: it was split, but" in ew.refuses("fit", *flags, "--overwrite")
 

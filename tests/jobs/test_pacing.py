@@ -19,9 +19,10 @@ def test_timed_blocks_grow_by_steps_and_shrink_at_once():
 
 
 @pytest.mark.parametrize(("cores", "workers"), [(1, 2), (3, 3), (64, 4)])
-def test_a_gpu_gets_the_cores_there_are(splitter, monkeypatch, cores, workers):
+def test_a_gpu_gets_the_cores_there_are(monkeypatch, cores, workers):
     monkeypatch.setattr(pacing, "default_threads", lambda: cores)
-    wide = SimpleNamespace(num_parameters=splitter.num_parameters, device="cpu")
+    splitter, codebook = Splitter.load("code-v1"), SimpleNamespace(about={"kind": "exact-model"})
+    wide = SimpleNamespace(num_parameters=splitter.num_parameters, device="cpu", codebook=codebook)
     assert pace_of(None, wide).is_timed and not pace_of(splitter, wide).is_timed
     monkeypatch.setattr(Splitter, "device", "cuda:0")
     assert pace_of(splitter, None) == Pace(LARGEST, workers)
@@ -44,3 +45,10 @@ def test_a_shard_follows_its_timing(ew, tmp_path, out, monkeypatch):
     corpus = write_jsonl(tmp_path / "a.jsonl", records(400))
     ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL)
     assert sum(sizes) == 400 and sizes[1] > 2 * sizes[0]
+
+
+@pytest.mark.parametrize(("cores", "workers"), [(1, 1), (2, 3), (64, 16)])
+def test_the_hashed_model_gets_a_block_for_each_core(splitter, monkeypatch, cores, workers):
+    monkeypatch.setattr(pacing, "default_threads", lambda: cores)
+    pace = pace_of(splitter, None)
+    assert (pace.workers, pace.block_threads) == (workers, 1)

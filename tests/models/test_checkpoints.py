@@ -26,11 +26,11 @@ BLT = {
     "path", [FORK, LINGUA, LINGUA / "consolidated"], ids=["fork", "step", "inner"]
 )
 @pytest.mark.parametrize("kind", ["surprisal", "entropy"])
-def test_scores_match_the_original_classes(path, kind, caplog):
+def test_scores_match_the_original_classes(path, kind):
     expected = json.loads(((FORK if path == FORK else LINGUA).parent / "expected.json").read_text())
     scores = Splitter.load(path, score=kind, **WHOLE).scores(expected["text"])
     np.testing.assert_allclose(scores[1:], expected[f"{kind}_bits"], atol=0.01)
-    assert "bundled model's prior is used" in caplog.text
+    assert scores[0] == 8  # they have no prior
 
 
 def assert_matches_patcher(folder, patcher):
@@ -116,7 +116,7 @@ def test_a_repository_id_fetches_only_what_it_needs(tmp_path, monkeypatch, split
     def download(name, allow_patterns):
         assert name == "someone/byte-model"
         for pattern in allow_patterns:
-            for file in bundled.DEFAULT_MODEL.glob(pattern):
+            for file in bundled.MODELS["fast-v1"].glob(pattern):
                 shutil.copy(file, tmp_path)
         return str(tmp_path)
 

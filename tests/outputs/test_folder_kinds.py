@@ -189,7 +189,6 @@ def test_an_export_says_what_happened(export, ew, corpus, out, tmp_path):
     ew("run", "--input_file", corpus, "--output_dir", (coded := tmp_path / "coded"), *GENERAL)
     next(coded.glob("*.manifest.json")).unlink()
     assert "has symbols but no manifest" in export(coded, tmp_path / "shards", call=ew.refuses)
-    assert "has no symbols" in export(corpus, tmp_path / "shards", call=ew.refuses)
     said = export(corpus, tmp_path / "shards", *GENERAL, "--no_shuffle", "--num_processes", 2)
     assert "only one would keep the input's order" in said
 

@@ -145,7 +145,7 @@ def test_the_old_output_stands_until_the_last_new_shard(merged, run, ew, corpus,
     log = ew("verify", "--input_file", out)
     assert "40 records" in log and "lacks shard(s) 1 of 3" in log
     assert stored_texts(out) == texts_of(records())
-    assert Tokenizer.load(out).codec.fingerprint == Codec.load().fingerprint
+    assert Tokenizer.load(out).codec.fingerprint == Codec.load("fast-v1").fingerprint
     assert "lacks shard(s) 1 of 3" in ew.refuses("merge", "--output_dir", out)
     assert "2 done, 1 missing" in ew("report", out)
     run([1], 3, *GENERAL)

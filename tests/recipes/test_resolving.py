@@ -52,7 +52,16 @@ def test_an_export_that_ignored_its_pack_bits_does_not_verify(
 
 def test_a_bundled_name_wins_over_a_folder(ew, corpus, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    ew("run", "--input_file", corpus, "--output_dir", "general-v1", *NO_MODEL)
+    ew(
+        "run",
+        "--input_file",
+        corpus,
+        "--output_dir",
+        "general-v1",
+        *NO_MODEL,
+        "--codebook",
+        "code-v1",
+    )
     doors = (Codec.load, lambda name: Tokenizer.load(name).codec)
     assert {door("general-v1").vocab_size for door in doors} == {65_472}
     assert "for the folder, write ./general-v1" in caplog.text
@@ -80,7 +89,7 @@ def test_a_fitted_codebook_alone_is_a_recipe():
     general = Tokenizer.load("general-v1")
     assert Tokenizer.load(general.codec.codebook.path).fingerprint == general.fingerprint
     with pytest.raises(CompressorError, match="does not record how text is cut"):
-        Tokenizer.load(Codec.load().codebook.path)
+        Tokenizer.load(Codec.load("fast-v1").codebook.path)
 
 
 @pytest.mark.parametrize("batch", [{"text": ["a"]}, pandas.DataFrame({"text": ["a"]})])

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,10 +20,15 @@ strings = st.lists(st.sampled_from(SPELLINGS), max_size=12).map(lambda own: f'"{
 @given(st.lists(strings | st.sampled_from(["1", "null", '["a"]']), max_size=5), strings)
 def test_texts_are_what_python_reads(values, other):
     lines = [f'{{"a": {other}, "text": {value}, "b": [{other}]}}' for value in values]
-    found = record.texts_of([record.parse(line.encode()) for line in lines], None)
-    for value, own in zip(map(json.loads, values), found, strict=True):
+    good = []
+    for value, line in zip(map(json.loads, values), lines, strict=True):
+        fields = record.parse(line.encode())
         if isinstance(value, str) and value.encode(errors="ignore").decode() == value:
-            assert own == ("text", value.encode())
+            good.append((fields, value.encode()))
         else:
-            assert isinstance(own, BadRecord)
-            assert ("lone surrogate" if isinstance(value, str) else "not a string") in str(own)
+            cause = "lone surrogate" if isinstance(value, str) else "not a string"
+            with pytest.raises(BadRecord, match=cause):
+                record.joined_texts([*(fields for fields, _ in good), fields], None)
+    keys, texts = record.joined_texts([fields for fields, _ in good], None)
+    assert keys == ["text"] * len(good)
+    assert [text.tobytes() for text in texts.rows()] == [text for _, text in good]

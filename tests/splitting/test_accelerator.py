@@ -2,6 +2,7 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 
 from compressor import CompressorError, Splitter
 from compressor.kernels import chunks
-from compressor.models import checked, device_tiles, scorers, tuned, weights
+from compressor.models import checked, device_tiles, devices, scorers, tuned, weights
 from compressor.models.checkpoint import locate
 from compressor.models.device_tiles import MaskedModel
 from tests.helpers import ALARM_WORDS, TEXTS
@@ -33,11 +34,12 @@ def layout(request, monkeypatch):
 
 
 def load(folder=None, device="cpu", **options):
-    return Splitter.load(folder, device=device, **{"max_entropy_batch_size": 6} | options)
+    options = {"max_entropy_batch_size": 6, "entropy_model_path": folder or "code-v1"} | options
+    return Splitter.load(device=device, **options)
 
 
 def assert_plain_scores(splitter, folder=None, **options):
-    plain = Splitter.load(folder, device="cpu", precision="fp32", **options)
+    plain = load(folder, precision="fp32", **options)
     found, expected = (np.concatenate(one.scores_batch(FEW)) for one in (splitter, plain))
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
@@ -61,7 +63,9 @@ def test_bf16_passes_the_probe(layout, device, caplog):
 
 def test_only_a_small_model_goes_without_the_tree(make_model):
     large = make_model(dim=256, ffn_dim=1408)
-    small, large = (load(m, max_entropy_batch_size=1)._engine().scorer for m in (None, large))
+    small, large = (
+        load(m, max_entropy_batch_size=1)._engine().scorer._scorer for m in (None, large)
+    )
     assert (type(small._tuned), type(large._tuned)) == (scorers.PackedScorer, scorers.TreeScorer)
 
 
@@ -105,7 +109,7 @@ def test_a_later_failure_does_so_too(monkeypatch, caplog):
 
 @pytest.mark.parametrize("forward", [FORWARD, giving_nan])
 def test_codebooks_are_built_on_checked_scores(forward, monkeypatch):
-    model, cpu = weights.load(locate(None)), torch.device("cpu")
+    model, cpu = weights.load(locate("code-v1")), torch.device("cpu")
     strings = np.frombuffer(b"import osimport redef f(x):", np.uint8).reshape(3, 9)
     lengths = np.array([9, 4, 1])
     monkeypatch.setattr(MaskedModel, "__call__", forward)
@@ -137,7 +141,7 @@ def test_without_triton_torch_runs_the_tiles(device, ew, corpus, out, monkeypatc
     monkeypatch.setattr(checked, "_ways", lambda fused, ways=checked._ways: ways(True))
     monkeypatch.setitem(sys.modules, "compressor.models.cuda_model", None)
     corpus.with_name("chunk.2.jsonl").write_bytes(corpus.read_bytes())
-    flags = ["--device", device, "--max_entropy_batch_size", 6]
+    flags = ["--recipe", "code-v1", "--device", device, "--max_entropy_batch_size", 6]
     said = ew("split", "--input_file", corpus.parent, "--output_dir", out, *flags)
     assert said.count("scoring with torch's own kernels") == 1 and "plain" not in said
     assert "GPU:           had work" in ew("report", out)
@@ -149,3 +153,56 @@ def test_siblings_stay_newest_first():
     _, child, sibling, _ = chunks.prefix_tree(data, *spans)
     assert (sibling < np.maximum(1, np.arange(len(sibling)))).all()
     assert sorted({*child, *sibling}) == list(range(len(child)))
+
+
+def test_the_probe_compares_a_chunk_of_the_full_length(make_model, monkeypatch, caplog):
+    def wrong_when_deep(self, ids, depths):
+        logits = FORWARD(self, ids, depths)
+        return torch.where(depths.reshape(-1, 1) > 400, logits.roll(1, 1), logits)
+
+    monkeypatch.setattr(MaskedModel, "__call__", wrong_when_deep)
+    load(make_model(max_seqlen=512), chunk_size=512)
+    assert "its scores are off" in caplog.text
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Makes torch report one GPU of this generation and memory."""
+
+    def fake(capability, built, gigabytes=16):
+        for name, value in {
+            "is_available": True,
+            "device_count": 1,
+            "current_device": 0,
+            "get_device_capability": capability,
+            "get_arch_list": built.split(),
+            "get_device_name": "Card",
+            "get_device_properties": SimpleNamespace(total_memory=gigabytes * 2**30),
+        }.items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+
+    return fake
+
+
+def test_a_card_that_torch_was_not_built_for_gives_way_to_the_cpu(card, caplog):
+    built = "sm_75 sm_80 sm_90a sm_100 compute_100"
+    for capability, listed in (
+        ((8, 9), built),
+        ((9, 0), built),
+        ((12, 0), built),
+        ((9, 4), "gfx942"),
+    ):
+        card(capability, listed)
+        assert devices.choose_device("auto").type == "cuda"
+    card((7, 0), built)
+    assert devices.choose_device("auto").type == "cpu" and "Card (sm_70)" in caplog.text
+    with pytest.raises(CompressorError, match="was not built for"):
+        devices.choose_device("cuda")
+
+
+def test_the_usual_batch_grows_with_the_card(card):
+    def batch(gigabytes, chunk_size=128):
+        card((9, 0), "sm_90", gigabytes)
+        return devices.usual_batch(torch.device("cuda", 0), chunk_size)
+
+    assert (batch(4), batch(80), batch(141), batch(80, 8192)) == (256, 4096, 4096, 256)

@@ -45,10 +45,10 @@ def test_the_kernels_follow_the_model(shape, tree_from, make_model, monkeypatch,
 
 
 def test_a_kept_splitter_outlives_more_splitters_than_there_are_streams(caplog):
-    kept = Splitter.load(device="cuda")
+    kept = Splitter.load(entropy_model_path="code-v1", device="cuda")
     expected = scores(kept)
     for _ in range(40):
-        Splitter.load(device="cuda").split(SHORT[0])
+        Splitter.load(entropy_model_path="code-v1", device="cuda").split(SHORT[0])
         gc.collect()
         torch.cuda.empty_cache()
         np.testing.assert_array_equal(scores(kept), expected)
@@ -64,7 +64,7 @@ def test_the_callers_graph_outlives_our_splitters():
     with torch.cuda.graph(graph, stream=stream):
         product = left @ right.T
     for _ in range(40):
-        Splitter.load(device="cuda").split(SHORT[0])
+        Splitter.load(entropy_model_path="code-v1", device="cuda").split(SHORT[0])
         gc.collect()
         torch.cuda.empty_cache()
         graph.replay()
@@ -72,9 +72,11 @@ def test_the_callers_graph_outlives_our_splitters():
 
 
 def test_splitters_load_and_score_on_many_threads_at_once(caplog):
-    expected = scores(Splitter.load(device="cuda"))
+    expected = scores(Splitter.load(entropy_model_path="code-v1", device="cuda"))
     with ThreadPoolExecutor(8) as pool:
-        for found in pool.map(lambda _: scores(Splitter.load(device="cuda")), range(16)):
+        for found in pool.map(
+            lambda _: scores(Splitter.load(entropy_model_path="code-v1", device="cuda")), range(16)
+        ):
             np.testing.assert_array_equal(found, expected)
     assert "Warning" not in caplog.text
 
@@ -84,7 +86,7 @@ def test_scoring_leaves_the_threads_device_and_stream_alone(monkeypatch):
     calls = []
     for name in ("_cuda_setStream", "_cuda_setDevice"):
         monkeypatch.setattr(torch._C, name, lambda *_, name=name, **__: calls.append(name))
-    scores(Splitter.load(device="cuda:0"))
+    scores(Splitter.load(entropy_model_path="code-v1", device="cuda:0"))
     assert not calls
 
 

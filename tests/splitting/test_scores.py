@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from compressor import CompressorError, Splitter
+from compressor import Codec, CompressorError, Splitter
 from compressor.models import tuned, weights
 from compressor.models.checkpoint import locate
 from compressor.splitting import scoring
@@ -63,13 +63,15 @@ def test_scores_follow_the_definition(
 
 def test_the_first_byte_is_scored_by_the_floored_prior(tmp_path):
     (tmp_path / "p.json").write_text(json.dumps({"97": 1, "98": 3}))
-    splitter = Splitter.load(firstbyte_prob_path=tmp_path / "p.json")
+    splitter = Splitter.load(score="surprisal", firstbyte_prob_path=tmp_path / "p.json")
     assert [s[0] for s in splitter.scores_batch(["ab", "zb"])] == [2, 24]
 
 
 def test_neighbours_and_threads_do_not_matter(monkeypatch):
     monkeypatch.setattr(tuned, "has_bf16", lambda device: False)
-    one, three = (Splitter.load(device="cpu", num_threads=n) for n in (1, 3))
+    one, three = (
+        Splitter.load(entropy_model_path="code-v1", device="cpu", num_threads=n) for n in (1, 3)
+    )
     together = three.scores_batch(SHORT)
     assert all(map(np.array_equal, together, one.scores_batch(SHORT)))
     for text, scores in zip(SHORT, together, strict=True):
@@ -78,13 +80,15 @@ def test_neighbours_and_threads_do_not_matter(monkeypatch):
 
 @pytest.fixture(scope="module")
 def reference():
-    return Splitter.load(precision="fp32", device="cpu").split_batch(SHORT)
+    return Splitter.load(entropy_model_path="code-v1", precision="fp32", device="cpu").split_batch(
+        SHORT
+    )
 
 
 @pytest.mark.parametrize("precision", ["auto", "bf16"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_tuned_path_cuts_where_the_plain_one_does(reference, precision, device):
-    splitter = Splitter.load(precision=precision, device=device)
+    splitter = Splitter.load(entropy_model_path="code-v1", precision=precision, device=device)
     assert f1(splitter.split_batch(SHORT), reference) >= 0.97
 
 
@@ -97,20 +101,25 @@ def test_scores_that_are_not_finite(make_model, precision):
 
 @pytest.mark.slow
 def test_the_table_follows_the_model_and_then_needs_no_torch(reference):
-    table, plain = Splitter.load(scorer="table"), Splitter.load(precision="fp32")
+    table, plain = (
+        Splitter.load(entropy_model_path="code-v1", scorer="table"),
+        Splitter.load(entropy_model_path="code-v1", precision="fp32"),
+    )
     np.testing.assert_allclose(table.scores("self.x"), plain.scores("self.x"), atol=0.01)
     assert f1(table.split_batch(SHORT), reference) > 0.6
     python(
         "import sys; from compressor import Codec, Splitter\n"
-        "codec, starts = Codec.load(), Splitter.load(scorer='table').split('def f(x): pass')\n"
+        "table = Splitter.load(entropy_model_path='code-v1', scorer='table')\n"
+        "codec, starts = Codec.load('code-v1'), table.split('def f(x): pass')\n"
         "assert codec.decode(codec.encode('def f(x): pass', starts)) == 'def f(x): pass'\n"
         "assert not {'torch', 'datasets'} & set(sys.modules)"
     )
 
 
-def test_size_and_density_on_unseen_code(splitter, codec):
+def test_size_and_density_on_unseen_code():
+    splitter, codec = Splitter.load("code-v1"), Codec.load("code-v1")
     assert splitter.num_parameters == sum(
-        p.numel() for p in weights.load(locate(None)).parameters()
+        p.numel() for p in weights.load(locate("code-v1")).parameters()
     )
     code = TEXTS[:40]
     starts = [splitter.cut(scores, 0.95) for scores in splitter.scores_batch(code)]

@@ -1,0 +1,208 @@
+"""What the flags that a command leaves out stand for.
+
+A flag takes the value that the output folder holds, so a job of any release goes on by the command
+that began it. Else the codes and prior follow the model that cuts. Else it has its usual default.
+"""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from compressor import bundled, storage
+from compressor.coding import codebooks
+from compressor.coding import prior as priors
+from compressor.corpus import inputs
+from compressor.errors import CompressorError, require
+from compressor.jobs.settings import ShardSettings
+from compressor.models.checkpoint import bundled_name, locate
+from compressor.outputs import folder_codebook, folder_recipe, layout
+from compressor.outputs import sources as output_sources
+from compressor.outputs.contents import Contents
+from compressor.outputs.folder import OutputFolder
+from compressor.recipes.folder import BORROWED_PRIOR, stored_model
+from compressor.recipes.recipe import CODING_FLAGS, Recipe, settings_from
+from compressor.records.files import split_name
+from compressor.records.source import ReadSettings
+from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, CodeSettings, SplitSettings
+from compressor.splitting import describing
+
+log = logging.getLogger(__name__)
+Flags = dict[str, Any]
+SWITCHES = ("apply_line_split", *CODING_FLAGS)
+_MODEL_FLAGS = ("entropy_model_path", "compression_model_path")
+_RULES = (
+    ("base_global_quantile", "global_threshold"),
+    ("base_monotonic_quantile", "monotonic_threshold"),
+)
+
+
+class Held(NamedTuple):
+    """The settings of a job that has begun in a folder; empty if none has."""
+
+    folder: OutputFolder
+    settings: Flags
+
+
+def held_by(shard: ShardSettings) -> Held:
+    """The latest job of this command's own output; else of an unfinished one; else of any."""
+    folder = OutputFolder(storage.path_of(shard.output_dir))
+    if not storage.is_folder(folder.path):
+        return Held(folder, {})
+    own = folder.output(shard.output_name or split_name(shard.input_file)[0] + layout.DATA)
+    settings = _latest_job(own)
+    if not settings:
+        unfinished_first = sorted(folder.outputs(), key=lambda one: not one.parts_folder.exists())
+        settings = next(filter(None, map(_latest_job, unfinished_first)), {})
+    return Held(folder, settings)
+
+
+def _latest_job(output: layout.Output) -> Flags:
+    now = Contents(output)
+    jobs = (claim.job for claim in (*now.with_work(), *now.claims))
+    return next((job.settings for job in jobs if job.stage != "decompress"), {})
+
+
+def switches(given: Mapping[str, Any]) -> Flags:
+    """For entropy-split and entropy-compress. Launch scripts always name a model's path, and
+    expect the switches that they leave out to be off."""
+    names_a_path = any(given.get(flag) not in (None, *bundled.MODELS) for flag in _MODEL_FLAGS)
+    return dict.fromkeys(SWITCHES, not names_a_path)
+
+
+def for_one_pass(given: Mapping[str, Any], held: Held | None) -> tuple[SplitSettings, CodeSettings]:
+    """One model that is named serves both to cut and to code."""
+    model = given.get("compression_model_path")
+    if model is None and given.get("codebook"):
+        codebook = codebooks.named(given["codebook"], given.get("output_window_size"))
+        model = bundled_name(codebook.about["source"].get("model"))
+    split = for_cuts(given, held, {"entropy_model_path": model})
+    prior = None if split.firstbyte_prob_path == BORROWED_PRIOR else split.firstbyte_prob_path
+    following = _following(given, split.entropy_model_path, prior)
+    taken = _held_codes(given, held, describing.describe(split)) if held else {}
+    return split, settings_from(CodeSettings, following, taken, given)
+
+
+def for_cuts(given: Mapping[str, Any], held: Held | None, usual: Flags) -> SplitSettings:
+    given = {flag: value for flag, value in given.items() if flag != "codebook"}
+    return settings_from(SplitSettings, usual, _held_cuts(given, held) if held else {}, given)
+
+
+def for_codes(
+    given: Mapping[str, Any], held: Held, usual: Flags, splits: str, how: ReadSettings
+) -> CodeSettings:
+    """For entropy-compress, whose input is `splits`."""
+    label, cuts = _first_split(splits, how, held.folder)
+    taken, model, prior = _held_codes(given, held, cuts), None, None
+    if not {"codebook", "compression_model_path"} & {*taken, *given}:
+        model, prior = folder_recipe.model_for_codes(label, cuts, given.get("entropy_model_path"))
+    return settings_from(CodeSettings, usual, _following(given, model, prior), taken, given)
+
+
+def spelled_as_held(code: CodeSettings, recipe: Recipe, held: Held) -> CodeSettings:
+    """A job may have named the model where a recipe names that model's codebook. Both give the
+    same symbols, so the recipe goes on with that job."""
+    source, settings = recipe.read_codebook().about["source"], held.settings
+    model = settings.get("compression_model")
+    is_same = model is not None and source.get("model") == model
+    if not is_same or recipe.name != bundled_name(model):
+        return code
+    return settings_from(
+        CodeSettings, vars(code), {"codebook": None, "compression_model_path": recipe.name}
+    )
+
+
+def _following(given: Mapping[str, Any], model: str | None, prior: str | None) -> Flags:
+    """The model that cuts and its prior, unless the codes are to come from elsewhere."""
+    if "compression_model_path" in given or "codebook" in given:
+        return {}
+    return {"compression_model_path": model, "firstbyte_prob_path": prior}
+
+
+def _first_split(name: str, how: ReadSettings, folder: OutputFolder) -> tuple[str, Flags]:
+    """The first input that is an output of ours, and how it was cut."""
+    for found in inputs.expand(name, how, folder.path):
+        now = output_sources.contents(found.label)
+        if now is not None and (jobs := now.with_work()):
+            return found.label, describing.cuts_in((now.current() or jobs[0]).job.settings)
+    return name, {}
+
+
+def _held_cuts(given: Mapping[str, Any], held: Held) -> Flags:
+    """Nothing is taken from a job of another segmentation or model."""
+    cuts = describing.cuts_in(held.settings)
+    asks_for_scores = bool(given.keys() & {*CUT_SETTINGS, "entropy_model_path"} - {*SWITCHES})
+    kind = given.get("segmentation", "entropy" if asks_for_scores else cuts.get("segmentation"))
+    if not cuts or kind != cuts["segmentation"]:
+        return {}
+    taken = {flag: cuts[flag] for flag in describing.FLAGS if flag in cuts}
+    if kind == BY_CODEBOOK:
+        taken["codebook"] = _fitted_codebook(held, cuts["cut_codebook"])
+    if kind == "entropy":
+        model, prior = stored_model(held.folder.path, cuts)
+        if named := given.get("entropy_model_path"):
+            if locate(named).fingerprint != cuts["entropy_model"]:
+                return {}
+        elif model is None:
+            raise CompressorError(
+                f"{held.folder.path} was cut with a model that it does not hold (fingerprint "
+                f"{cuts['entropy_model'][:12]}); name it with --entropy_model_path"
+            )
+        taken |= {"entropy_model_path": model, "firstbyte_prob_path": prior}
+        for rule in _RULES:  # a held threshold would override a given quantile
+            if rule[0] in given or given.get("score", cuts["score"]) != cuts["score"]:
+                taken = {flag: value for flag, value in taken.items() if flag not in rule}
+    log.info("The flags that are left out are those of the job in %s", held.folder.path)
+    return taken
+
+
+def _fitted_codebook(held: Held, fingerprint: str) -> str:
+    bits = held.settings.get("output_window_size", codebooks.DEFAULT_BITS)
+    if (path := folder_codebook.with_fingerprint(held.folder, bits, fingerprint)) is None:
+        raise CompressorError(f"{held.folder.path} was cut by a fitted recipe; pass its --recipe")
+    return os.fspath(path)
+
+
+def _held_codes(given: Mapping[str, Any], held: Held, cuts: Mapping[str, Any]) -> Flags:
+    """Nothing is taken if another model now cuts or codes."""
+    settings = held.settings
+    has_new_cutter = cuts.get("cut_codebook") != settings.get("cut_codebook") or (
+        cuts.get("entropy_model") not in (None, settings.get("entropy_model"))
+    )
+    if "output_window_size" not in settings or has_new_cutter:
+        return {}
+    taken = {flag: settings[flag] for flag in CODING_FLAGS}
+    if "codebook" in given:
+        return taken
+    bits = settings["output_window_size"]
+    if "codebook" in settings:
+        asks_for_others = (
+            not given.keys().isdisjoint(("compression_model_path", "firstbyte_prob_path", "fuzzy"))
+            or given.get("output_window_size", bits) != bits
+        )
+        path = folder_codebook.with_fingerprint(held.folder, bits, settings["codebook"])
+        return taken if asks_for_others or not path else taken | {"codebook": os.fspath(path)}
+    model, prior = _held_code_model(given, held)
+    if model is None:
+        return {}
+    taken |= {"output_window_size": bits, "fuzzy": settings.get("fuzzy", False)}
+    return taken | {"compression_model_path": model, "firstbyte_prob_path": prior}
+
+
+def _held_code_model(given: Mapping[str, Any], held: Held) -> tuple[str | None, str | None]:
+    """The model and prior that a job knows by their fingerprints; None if another model is named."""
+    fingerprint = held.settings["compression_model"]
+    stored, stored_prior = stored_model(held.folder.path, held.settings)
+    named = given.get("compression_model_path")
+    known = [bundled_name(fingerprint), stored, given.get("entropy_model_path")]
+    for model in [named] if named else filter(None, known):
+        if (checkpoint := locate(model)).fingerprint == fingerprint:
+            paths = (None, stored_prior, BORROWED_PRIOR)
+            by_digest = {storage.digest(priors.for_model(checkpoint, p)): p for p in paths[::-1]}
+            return model, by_digest.get(held.settings["compression_prior"])
+    require(
+        named,
+        f"{held.folder.path} was coded with a model that it does not hold (fingerprint "
+        f"{fingerprint[:12]}); name it with --compression_model_path",
+    )
+    return None, None

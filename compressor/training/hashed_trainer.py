@@ -1,0 +1,89 @@
+"""`entropy-window train --preset hashed`: from text to a model, its prior and its codebook.
+
+The table that scores text comes first, and cuts a sample. That sample's windows then give the
+prior, the codebook and the table of windows.
+"""
+
+import logging
+import os
+from functools import partial
+
+import numpy as np
+
+from compressor import storage, telemetry
+from compressor.arrayfile import ArrayFile
+from compressor.coding import codebooks, hashed_codebooks
+from compressor.corpus import inputs
+from compressor.errors import require
+from compressor.kernels.arrays import Ragged
+from compressor.models import checkpoint, hashed
+from compressor.models.hashed_scorer import HashedScorer
+from compressor.outputs import kinds
+from compressor.records.source import ReadSettings
+from compressor.settings import MAX_TABLE_BITS, SplitSettings
+from compressor.splitting import scoring
+from compressor.threads import default_threads
+from compressor.training import corpus, hashed_table, publishing
+from compressor.training.settings import TrainSettings
+from compressor.training.windows import Windows
+
+log = logging.getLogger(__name__)
+MOST_BYTES, MOST_SAMPLE_BYTES = 256_000_000, 64_000_000  # of text that each table learns from
+TEXT_ROW_BITS, WINDOW_ROW_BITS, LEAST_ROW_BITS = 18, 16, 10
+TUNED_BITS = 16  # wider codebooks cost more to build, and start windows in much the same places
+
+
+def train(settings: TrainSettings, reading: ReadSettings) -> None:
+    folder, rng = storage.path_of(settings.output_dir), np.random.default_rng(settings.seed)
+    is_alone = os.environ.get("WORLD_SIZE", "1") == "1"
+    require(is_alone, "--preset hashed trains in one process; start it without torchrun")
+    kinds.require_room(folder, kinds.FolderKind.CHECKPOINT)
+    if not settings.overwrite:
+        publishing.refuse_a_model(folder)
+        is_begun = (folder / checkpoint.TRAINING_STATE).exists()
+        require(not is_begun, f"{folder} holds another run; pass --overwrite to start again")
+    streams = [corpus.Stream(name, inputs.find(name, reading)) for name in settings.input_file]
+    with telemetry.span("data_load"):
+        held_out = {stream.name: stream.held_out() for stream in streams}
+        pieces = corpus.whole(streams, settings.shares, MOST_BYTES, rng)
+    folder.mkdir(parents=True, exist_ok=True)
+    size, width = sum(map(len, pieces)), settings.output_window_size
+    log.info("Training a hashed model on %s bytes", f"{size:,}")
+    with telemetry.span("training", size):
+        text = hashed_table.train(pieces, _row_bits(size, TEXT_ROW_BITS), rng, "Learning the text")
+        scorer = HashedScorer(text, "cpu", default_threads())
+        sample = Ragged.of_texts(pieces[: len(pieces) * MOST_SAMPLE_BYTES // size])
+        windows = Windows.of(sample, _cut(sample, scorer), min(width, TUNED_BITS))
+        row_bits = _row_bits(size, WINDOW_ROW_BITS)
+        table = hashed_table.train(windows.pieces(), row_bits, rng, "Learning the windows")
+    bits = {
+        name: float(scorer.score(Ragged.of_texts(some), "surprisal", 1).mean(dtype=np.float64))
+        for name, some in held_out.items()
+        if some
+    }
+    said = ", ".join(f"{name} {value:.3f}" for name, value in bits.items())
+    log.info("Held-out bits per byte: %s", said or "too little text")
+    about = {"preset": settings.preset, "weight": settings.weight, "seed": settings.seed}
+    summary = {"settings": about, "history": [{"bytes": size, "held_out": bits}]}
+    with telemetry.span("writing"):
+        save = partial(hashed.save, text, table)
+        publishing.publish(settings, save, partial(_codebook, windows), windows.prior, summary)
+        (folder / checkpoint.TRAINING_STATE).unlink(missing_ok=True)  # of an overwritten run
+
+
+def _codebook(windows: Windows, request: codebooks.Request) -> ArrayFile:
+    if request.bits > MAX_TABLE_BITS:
+        return request.obtain()
+    return hashed_codebooks.listing(windows.commonest(request.bits), request.bits, request.identity)
+
+
+def _row_bits(size: int, most: int) -> int:
+    """A small corpus has few contexts, and gets a small table."""
+    return min(max(size.bit_length(), LEAST_ROW_BITS), most)
+
+
+def _cut(texts: Ragged, scorer: HashedScorer) -> Ragged:
+    split, threads = SplitSettings().completed(is_hashed=True), default_threads()
+    first_byte = scoring.first_byte_scores(None, "surprisal")
+    scores = scoring.score_documents(texts, scorer, first_byte, split, threads)
+    return scoring.cut_documents(scores, scoring.cut_rules(split), threads)

@@ -1,0 +1,173 @@
+"""What a flag that is left out stands for."""
+
+import json
+import shutil
+
+import pytest
+
+from compressor import Codec, CompressorError, Splitter, Tokenizer, bundled
+from compressor.coding import codebooks
+from compressor.data import CompressedDataset
+from compressor.models.checkpoint import locate
+from tests.helpers import DATA, TEXTS, read_jsonl, records, stored_texts, write_jsonl
+
+MODEL = DATA / "format-1" / "model"  # with a prior and a 12-bit codebook
+SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
+
+
+def job(folder, name="chunk.1.jsonl"):
+    return json.loads((folder / f"{name}.manifest.json").read_text())["job"]["settings"]
+
+
+@pytest.fixture
+def both(ew, corpus, tmp_path):
+    """Runs both stages, and returns the settings of the second."""
+
+    def run(split=(), compress=()):
+        splits, out = tmp_path / "splits", tmp_path / "out"
+        ew("split", "--input_file", corpus, "--output_dir", splits, *split)
+        ew("compress", "--input_file", splits, "--output_dir", out, *compress)
+        return job(out)
+
+    return run
+
+
+def test_every_command_takes_fast_v1_for_a_new_folder(both, ew, corpus, out, tmp_path):
+    expected = Tokenizer.load("fast-v1")
+    both()
+    for command in ("run", "launch"):
+        ew(command, "--input_file", corpus, "--output_dir", tmp_path / command)
+        assert read_jsonl(tmp_path / command / corpus.name) == read_jsonl(out / corpus.name)
+    ew("export", "--input_file", corpus, "--output_dir", tmp_path / "export", "--format", "bin")
+    for folder in ("out", "run", "launch", "export"):
+        assert Tokenizer.load(tmp_path / folder).fingerprint == expected.fingerprint
+    assert Splitter.load().split(TEXTS[0]).tolist() == expected.splitter.split(TEXTS[0]).tolist()
+    assert CompressedDataset(corpus).codec.fingerprint == expected.codec.fingerprint
+
+
+@pytest.mark.parametrize("flag", ["--recipe", "--entropy_model_path"])
+def test_code_v1_by_name_is_what_it_was(both, out, flag):
+    both([flag, "code-v1"])
+    pinned = json.loads((DATA / "format-3-unfinished" / "code-v1.json").read_text())
+    assert Tokenizer.load(out).fingerprint == Tokenizer.load("code-v1").fingerprint == pinned
+
+
+def test_a_models_path_turns_the_switches_off(both, ew, corpus, tmp_path):
+    narrow = "--output_window_size", 12
+    settings = both(["--entropy_model_path", MODEL], ["--compression_model_path", MODEL, *narrow])
+    assert not any(settings[switch] for switch in SWITCHES)
+    for command, *flags in (["run"], ["launch", "--stage", "split"]):
+        place = "--input_file", corpus, "--output_dir", tmp_path / command
+        ew(command, *place, *flags, "--entropy_model_path", MODEL, *narrow)
+        assert job(tmp_path / command)["apply_line_split"]
+
+
+def test_codes_and_prior_follow_the_model(both, ew, corpus, out, tmp_path):
+    own, narrow = Codec.load(MODEL).fingerprint, ["--output_window_size", 12]
+    settings = both(["--entropy_model_path", MODEL], narrow)
+    assert Codec.load(out).fingerprint == own and settings["iterative_compress"]
+    for flag in ("--entropy_model_path", "--compression_model_path"):
+        ew("run", "--input_file", corpus, "--output_dir", tmp_path / flag, flag, MODEL, *narrow)
+        assert Codec.load(tmp_path / flag).fingerprint == own
+        assert job(tmp_path / flag)["entropy_model"] == locate(MODEL).fingerprint
+    dataset = CompressedDataset(corpus, splitter=Splitter.load("code-v1"))
+    assert dataset.codec.fingerprint == Codec.load("code-v1").fingerprint
+
+
+def test_splits_that_lack_their_model_are_not_given_other_codes(ew, corpus, out, tmp_path):
+    splits = tmp_path / "splits"
+    ew("split", "--input_file", corpus, "--output_dir", splits, "--entropy_model_path", MODEL)
+    shutil.rmtree(next(splits.glob("model-*")))
+    said = ew.refuses("compress", "--input_file", splits, "--output_dir", out)
+    assert "a model that it does not hold" in said and "compression_model_path" in said
+
+
+def test_a_missing_prior_is_derived_from_the_model(tmp_path):
+    def count(model):
+        codec = Codec.load(compression_model_path=model, output_window_size=10)
+        return sum(map(len, codec.encode_batch(TEXTS[::4])))
+
+    for name in bundled.MODELS:
+        skipped = shutil.ignore_patterns("prior.json", "codebook*")
+        bare = shutil.copytree(bundled.MODELS[name], tmp_path / name, ignore=skipped)
+        assert count(name) != count(bare) < 1.1 * count(name)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--recipe", "general-v2"],
+        ["--recipe", "code-v1"],
+        ["--score", "entropy", "--base_global_quantile", 0.8, "--no_iterative_compress"],
+        ["--segmentation", "fixed", "--segment_size", 5, "--output_window_size", 9, "--fuzzy"],
+        ["--entropy_model_path", MODEL, "--chunk_size", 50, "--output_window_size", 12],
+    ],
+    ids=["fitted", "recipe", "rules", "fuzzy", "model"],
+)
+def test_a_folder_keeps_its_flags_for_the_next_shard_and_file(ew, corpus, out, flags):
+    place = "--input_file", corpus, "--output_dir", out, "--num_processes", 2
+    ew("run", *place, *flags)
+    ew("run", *place, "--process_id", 1)
+    ew("merge", "--output_dir", out)
+    other = write_jsonl(corpus.with_name("b.jsonl"), records(3))
+    ew("run", "--input_file", other, "--output_dir", out)
+    assert job(out) == job(out, other.name)
+
+
+def test_a_given_flag_wins_over_the_held_ones_that_would_undo_it(ew, corpus, out):
+    def overwrite(*flags):
+        ew("run", "--input_file", corpus, "--output_dir", out, "--overwrite", *flags)
+        return job(out)
+
+    overwrite("--output_window_size", 9, "--fuzzy")
+    settings = overwrite("--base_global_quantile", 0.8, "--no_fuzzy")
+    assert settings["global_threshold"] is None and "fuzzy" not in settings
+    assert settings["output_window_size"] == 9
+    assert overwrite("--score", "entropy")["base_monotonic_quantile"] == 0.9
+    overwrite("--recipe", "general-v2")
+    settings = overwrite("--entropy_model_path", "code-v1")
+    assert settings["compression_model"] == settings["entropy_model"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [
+        ("split", "split"),
+        ("compress", "compress"),
+        ("run", "run"),
+        ("run", "run --recipe code-v1"),
+        ("bundled-codes", "run --entropy_model_path model --output_window_size 8"),
+        ("bundled-prior", "run --entropy_model_path model --compression_model_path model"),
+    ],
+)
+def test_a_half_done_job_of_format_3_finishes(ew, tmp_path, monkeypatch, folder, command):
+    monkeypatch.chdir(shutil.copytree(DATA / "format-3-unfinished", tmp_path / "old"))
+    if folder in ("compress", "run"):  # left out of the stored example, for its size
+        place = codebooks.in_output(tmp_path / "old" / folder, 16)
+        place.parent.mkdir()
+        shutil.copy(codebooks.in_model(bundled.MODELS["code-v1"], 16), place)
+    source = "splits" if command == "compress" else "a.jsonl"
+    flags = *command.split(), "--input_file", source, "--output_dir", folder, "--num_processes", 2
+    assert "Already done" in ew(*flags)
+    assert "Wrote" in ew(*flags, "--process_id", 1)
+    ew("merge", "--output_dir", folder)
+    assert "6 records" in ew("verify", "--input_file", folder)
+
+
+def test_format_4_opens(ew):
+    stored, originals = DATA / "format-4", read_jsonl(DATA / "format-1-original.jsonl")
+    for name in ("out", "wide"):
+        ew("verify", "--input_file", stored / name)
+        assert stored_texts(stored / name) == [r.get("text", r.get("content")) for r in originals]
+    tokenizer = Tokenizer.load(stored / "model")
+    for row in read_jsonl(stored / "out" / "format-1-original.jsonl"):
+        symbols = (
+            tokenizer.encode(row.get("text", row.get("content")), add_special_tokens=False) - 64
+        )
+        assert tokenizer.codec.to_field(symbols) == row["m1_ac_ow16"]
+
+
+@pytest.mark.parametrize("options", [{}, {"output_window_size": 32}, {"fuzzy": True}])
+def test_a_codec_must_be_named(options):
+    with pytest.raises(CompressorError, match=r"fast-v1.*code-v1"):
+        Codec.load(**options)
