@@ -76,6 +76,9 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
     values = study.scores[study.items.index(item)]
     level, rise = study.splitter.thresholds(values)
     cuts, windows = study.splitter.cut(values), study.windows(item)
+    settings, said = study.splitter.settings, "cut: above it"
+    if settings.monotonic_threshold is not None or settings.base_monotonic_quantile != 1:
+        said += f", or a rise of over {rise:.1f} bits"
     start = max(0, min(start, len(values) - length))
     stop = min(len(values), start + length)
     rows = list(pairwise([*range(start, stop, ROW_BYTES), stop]))
@@ -90,10 +93,9 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
             drawn = _drawable(character.replace("\n", "¶").replace("\t", "→"), "monospace")
             size, middle = 5 if drawn["text"][1:] else 10, at + (len(character.encode()) - 1) / 2
             axis.text(middle, -0.17 * top, "", ha="center", size=size).set(**drawn)
-        axis.plot(range(low, high), values[low:high], color=BLUE, label=study.split.score)
+        axis.plot(range(low, high), values[low:high], color=BLUE, label=settings.score)
         axis.axhline(level, color=GREY, linestyle="--", label=f"threshold, {level:.1f} bits")
         shown = cuts[(cuts >= low) & (cuts < high)]
-        said = f"cut: above it, or a rise of over {rise:.1f} bits"
         axis.scatter(shown, values[shown], color=ORANGE, zorder=3, label=said)
         axis.set(xlim=(low - 0.5, low + ROW_BYTES - 0.5), ylim=(-0.27 * top, top), ylabel="bits")
         axis.set_yticks(np.arange(0, top, 5))
@@ -112,7 +114,7 @@ def trade_offs(
     figure, axes = _figure()
     own, by_model = study.text_bytes / len(study.symbols), "the model's cuts and lossless codes"
     curves: dict[str, dict[Any, float]] = {
-        "quantile of both rules (1 makes no cuts)": study.ratio_by_quantile(quantiles),
+        "quantile of the scores (1 makes no cuts)": study.ratio_by_quantile(quantiles),
         "window width in bits": study.ratio_by_width(widths),
     }
     for axis, (name, curve) in zip(axes, curves.items(), strict=True):

@@ -52,7 +52,8 @@ def held_by(shard: ShardSettings) -> Held:
     own = folder.output(shard.output_name or split_name(shard.input_file)[0] + layout.DATA)
     settings = _latest_job(own)
     if not settings:
-        unfinished_first = sorted(folder.outputs(), key=lambda one: not one.parts_folder.exists())
+        names = set(storage.names_in(folder.path))
+        unfinished_first = sorted(folder.outputs(), key=lambda o: o.parts_folder.name not in names)
         settings = next(filter(None, map(_latest_job, unfinished_first)), {})
     return Held(folder, settings)
 
@@ -190,7 +191,7 @@ def _held_codes(given: Mapping[str, Any], held: Held, cuts: Mapping[str, Any]) -
 
 
 def _held_code_model(given: Mapping[str, Any], held: Held) -> tuple[str | None, str | None]:
-    """The model and prior that a job knows by their fingerprints; None if another model is named."""
+    """The model and prior that a job knows by fingerprint; None if another model is named."""
     fingerprint = held.settings["compression_model"]
     stored, stored_prior = stored_model(held.folder.path, held.settings)
     named = given.get("compression_model_path")

@@ -55,8 +55,9 @@ def advise(summary: Summary) -> list[str]:
             "raise --max_entropy_batch_size or --jobs_per_gpu until the GPU is full"
         )  # fmt: skip
     else:
-        approximate = "" if summary.training else ", or --scorer table if approximate cuts will do"
-        remedies["model"] = f"use a GPU (--device cuda){approximate}"
+        remedies["model"] = "use a GPU (--device cuda)" if summary.training else (
+            "use more cores; for a transformer, a GPU (--device cuda), or fast-v1 in its place"
+        )  # fmt: skip
     for activity, seconds in summary.seconds_by_activity.items():
         is_notable = seconds - compiling >= max(NOTABLE_SHARE * total, WARM_UP_SECONDS)
         if is_notable and activity in remedies:

@@ -11,6 +11,7 @@ from compressor.ids import FIRST_SYMBOL
 from compressor.kernels.arrays import Array
 from compressor.text import as_integers
 from compressor.tokenizing.codec import Codec
+from compressor.tokenizing.splitter import Splitter
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class HealedPrompt:
         return FIRST_SYMBOL + np.array(_agreeing_with(rest, self._coder))
 
 
-def heal(ids: Array, codec: Codec) -> HealedPrompt:
+def heal(ids: Array, splitter: Splitter, codec: Codec) -> HealedPrompt:
     """Leave out the first window that more text could change, and all after it."""
     if (coder := codec.listed) is None:
         raise CompressorError(
@@ -43,7 +44,8 @@ def heal(ids: Array, codec: Codec) -> HealedPrompt:
         )
     first = int(np.flatnonzero(ids < FIRST_SYMBOL)[-1]) + 1
     windows = [coder.strings[symbol] for symbol in (ids[first:] - FIRST_SYMBOL).tolist()]
-    kept = coder.settled_windows(windows)
+    ends, settled = np.cumsum(list(map(len, windows))), splitter.settled_bytes(b"".join(windows))
+    kept = min(coder.settled_windows(windows), int(ends.searchsorted(settled, "right")))
     tail = b"".join(windows[kept:])
     return HealedPrompt(ids[: first + kept], tail, FIRST_SYMBOL + codec.vocab_size, coder)
 

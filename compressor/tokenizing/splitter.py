@@ -166,8 +166,16 @@ class Splitter:
     def _rules_at(self, quantile: float | None) -> Array:
         if quantile is None:
             return self._rules
-        both = SplitSettings(base_global_quantile=quantile, base_monotonic_quantile=quantile)
-        return cut_rules(both)
+        rise = 1.0 if self.settings.score == "word" else quantile
+        return cut_rules(SplitSettings(base_global_quantile=quantile, base_monotonic_quantile=rise))
+
+    def settled_bytes(self, text: bytes) -> int:
+        """How much of a text keeps its cuts as it grows. Its last word may yet earn one."""
+        if self._method is None or self.settings.score != "word" or not text:
+            return len(text)
+        scores = self.scores(text)
+        last_word = int(np.append(0, np.flatnonzero(scores))[-1])
+        return len(text) if last_word in self.cut(scores) else last_word
 
     def _plain_starts(self, data: Array) -> Array:
         if self.settings.segmentation == "lines" and len(data):

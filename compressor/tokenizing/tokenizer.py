@@ -188,7 +188,9 @@ class Tokenizer:
         ids = _ids(self._between_specials(stretches, raw), frame)[: -(len(frame) // 2)]
         if not heal:
             return ids
-        return HealedPrompt(ids, b"", self.vocab_size) if raw else healing.heal(ids, self.codec)
+        if raw:
+            return HealedPrompt(ids, b"", self.vocab_size)
+        return healing.heal(ids, self.splitter, self.codec)
 
     def decode(
         self, ids: ArrayLike, *, skip_special_tokens: bool = True, errors: str = "replace"

@@ -123,7 +123,7 @@ def test_a_small_tree_changes_no_code(make_model, monkeypatch):
     small = Codec.load(folder, output_window_size=40, max_compression_batch_size=3)
     assert all(map(np.array_equal, small.encode_batch(texts, starts), expected))
     assert small.decode_bytes_batch(expected) == texts
-    assert len(small.coder._walker._tree.free) < 400 * wide.MOST_THREADS
+    assert len(small.coder._walker._tree.free) < 400 * exact_wide.MOST_THREADS
 
 
 def test_codes_no_string_has_and_broken_codes_are_refused(make_model):

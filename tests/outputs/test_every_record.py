@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from compressor import Codec, Splitter
+from compressor import Codec, CompressorError, Splitter
 from compressor.corpus import inputs
 from compressor.data import CompressedDataset
 from compressor.outputs import same_input

@@ -58,3 +58,14 @@ def test_each_rule_has_a_default_that_suits_the_score():
 
 def test_fast_v1s_ids_fit_in_uint16():
     assert Tokenizer.load("fast-v1").vocab_size == 2**16
+
+
+def test_a_healed_prompt_is_coded_as_the_whole_text_is():
+    tokenizer, text = (
+        Tokenizer.load("fast-v1"),
+        TEXTS[1][:2500] + " Все люди рождаются 人人生而自由",
+    )
+    whole = tokenizer.encode(text).tolist()
+    for end in range(len(text)):
+        ids = tokenizer.encode_prompt(text[:end], heal=True).ids.tolist()
+        assert ids == whole[: len(ids)], end
