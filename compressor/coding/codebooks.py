@@ -191,10 +191,10 @@ class Request:
         from compressor.coding import hashed_codebooks
         from compressor.models import hashed
 
-        windows = hashed.read(self._checkpoint, hashed.WINDOWS)
-        prior = self._prior or priors.derived(
-            partial(hashed.next_byte, hashed.for_kernels(windows))
-        )
+        windows, prior = hashed.read(self._checkpoint, hashed.WINDOWS), self._prior
+        if prior is None:
+            text = hashed.for_kernels(hashed.read(self._checkpoint, hashed.TEXT))
+            prior = priors.derived(partial(hashed.next_byte, text))
         return hashed_codebooks.build(windows, prior, self.bits, self.is_fuzzy, self.identity)
 
     def _from_transformer(self) -> ArrayFile:

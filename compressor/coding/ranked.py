@@ -74,13 +74,16 @@ class RankedCoder(ListedCoder):
         )
         self._slots = slots = codebook.arrays["slots"]
         self._symbols = codebook.arrays["slot_symbols"]
+        coded = self._symbols
+        if "codes" in codebook.about:  # then a node inside a character may have none
+            coded = coded[coded != walk.NO_CODE]
         require(
             len(slots) == len(self._symbols) >= 512
             and (slots[:256] & walk.LABEL_MASK == np.arange(256)).all()
             and int(slots.min()) >> trie.LABEL_BITS >= trie.LEAF_BASE
             and (int(slots.max()) >> trie.LABEL_BITS) + 256 <= len(slots)
             and self._symbols[:256].max() < 256 + self.code_count
-            and self._symbols[self._symbols != walk.NO_CODE].max() < 256 + self.code_count,
+            and coded.max() < 256 + self.code_count,
             self._inconsistent,
         )
         self._iterative = settings.iterative_compress

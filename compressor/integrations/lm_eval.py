@@ -97,8 +97,8 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         self, strings: Sequence[str], left_truncate_len: int | None = None, **_: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
         rows = [self._opening + self.tok_encode(string) for string in strings]
-        if self._healing:
-            self._prompts = [healing.heal(np.array(row), self._healing.codec) for row in rows]
+        if core := self._healing:
+            self._prompts = [healing.heal(np.array(row), core.splitter, core.codec) for row in rows]
             rows = [prompt.ids.tolist() for prompt in self._prompts]
         rows = [row[-(left_truncate_len or len(row)) :] for row in rows]
         batch = self.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")

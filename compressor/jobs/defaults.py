@@ -50,18 +50,22 @@ def held_by(shard: ShardSettings) -> Held:
     if not storage.is_folder(folder.path):
         return Held(folder, {})
     own = folder.output(shard.output_name or split_name(shard.input_file)[0] + layout.DATA)
-    settings = _latest_job(own)
+    settings = _latest_job(own, shard.overwrite)
     if not settings:
         names = set(storage.names_in(folder.path))
         unfinished_first = sorted(folder.outputs(), key=lambda o: o.parts_folder.name not in names)
-        settings = next(filter(None, map(_latest_job, unfinished_first)), {})
+        jobs = (_latest_job(output, shard.overwrite) for output in unfinished_first)
+        settings = next(filter(None, jobs), {})
     return Held(folder, settings)
 
 
-def _latest_job(output: layout.Output) -> Flags:
+def _latest_job(output: layout.Output, overwrite: bool) -> Flags:
+    """One that has stored work comes first, unless this command joins a later replacement."""
     now = Contents(output)
-    jobs = (claim.job for claim in (*now.with_work(), *now.claims))
-    return next((job.settings for job in jobs if job.stage != "decompress"), {})
+    claims = [claim for claim in (*now.with_work(), *now.claims) if claim.job.stage != "decompress"]
+    if overwrite:
+        claims.sort(key=lambda claim: -claim.turn)
+    return claims[0].job.settings if claims else {}
 
 
 def switches(given: Mapping[str, Any]) -> Flags:

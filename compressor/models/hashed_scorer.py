@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,10 +41,12 @@ class HashedScorer:
                 if self._is_undecided:
                     self._race(texts, by_entropy)
                     self._is_undecided = False
-        if self._twin is None or (self._is_auto and not is_large):
-            return self._on_cpu(texts, by_entropy, threads)
-        with telemetry.span("device", device=self.device):
-            return self._twin.score(texts, by_entropy)
+        if self._twin is not None and (is_large or not self._is_auto):
+            # One huge document may not fit on the GPU, and under "auto" the CPU then takes it.
+            allowed = (RuntimeError,) if self._is_auto else ()
+            with suppress(*allowed), telemetry.span("device", device=self.device):
+                return self._twin.score(texts, by_entropy)
+        return self._on_cpu(texts, by_entropy, threads)
 
     def _on_cpu(self, texts: Ragged, by_entropy: bool, threads: int) -> Array:
         scores = np.empty(len(texts.values), np.float32)

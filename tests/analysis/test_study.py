@@ -20,7 +20,7 @@ HOSTILE = "</pre><script>alert(1)</script> $\\bad{$ \x1b[2J é你"
 @pytest.mark.slow
 def test_figures_come_from_the_stored_symbols_and_one_scoring(ew, corpus, out):
     log = ew("run", "--input_file", corpus, "--output_dir", out, "--base_global_quantile", 0.7,
-             "--base_monotonic_quantile", 0.7, "--drop_text")  # fmt: skip
+             "--drop_text")  # fmt: skip
     study, spans = Study.load(out), []
     ratio = study.text_bytes / len(study.symbols)
     assert f"{ratio:.2f} bytes per symbol" in log and f"{ratio:.2f}" in ew(
@@ -127,7 +127,8 @@ def test_collisions_are_counted_as_the_paper_does():
 
 def test_the_figures_of_a_fitted_recipe_agree_and_show_any_script(tmp_path):
     text = "สวัสดี नमस्ते 你好 é"
-    study = Study.load(write_jsonl(tmp_path / "a.jsonl", [{"text": text}]), recipe="general-v2")
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": text}])
+    study = Study.load(source, recipe="general-v2", model="code-v1")
     assert study.ratio_by_quantile([0.9])[0.9] == study.ratio_by_width([16])[16]
     assert plots.comparison(study).axes[0].get_yticklabels()[0].get_text() == study.name
     figure = plots.scores(study, study.items[0])

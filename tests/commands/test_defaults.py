@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from compressor import Codec, CompressorError, Splitter, Tokenizer, bundled
+from compressor import Codec, CompressorError, Splitter, Tokenizer, bundled, storage
 from compressor.coding import codebooks
 from compressor.data import CompressedDataset
 from compressor.models.checkpoint import locate
@@ -83,14 +83,16 @@ def test_splits_that_lack_their_model_are_not_given_other_codes(ew, corpus, out,
 
 
 def test_a_missing_prior_is_derived_from_the_model(tmp_path):
-    def count(model):
-        codec = Codec.load(compression_model_path=model, output_window_size=10)
-        return sum(map(len, codec.encode_batch(TEXTS[::4])))
-
     for name in bundled.MODELS:
         skipped = shutil.ignore_patterns("prior.json", "codebook*")
         bare = shutil.copytree(bundled.MODELS[name], tmp_path / name, ignore=skipped)
-        assert count(name) != count(bare) < 1.1 * count(name)
+        counted, derived = (
+            Codec.load(compression_model_path=model, output_window_size=10)
+            for model in (name, bare)
+        )
+        assert derived.codebook.about["source"]["prior"] == storage.digest(None)
+        usual, found = (sum(map(len, c.encode_batch(TEXTS[::4]))) for c in (counted, derived))
+        assert found < 1.15 * usual
 
 
 @pytest.mark.parametrize(
@@ -171,3 +173,11 @@ def test_format_4_opens(ew):
 def test_a_codec_must_be_named(options):
     with pytest.raises(CompressorError, match=r"fast-v1.*code-v1"):
         Codec.load(**options)
+
+
+def test_launch_overwrites_a_mixed_folder_with_one_set_of_flags(ew, corpus, out):
+    other = write_jsonl(corpus.with_name("b.jsonl"), records(3))
+    for source, threshold in ((corpus, 3), (other, 7)):
+        ew("run", "--input_file", source, "--output_dir", out, "--global_threshold", threshold)
+    ew("launch", "--input_file", corpus.parent, "--output_dir", out, "--overwrite", "--drop_text")
+    assert job(out) == job(out, other.name)

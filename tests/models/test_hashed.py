@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -183,6 +184,8 @@ def test_auto_takes_a_gpu_only_if_it_is_right_and_faster(
     calls = gpu.calls
     scorer.score(small, "surprisal", 1), scorer.score(large, "surprisal", 1)
     assert (scorer.device, gpu.calls - calls) == (device, device != "cpu")
+    gpu.score = Mock(side_effect=torch.OutOfMemoryError)
+    np.testing.assert_array_equal(scorer.score(large, "surprisal", 1), expected)
 
 
 def test_the_default_job_loads_no_torch(corpus, out):
