@@ -89,7 +89,7 @@ def weights_of(gaps: Any) -> Any:
     gaps = minimum(gaps, MOST_GAP)
     fraction = gaps >> UNIT_BITS - 8 & 255
     slope = filled(np.uint16(171), 16) - (fraction * 43 >> 8)
-    return (fraction * slope ^ 0xFFFF) >> (gaps >> UNIT_BITS) + 4
+    return (fraction * slope ^ 0xFFFF) >> 4 >> (gaps >> UNIT_BITS)
 
 
 @inner_kernel

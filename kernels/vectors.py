@@ -2,7 +2,8 @@
 
 A `Vector` is an LLVM vector, which LLVM fits to the CPU: one of 32 bytes is one AVX2 register, or
 two of NEON or SSE2. The operators work lane by lane, integers wrap round, and a scalar on the right
-is spread over the lanes. Integer results are the same on every CPU.
+is spread over the lanes. Integer results are the same on every CPU, provided that a shift is by
+less than the lane's width.
 """
 
 import operator

@@ -103,7 +103,8 @@ def test_fast_v1_never_changes():
 @pytest.mark.slow
 def test_a_cpu_without_avx2_gives_the_same():
     code = (
-        "from tests.models import test_hashed; test_hashed.test_fast_v1_never_changes()\n"
+        "from tests.models.test_hashed import *; test_fast_v1_never_changes()\n"
+        "assert_twins_agree(wild_arrays(), ODD + REAL[:2])\n"
         "from compressor.kernels.hashed import score\n"
         "assert '+avx2' not in score.targetctx.codegen().magic_tuple()[2]"
     )
