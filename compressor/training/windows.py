@@ -1,6 +1,6 @@
 """What follows each window's start in a sample, up to its segment's end, and its commonest strings.
 
-For the width that is trained, these counts give a codebook that is 4% denser than the one from the
+For the width that is trained, these counts give a codebook that is denser than the one from the
 model's table of windows, which has to serve every width.
 """
 
