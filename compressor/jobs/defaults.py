@@ -83,7 +83,9 @@ def for_one_pass(given: Mapping[str, Any], held: Held | None) -> tuple[SplitSett
         model = bundled_name(codebook.about["source"].get("model"))
     split = for_cuts(given, held, {"entropy_model_path": model})
     prior = None if split.firstbyte_prob_path == BORROWED_PRIOR else split.firstbyte_prob_path
-    following = _following(given, split.entropy_model_path, prior)
+    following = {"compression_model_path": split.entropy_model_path, "firstbyte_prob_path": prior}
+    if "compression_model_path" in given or "codebook" in given:
+        following = {}
     taken = _held_codes(given, held, describing.describe(split)) if held else {}
     return split, settings_from(CodeSettings, following, taken, given)
 
@@ -98,10 +100,17 @@ def for_codes(
 ) -> CodeSettings:
     """For entropy-compress, whose input is `splits`."""
     label, cuts = _first_split(splits, how, held.folder)
-    taken, model, prior = _held_codes(given, held, cuts), None, None
-    if not {"codebook", "compression_model_path"} & {*taken, *given}:
-        model, prior = folder_recipe.model_for_codes(label, cuts, given.get("entropy_model_path"))
-    return settings_from(CodeSettings, usual, _following(given, model, prior), taken, given)
+    taken, named = _held_codes(given, held, cuts), given.get("compression_model_path")
+    if named and "codebook" not in given:
+        follows = locate(named).fingerprint == cuts.get("entropy_model")
+    else:
+        follows = not {"codebook", "compression_model_path"} & taken.keys()
+    following = {}
+    if follows and "codebook" not in given:
+        cutter = named or given.get("entropy_model_path")
+        model, prior = folder_recipe.model_for_codes(label, cuts, cutter)
+        following = {"compression_model_path": model, "firstbyte_prob_path": prior}
+    return settings_from(CodeSettings, usual, following, taken, given)
 
 
 def spelled_as_held(code: CodeSettings, recipe: Recipe, held: Held) -> CodeSettings:
@@ -115,13 +124,6 @@ def spelled_as_held(code: CodeSettings, recipe: Recipe, held: Held) -> CodeSetti
     return settings_from(
         CodeSettings, vars(code), {"codebook": None, "compression_model_path": recipe.name}
     )
-
-
-def _following(given: Mapping[str, Any], model: str | None, prior: str | None) -> Flags:
-    """The model that cuts and its prior, unless the codes are to come from elsewhere."""
-    if "compression_model_path" in given or "codebook" in given:
-        return {}
-    return {"compression_model_path": model, "firstbyte_prob_path": prior}
 
 
 def _first_split(name: str, how: ReadSettings, folder: OutputFolder) -> tuple[str, Flags]:

@@ -181,3 +181,10 @@ def test_launch_overwrites_a_mixed_folder_with_one_set_of_flags(ew, corpus, out)
         ew("run", "--input_file", source, "--output_dir", out, "--global_threshold", threshold)
     ew("launch", "--input_file", corpus.parent, "--output_dir", out, "--overwrite", "--drop_text")
     assert job(out) == job(out, other.name)
+
+
+@pytest.mark.parametrize("model", [[], ["--compression_model_path", "fast-v1"]])
+def test_the_splits_prior_is_the_codes(both, tmp_path, model):
+    (prior := tmp_path / "prior.json").write_text(json.dumps(list(range(256))))
+    settings = both(["--firstbyte_prob_path", prior], [*model, "--output_window_size", 9])
+    assert settings["compression_prior"] == settings["entropy_prior"]
