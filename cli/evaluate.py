@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from compressor.cli.flags import fill, flags
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE
 from compressor.cli.terminal import say
 from compressor.errors import require
@@ -31,7 +32,7 @@ _HELPS = {
 }
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(
     EvaluateSettings, JudgeSettings, ReadSettings, helps=_HELPS,
     choices={"judge": JUDGES, "preset": tuple(PRESETS), "bpe": BPES},

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.shards import shard_settings
 from compressor.cli.terminal import say
 from compressor.exporting.settings import FORMATS, ExportSettings
@@ -30,7 +31,7 @@ _HELP = {
 }
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(
     ShardSettings, ExportSettings, ReadSettings, skip=("data_batch_size", "overwrite"),
     helps=_HELP, choices={"format": FORMATS}, num_processes=None,

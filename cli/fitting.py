@@ -10,7 +10,9 @@ from typing import Any
 
 import click
 
+from compressor.cli import idle_flags
 from compressor.cli.flags import F, fill, flags
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE, input_file
 from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
@@ -30,11 +32,14 @@ def _sample_bytes(default: int) -> Callable[[F], F]:
 
 
 def _cuts_and_codes(values: dict[str, Any]) -> tuple[SplitSettings, CodeSettings]:
-    if values["recipe"] is not None:
-        return fill(SplitSettings, values), fill(CodeSettings, values)
     from compressor.jobs import defaults
 
-    return defaults.for_one_pass(given(values), None)
+    if values["recipe"] is not None:
+        split, code = fill(SplitSettings, values), fill(CodeSettings, values)
+    else:
+        split, code = defaults.for_one_pass(given(values), None)
+    idle_flags.check_cuts(split, is_coded=True)
+    return split, code
 
 
 _FIT_HELPS = {
@@ -53,7 +58,7 @@ _FIT_HELPS = {
 }
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(FitSettings, ReadSettings, helps=_FIT_HELPS)
 def fit(**values: Any) -> None:
     """Fit a recipe to a corpus. Repeat --input_file to mix sources."""
@@ -76,7 +81,7 @@ def fit(**values: Any) -> None:
     say(f"Next: entropy-window evaluate {shlex.join(words)}")
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(TrainSettings, ReadSettings)
 def train(**values: Any) -> None:
     """Train a model, with its prior and codebook. Repeat --input_file to mix sources."""
@@ -93,7 +98,7 @@ def train(**values: Any) -> None:
         say(f"Next: pass --recipe {folder}")
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @input_file
 @click.option("--output_file", type=FILE, default="unigram.json", show_default=True,
               help="Where to write the 256 probabilities.")  # fmt: skip
@@ -113,7 +118,7 @@ def prior(input_file: str, output_file: Path, smoothing: float, at: str, **value
     say(f"Wrote {output_file} from {counted:,} bytes")
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @input_file
 @click.option("--bytes_per_symbol", type=float, help="Aim at this ratio, not at the quantiles.")
 @_sample_bytes(4_000_000)

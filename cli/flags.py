@@ -33,7 +33,8 @@ _SWITCH_DEFAULT = (
 HELP = {
     "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
     "hf:NAME.",
-    "input_format": "With text, each file is one document. With csv, .txt files are sheets too.",
+    "input_format": "With text, each file is one document. With csv or tsv, .txt files are sheets "
+    "too; in csv quotes enclose a value, and in tsv they are text.",
     "include": "Of a folder or glob, read only files with such a name or path. Can be repeated.",
     "exclude": "Leave out files and subfolders with such a name or path. Can be repeated.",
     "revision": "The branch, tag or commit of a Hugging Face dataset.",
@@ -130,7 +131,7 @@ def flags(
 ) -> Callable[[F], F]:
     """Give a command the fields of these dataclasses as flags, with some other defaults, and
     with its own help and choices for names that mean something else in other commands."""
-    skipped = {*skip, "output_name"}
+    skipped = {*skip, "output_name", "command"}
     declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skipped}
 
     def decorate(command: F) -> F:

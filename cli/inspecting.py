@@ -5,15 +5,16 @@ from typing import Any
 
 import click
 
-from compressor import storage
+from compressor import permissions, storage
 from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE, OTHER_READING
 from compressor.cli.terminal import say
 from compressor.display import columns, printable
 from compressor.records.source import ReadSettings
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @click.option("--input_file", help="An output, or plain text.  [default: the bundled sample]")
 @click.option("--recipe", multiple=True, metavar="NAME|FOLDER",
               help="Compare with this recipe; repeat it for more. Plain text is shown by the "
@@ -50,7 +51,11 @@ def inspect(**values: Any) -> None:
     if page:
         refuse_own_file(page)
         page.parent.mkdir(parents=True, exist_ok=True)
-    sources = [] if name is None or not recipes else inputs.find(name, fill(ReadSettings, values))
+    sources = (
+        []
+        if name is None or not (recipes or page)
+        else inputs.find(name, fill(ReadSettings, values))
+    )
     has_codes = any(source.codebook for source in sources)
     study = Study.load(
         name,
@@ -67,7 +72,8 @@ def inspect(**values: Any) -> None:
     )  # fmt: skip
     shown, length = study.items[: values["documents"]], values["show_bytes"]
     if page:
-        storage.write_bytes(page, views.page(study, found, shown, length).encode(errors="replace"))
+        readers = permissions.common(source.readers() for source in sources)  # it shows their text
+        storage.write_bytes(page, views.page(study, found, shown, length).encode(), readers)
     if values["as_json"]:
         say(found.as_json(summary=study.summary()))
         return

@@ -10,6 +10,7 @@ import click
 from compressor import bundled
 from compressor.cli import shards
 from compressor.cli.flags import as_arguments, fill, flags, kept
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE
 from compressor.cli.recipes import given, recipe_flag, with_recipe
 from compressor.cli.terminal import say
@@ -19,8 +20,6 @@ from compressor.jobs.settings import ShardSettings
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.tokenizing.resolving import NAMES
-
-_PATHS = ("entropy_model_path", "compression_model_path", "firstbyte_prob_path", "codebook")
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -43,7 +42,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
         context.default_map[key] = texts if known[key].multiple else texts[0]
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_read_config,
               help="A TOML file of these flags; the command line wins over it.")  # fmt: skip
 @flags(
@@ -54,11 +53,12 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @recipe_flag
 def launch(**values: Any) -> None:
     """Run every shard of every file, then merge and verify."""
-    for name in _PATHS:  # shards may start in another folder
+    for name in shards.PATH_FLAGS:  # shards may start in another folder
         if values[name] not in (None, *bundled.MODELS) and os.path.exists(values[name]):
             values[name] = os.path.abspath(values[name])
     settings, on_slurm = fill(LaunchSettings, values), fill(SlurmSettings, values)
-    shard, reading = fill(ShardSettings, values), fill(ReadSettings, values)
+    command = shards.command_words(values["num_processes"])
+    shard, reading = fill(ShardSettings, values | {"command": command}), fill(ReadSettings, values)
     if values["recipe"] not in (None, *NAMES):
         values["recipe"] = os.path.abspath(os.path.expanduser(values["recipe"]))
     resolved = with_recipe(values, settings.stage != "compress", settings.stage != "split")

@@ -30,6 +30,7 @@ from compressor.cli import (
 )
 from compressor.errors import CompressorError, first_line
 from compressor.outputs import recorder  # noqa: F401 (its import marks the start of the process)
+from compressor.urls import without_secrets
 
 _CONTEXT: dict[str, Any] = {
     "token_normalize_func": lambda word: word.replace("-", "_"),
@@ -48,9 +49,9 @@ def program() -> None:
 
 for _command in (
     shards.run, shards.decompress, shards.split, shards.compress, outputs.merge, outputs.verify,
-    inspecting.inspect, outputs.report, fitting.train, fitting.prior, fitting.calibrate,
-    fitting.fit, evaluate.evaluate, export.export, convert.convert, launch.launch,
-    launch.slurm_job, launch.merge_and_verify,
+    outputs.withdraw, inspecting.inspect, outputs.report, fitting.train, fitting.prior,
+    fitting.calibrate, fitting.fit, evaluate.evaluate, export.export, convert.convert,
+    launch.launch, launch.slurm_job, launch.merge_and_verify,
 ):  # fmt: skip
     program.add_command(_command)
 
@@ -62,7 +63,7 @@ class _Stopped(BaseException):
 
 
 def _complain(message: str) -> None:
-    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in without_secrets(message))
     opening = "\n" if sys.stderr.isatty() else ""  # a progress bar may be on the line
     with suppress(OSError):
         os.write(2, f"{opening}Error: {line}\n".encode())  # safe in a signal handler

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from compressor import storage
-from compressor.cli import export
+from compressor.cli import export, idle_flags
 from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.recipes import takes_recipe
 from compressor.cli.shards import DECODING_SKIPS
 from compressor.cli.terminal import say
@@ -29,7 +30,7 @@ OTHER_READING = (
 )
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @click.option("--output_dir", required=True, type=FOLDER, help="The folder that the shards wrote.")
 @click.option(
     "--num_chunks", type=click.IntRange(1), help="Also rewrite it all as this many files."
@@ -38,8 +39,8 @@ OTHER_READING = (
 @click.option("--overwrite", is_flag=True, help="Replace earlier chunks.")
 def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite: bool) -> None:
     """Join the parts of every output in a folder."""
-    from compressor.corpus import rechunk, stale
-    from compressor.outputs import folder_codebook
+    from compressor.corpus import rechunk
+    from compressor.outputs import completeness
     from compressor.outputs.folder import OutputFolder
     from compressor.outputs.merge import merge_folder
 
@@ -49,13 +50,10 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
         say(f"Merged: {stored.path}: {manifest.counts}")
         if not manifest.counts.records and not num_chunks:
             say(f"Warning: {stored.path} is empty, and would make the trainer hang", err=True)
-    folder_codebook.warn_if_mixed(
-        (str(stored.path), manifest.bits, manifest.codebook) for stored, manifest in merged
-    )
     if num_chunks:
         output_dir = rechunk.rechunk(folder, merged, num_chunks, overwrite).path
         say(f"Wrote {num_chunks} chunk(s) in {output_dir}")
-    stale.check_folder(folder)
+    completeness.warn_of_old_chunks(folder)
     if any(manifest.codebook for _, manifest in merged):
         count = len(list(output_dir.glob("*chunk.*.jsonl")))
         say(
@@ -65,7 +63,19 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
     say(f"Next: entropy-window verify --input_file {shlex.quote(str(output_dir))}")
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
+@click.argument("outputs", nargs=-1, required=True, type=click.Path(path_type=Path))
+def withdraw(outputs: tuple[Path, ...]) -> None:
+    """Take outputs, such as out/a.jsonl, out of their folder's corpus. Nothing is deleted."""
+    from compressor.outputs.folder import OutputFolder
+
+    for path in outputs:
+        folder = OutputFolder(path.parent.resolve()).lineage()[-1]
+        place = folder.withdraw_by_name(folder.output(str(path.parent.resolve() / path.name)))
+        say(f"Withdrew {path}" if place is None else f"Withdrew {path}; it is now {place}")
+
+
+@click.command(cls=CheckedCommand)
 @input_file
 @flags(CodeSettings, skip=DECODING_SKIPS)
 @flags(ReadSettings, skip=(*OTHER_READING, "input_format"))
@@ -78,6 +88,7 @@ def verify(input_file: str, **values: Any) -> None:
     if (exported := ExportFolder(input_file)).is_export():
         from compressor.exporting import checking
 
+        idle_flags.refuse(set(values), "on an export")
         say(f"Verified: {input_file}: {export.summary(checking.verify(exported))}")
         return
     for label, counts in verify_all(
@@ -86,7 +97,7 @@ def verify(input_file: str, **values: Any) -> None:
         say(f"Verified: {label}: {counts}")
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @click.argument("output_dir", type=FOLDER)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--html", type=FILE, help="Write one page with plots and a timeline.")
@@ -106,7 +117,7 @@ def report(output_dir: Path, as_json: bool, expect: Path | None, **targets: Path
     lines, worse = exports.compare(summary, expect) if expect else ([], [])
     say(exports.as_json(summary) if as_json else text.render(summary))
     if path := targets["html"]:
-        storage.write_bytes(path, page.render(summary, current).encode(errors="replace"))
+        storage.write_bytes(path, page.render(summary, current).encode())
     if path := targets["trace"]:
         storage.write_bytes(path, exports.trace(current))
     if path := targets["archive"]:

@@ -1,22 +1,29 @@
 """The commands that write one shard."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from compressor.cli.flags import fill, flags, kept
+from compressor.cli import idle_flags
+from compressor.cli.flags import as_arguments, fill, flags, kept
+from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
+from compressor.outputs.input_log import full_name
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
+from compressor.tokenizing.resolving import NAMES
+from compressor.urls import without_secrets
 
 if TYPE_CHECKING:
     from compressor.jobs.stages import Launchable
 
+PATH_FLAGS = ("entropy_model_path", "compression_model_path", "firstbyte_prob_path", "codebook")
 DECODING_SKIPS = (
     "compression_model_path", "firstbyte_prob_path", "iterative_compress",
     "force_padding_to_threshold", "fuzzy",
@@ -45,6 +52,8 @@ def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Launc
         code = defaults.for_codes(asked, held, usual, shard.input_file, fill(ReadSettings, values))
     else:
         split, code = defaults.for_one_pass(asked, held)
+    if split is not None:
+        idle_flags.check_cuts(split, is_coded=code is not None)
     if code is None:
         assert split is not None
         return stages.Split(split)
@@ -68,7 +77,21 @@ def shard_settings(values: dict[str, Any]) -> ShardSettings:
         )
         index, found = int(asked), 1
     place = {"process_id": index, "num_processes": found if count is None else count}
-    return fill(ShardSettings, values | place)
+    return fill(ShardSettings, values | place | {"command": command_words(place["num_processes"])})
+
+
+def command_words(num_processes: int) -> tuple[str, ...]:
+    """This command, as messages give it to finish the job from any working folder."""
+    context = click.get_current_context()
+    values = given(context.params)
+    values["output_dir"] = values["process_id"] = None
+    values["num_processes"] = num_processes if num_processes > 1 else None
+    values["input_file"] = full_name(values["input_file"])
+    for name in (*PATH_FLAGS, "recipe"):
+        if values.get(name) not in (None, *NAMES) and os.path.exists(values[name]):
+            values[name] = os.path.abspath(values[name])
+    words = as_arguments(context.command, values)
+    return str(context.command.name), *map(without_secrets, words)
 
 
 def _run_shard(name: str, values: dict[str, Any]) -> None:
@@ -112,7 +135,7 @@ def _next_command(name: str, written: str, settings: ShardSettings, values: dict
     return f"Next{', once every shard is done' * many}: {shlex.join(words)}"
 
 
-@click.command(hidden=True)
+@click.command(cls=CheckedCommand, hidden=True)
 @flags(ShardSettings, SplitSettings, ReadSettings, skip=("codebook",), num_processes=None)
 @click.option("--compression_model_path", help="Accepted for launch scripts, and not loaded.")
 @_output_name
@@ -122,7 +145,7 @@ def split(**values: Any) -> None:
     _run_shard("split", values)
 
 
-@click.command(hidden=True)
+@click.command(cls=CheckedCommand, hidden=True)
 @flags(ShardSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
 @click.option("--entropy_model_path", help="The model that cut, which the codes then follow.")
@@ -133,7 +156,7 @@ def compress(**values: Any) -> None:
     _run_shard("compress", values)
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(ShardSettings, SplitSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
 @_output_name
@@ -143,7 +166,7 @@ def run(**values: Any) -> None:
     _run_shard("run", values)
 
 
-@click.command()
+@click.command(cls=CheckedCommand)
 @flags(ShardSettings, CodeSettings, ReadSettings, skip=DECODING_SKIPS, num_processes=None)
 @takes_recipe(cuts=False, codes=True)
 def decompress(**values: Any) -> None:

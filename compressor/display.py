@@ -1,11 +1,17 @@
-"""Users' text on a terminal."""
+"""Users' text on a terminal or a page."""
 
+import html
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """Control characters as escapes, so that they show and cannot drive a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def escape(text: str) -> str:
+    """For HTML, where controls could also reorder the text around them."""
+    return html.escape(printable(text))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

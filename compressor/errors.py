@@ -1,8 +1,13 @@
 """The errors users see."""
 
+from compressor.urls import without_secrets
+
 
 class CompressorError(ValueError):
     """Bad input, settings or stored data. The message is one line and names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class BadRecord(CompressorError):
@@ -16,4 +21,4 @@ def require(condition: object, message: str) -> None:
 
 def first_line(problem: BaseException) -> str:
     """Another library's exception, cut to fit in one of our messages."""
-    return next(iter(str(problem).strip().splitlines()), type(problem).__name__)
+    return without_secrets(next(iter(str(problem).strip().splitlines()), type(problem).__name__))

@@ -16,8 +16,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from compressor import file_systems
+from compressor import file_systems, permissions
 from compressor.errors import CompressorError, first_line
+from compressor.permissions import EVERYONE, Readers
 
 StrPath = str | os.PathLike[str]
 
@@ -101,11 +102,11 @@ def sync(file: IO[bytes]) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+def atomic_file(path: Path, readers: Readers = EVERYONE) -> Iterator[IO[bytes]]:
     """A file that appears at `path` only when whole."""
     partial = path.with_name(unique_name("tmp"))
     try:
-        with partial.open("xb") as file:
+        with permissions.create(partial, readers) as file:
             yield file
             sync(file)
         partial.replace(path)
@@ -113,8 +114,8 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic_file(path) as file:
+def write_bytes(path: Path, content: bytes, readers: Readers = EVERYONE) -> None:
+    with atomic_file(path, readers) as file:
         file.write(content)
 
 

@@ -1,5 +1,9 @@
 import os
 import re
+import threading
+from functools import partial
+from http.server import ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +14,7 @@ from compressor.cli import main
 from compressor.models import weights
 from compressor.models.config import ModelConfig
 from compressor.models.transformer import ByteModel
-from tests.helpers import ALARM_WORDS, records, write_jsonl
+from tests.helpers import ALARM_WORDS, RangeHandler, records, write_jsonl
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -100,3 +104,32 @@ class Commands:
 @pytest.fixture
 def ew(capfd):
     return Commands(capfd)
+
+
+@pytest.fixture
+def web():
+    """`fault(handler)` may answer a request in the server's place."""
+    state = SimpleNamespace(sent=0, fault=lambda handler: None, ranges=[], servers=[])
+
+    class Handler(RangeHandler):
+        def send_head(self):
+            if state.fault(self):
+                return None
+            state.ranges.append(self.headers["Range"])
+            return super().send_head()
+
+        def copyfile(self, source, target):
+            count = target.write(source.read())  # apart, since other threads add meanwhile
+            state.sent += count
+
+    def serve(folder, handler=Handler):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder))
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        state.servers.append(server)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    state.serve = serve
+    yield state
+    for server in state.servers:
+        server.shutdown()
+        server.server_close()

@@ -6,10 +6,12 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from compressor import bundled
+import pytest
+
+from compressor import bundled, replacing
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -125,3 +127,40 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return found
+
+
+def exported_texts(folder):
+    """What the training shards of an export in Parquet decode to, in order."""
+    import pyarrow.parquet as pq
+
+    from compressor import Tokenizer
+
+    tokenizer, shards = Tokenizer.load(folder), sorted((folder / "train").glob("*.parquet"))
+    samples = (ids for shard in shards for ids in pq.read_table(shard)["input_ids"].to_pylist())
+    return [tokenizer.decode(ids) for ids in samples]
+
+
+class Killed(BaseException):
+    """Stands for SIGKILL, in this process."""
+
+
+@contextmanager
+def killed_after(changes):
+    """No name in the file system changes after that many, so nothing can clean up either."""
+    left = changes
+
+    def counted(real):
+        def call(*arguments, **options):
+            nonlocal left
+            left -= "telemetry" not in str(arguments[0])
+            if left < 0:
+                raise Killed
+            return real(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        for verb in ("rename", "replace", "link", "unlink", "rmdir", "mkdir"):
+            patch.setattr(os, verb, counted(getattr(os, verb)))
+        patch.setattr(replacing, "_exchange", counted(replacing._exchange))
+        yield

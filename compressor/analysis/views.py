@@ -1,12 +1,11 @@
 """Text marked by window, and small tables, for a notebook or a terminal. Text is always escaped."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 
 from compressor.analysis import peers
 from compressor.analysis.comparison import NOTE, Comparison
 from compressor.analysis.study import Item, Study
-from compressor.display import printable
+from compressor.display import escape, printable
 
 COLOURS = ("#cfe8fa", "#fde7b8", "#cdeedd", "#f3d6e8")
 _ANSI_COLOURS = (153, 223, 157, 218)
@@ -38,7 +37,7 @@ def windows_html(study: Study, item: Item, start: int = 0, length: int = 700) ->
         for i, (_, text) in enumerate(pieces(study, item, start, length))
     )
     return Html(
-        f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(printable(item.name))}</b>: '
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(item.name)}</b>: '
         f"{item.ratio:.2f} bytes per symbol"
         f'<pre style="white-space:pre-wrap;color:#111">{"".join(spans)}</pre></div>'
     )
@@ -58,11 +57,7 @@ def windows_text(study: Study, item: Item, length: int, colour: bool) -> str:
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> Html:
     def line(tag: str, cells: Sequence[object]) -> str:
         style = 'style="text-align:left"'
-        return (
-            "<tr>"
-            + "".join(f"<{tag} {style}>{escape(printable(str(c)))}</{tag}>" for c in cells)
-            + "</tr>"
-        )
+        return "<tr>" + "".join(f"<{tag} {style}>{escape(str(c))}</{tag}>" for c in cells) + "</tr>"
 
     body = "".join([line("th", header), *(line("td", row) for row in rows)])
     return Html(f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>')

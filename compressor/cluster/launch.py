@@ -11,12 +11,10 @@ from compressor.cluster.plan import Plan, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.cluster.steps import Merge, Step
 from compressor.coding import codebooks
-from compressor.corpus import stale
 from compressor.errors import require
-from compressor.jobs import assigning
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
-from compressor.outputs import claims, folder_codebook, manifest
+from compressor.outputs import claims, completeness, folder_codebook
 from compressor.outputs.contents import Contents
 from compressor.outputs.manifest import Counts, Job
 from compressor.records.source import ReadSettings
@@ -55,8 +53,9 @@ def launch(
     if settings.dry_run:
         _raise_for(work, [], work.faults)
         return
+    planned.announcement.make()
     if not (settings.executor == "slurm" and shard.overwrite and not on_slurm.run):
-        _prepare(stage, planned, reading, shard.overwrite, here)
+        _prepare(stage, planned, shard.overwrite, here)
     # Verifying wide windows runs the model.
     is_wide = codebooks.runs_model(planned.jobs[0][1].settings)
     if settings.executor == "slurm":
@@ -64,7 +63,7 @@ def launch(
         for script in scripts:
             say(f"\n# {script}\n{script.read_text(errors='replace')}")
         hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
-        say(slurm.submit(scripts[-1]) if on_slurm.run else hint)
+        say(slurm.submit(scripts[-1], shard.input_file) if on_slurm.run else hint)
         _raise_for(work, [], work.faults)
         return
 
@@ -92,7 +91,7 @@ def launch(
 
 def slurm_job(path: Path, task: int | None, merge: int | None, of: int | None, say: Say) -> None:
     """What the scripts call: every `of`th shard from `task`, or merge from `merge`; or the rest."""
-    work = manifest.read(path, Work)
+    work = slurm.read_work(path)
 
     def execute(due: Sequence[Step]) -> Results:
         return local.execute(work, due, [{}])
@@ -123,7 +122,7 @@ def _merge(
 def _finish(work: Work, unfinished: Sequence[Step], execute: Execute, say: Say) -> None:
     failures, folder = [*unfinished, *_merge(work, work.outputs, unfinished, execute)], work.folder
     folder_codebook.promote(folder)
-    stale.check_folder(folder)
+    completeness.warn_of_old_chunks(folder)
     lost = {one.output for one in failures}
     merged = (Contents(folder.output(name)).merged for name in work.outputs if name not in lost)
     if counts := [data_file.manifest.counts for data_file in merged if data_file is not None]:
@@ -148,12 +147,9 @@ def _count_gpus(device: str | None, here: bool) -> int:
     return torch.cuda.device_count() if devices.choose_device(device).type == "cuda" else 0
 
 
-def _prepare(
-    stage: Launchable, planned: Plan, reading: ReadSettings, overwrite: bool, here: bool
-) -> None:
+def _prepare(stage: Launchable, planned: Plan, overwrite: bool, here: bool) -> None:
     """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
     folder = planned.work.folder
-    assigning.note_unread(folder, planned.unread, reading, has_others=True)
     if planned.work.tasks:
         stage.prepare(folder, overwrite or planned.all_begun, on_cpu=not here)
     for output, job in planned.jobs:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from compressor.cluster.settings import LaunchSettings
 from compressor.errors import require
 from compressor.jobs import assigning
+from compressor.jobs.announcing import Announcement
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Launchable
 from compressor.outputs import claims
@@ -45,6 +46,7 @@ class Work(msgspec.Struct, frozen=True):
     outputs: list[str]
     faults: list[str] = []  # of the inputs that could not be opened
     merges_at_once: int = 1  # as many as the disk has room for
+    needs_url: bool = False  # whether the inputs were stored without the secrets in their URL
 
     @property
     def folder(self) -> OutputFolder:
@@ -60,7 +62,7 @@ class Plan:
     needed_bytes: int
     free_bytes: int
     all_begun: bool  # whether every task belongs to a job that has stored work
-    unread: list[assigning.Unread]
+    announcement: Announcement
 
     def __str__(self) -> str:
         return (
@@ -80,8 +82,8 @@ def make(
 ) -> Plan:
     """Reads only; writes nothing."""
     folder = OutputFolder(OutputFolder.to_write(shard.output_dir).path.absolute())
-    assigned, unread = assigning.assign(stage, shard, reading, folder)
-    faults = [one.fault for one in unread]
+    found = assigning.assign(stage, shard, reading, folder)
+    assigned, faults = found.jobs, [one.fault for one in found.unread]
     assigning.raise_for([] if assigned else faults, 0)
     count, tasks, sizes, to_come, all_begun = shard.num_processes, [], [], [], True
     for number, (source, output, job) in enumerate(assigned):
@@ -107,7 +109,8 @@ def make(
     at_once = max(1, sum(copies <= room for copies in accumulate(sorted(sizes, reverse=True))))
     work = Work(str(folder.path), arguments, launch.retries, tasks, names, faults, at_once)
     total = sum(source.size() for source, _, _ in assigned)
-    return Plan(work, jobs, len(jobs) * count, total, needed, free, all_begun, unread)
+    announcement = Announcement(folder, found, shard, reading)
+    return Plan(work, jobs, len(jobs) * count, total, needed, free, all_begun, announcement)
 
 
 def _done(source: Source, now: Contents, job: Job) -> set[int]:

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from compressor import storage
 from compressor.cluster.plan import Work
 from compressor.cluster.settings import SlurmSettings
@@ -14,7 +16,10 @@ from compressor.cluster.worker import PYTHON
 from compressor.errors import require
 from compressor.jobs.settings import CORES_FOR_A_GPU
 from compressor.outputs import manifest
+from compressor.records.listing import Tree
+from compressor.urls import without_secrets
 
+URL_VARIABLE = "ENTROPY_WINDOW_INPUT"
 USUAL_ARRAY_SIZE = 1000
 PART_OF_JOB_LIMIT = 4  # an array takes at most a quarter of the jobs that the cluster can hold
 Options = dict[str, object]
@@ -29,10 +34,13 @@ def write_scripts(
 ) -> list[Path]:
     """The jobs' scripts, and last the one that submits them.
 
-    Inputs and flags go in a JSON file, so no shell ever reads them.
+    Inputs and flags go in a JSON file, so no shell ever reads them. A URL's secrets go in no file,
+    but in a variable that the jobs inherit.
     """
     name = storage.unique_name("slurm")[1:]
-    folder = work.folder.write_note(f"{name}/work.json", manifest.dump(work)).parent
+    tasks = [replace(task, input_file=without_secrets(task.input_file)) for task in work.tasks]
+    stored = replace(work, tasks=tasks, needs_url=tasks != work.tasks)
+    folder = work.folder.write_note(f"{name}/work.json", manifest.dump(stored)).parent
     scripts = []
 
     def write(script: str, lines: list[str]) -> Path:
@@ -44,6 +52,8 @@ def write_scripts(
     pattern, size = str(folder).replace("%", "%%"), settings.max_array_size or _array_limit()
     program = shlex.join([*PYTHON, "compressor.cli", "slurm_job", str(folder / "work.json")])
     lines = ["#!/bin/sh", "set -eu", f"cd {shlex.quote(os.getcwd())}", "ids="]
+    if stored.needs_url:
+        lines += [f': "${{{URL_VARIABLE}:?set it to the whole URL of --input_file}}"']
     lines += ["""trap '[ -z "$ids" ] || scancel $ids' EXIT  # all of the jobs, or none"""]
 
     def add(script: str, options: Options, command: str, array: str, what: str) -> None:
@@ -75,6 +85,19 @@ def write_scripts(
     return scripts
 
 
+def read_work(path: Path) -> Work:
+    work = manifest.read(path, Work)
+    if not work.needs_url:
+        return work
+    require(URL_VARIABLE in os.environ, f"set {URL_VARIABLE} to the whole URL of --input_file")
+    base = Tree(os.environ[URL_VARIABLE]).base
+    tasks = [
+        replace(task, input_file=task.input_file.replace(without_secrets(base), base, 1))
+        for task in work.tasks
+    ]
+    return replace(work, tasks=tasks)
+
+
 def _options(settings: SlurmSettings, device: str | None, is_wide: bool) -> tuple[Options, Options]:
     """sbatch's options for the shards, and for merging."""
     gpus = int(device == "cuda") if settings.gpus is None else settings.gpus
@@ -101,9 +124,12 @@ def _options(settings: SlurmSettings, device: str | None, is_wide: bool) -> tupl
     return for_shards, for_merges
 
 
-def submit(script: Path) -> str:
+def submit(script: Path, input_file: str) -> str:
     require(shutil.which("sbatch"), "sbatch is not on the PATH")
-    done = subprocess.run(["sh", script], capture_output=True, text=True, check=False)
+    variables = {**os.environ, URL_VARIABLE: input_file}
+    done = subprocess.run(
+        ["sh", script], env=variables, capture_output=True, text=True, check=False
+    )
     require(
         done.returncode == 0, f"sbatch refused: {' '.join((done.stderr + done.stdout).split())}"
     )

@@ -4,20 +4,24 @@ import logging
 import os
 import re
 from collections import defaultdict
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from compressor import storage
 from compressor.errors import CompressorError
-from compressor.outputs import layout, manifest
+from compressor.outputs import layout, manifest, sources
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
-from compressor.records import files
-from compressor.records.streams import TextStream
+from compressor.outputs.input_log import Entry
+from compressor.records import files, reading, record
+from compressor.records.source import ReadSettings
+from compressor.records.streams import BUFFER_BYTES, TextStream
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 _CHUNK = re.compile(r"data\.chunk\.\d+\.jsonl")
-_COMPARED_BYTES = 1 << 16
+MOST_COMPARED_BYTES = 256 << 20
 
 
 class Input(NamedTuple):
@@ -25,6 +29,7 @@ class Input(NamedTuple):
     subfolder: str = ""  # below the folder or glob that named it; empty, or ending in a slash
     is_mirrored: bool = False  # whether its output needs that subfolder too
     may_be_output: bool = True
+    entry: Entry | None = None  # for an output, what the log of its folder says
 
     @property
     def path(self) -> str:
@@ -57,7 +62,8 @@ def without_own_outputs(chosen: list[Input], output_dir: Path) -> list[Input]:
 
 
 def _say_twice(name: str, copy: object, original: object) -> None:
-    log.warning("Left out of %s: %s, since %s has the same records", name, copy, original)
+    said = f"Left out of {name}: {copy}, since {original} has the same records"
+    log.warning("%s", without_secrets(said))
 
 
 def _without_links(chosen: list[Input], name: str) -> list[Input]:
@@ -73,34 +79,124 @@ def _without_links(chosen: list[Input], name: str) -> list[Input]:
 
 
 def _without_packed(chosen: list[Input], name: str) -> list[Input]:
-    """Files that differ only in their suffixes. A compressed one that begins as another does is a
-    copy of it. Others may be, such as a table that was converted."""
+    """Of files that differ only in their suffixes, one is kept if the others unpack to its bytes.
+
+    Every shard would have to compare them, so past a limit they are refused at once.
+    """
     by_stem = defaultdict(list)
     for found in chosen:
         by_stem[found.subfolder, files.split_name(found.label)[0]].append(found)
-    copies = set()
-    for group in (group for group in by_stem.values() if group[1:]):
+    pairs = []
+    for group in by_stem.values():
         first, *others = sorted(group, key=lambda found: files.split_name(found.label)[2])
-        for other in others:
-            head = files.split_name(other.label)[2] and decoded_head(other.label)
-            if head and head == decoded_head(first.label):
-                _say_twice(name, other.path, first.path)
-                copies.add(other)
-            else:
-                log.warning(
-                    "Warning: %s has both %s and %s. If they hold the same records, --exclude one",
-                    name, first.path, other.path,
-                )  # fmt: skip
+        pairs += [(first, other) for other in others]
+    size = sum(files.named(first.label).size() for first, _ in pairs if not first.may_be_output)
+    for first, other in pairs:
+        is_packed = bool(files.split_name(other.label)[2])
+        if not is_packed or size > MOST_COMPARED_BYTES or not _are_equal(first.label, other.label):
+            raise _may_repeat(name, first, other)
+        _say_twice(name, other.path, first.path)
+    copies = {other for _, other in pairs}
     return [found for found in chosen if found not in copies]
 
 
-def decoded_head(label: str) -> bytes | None:
+def _are_equal(first: str, second: str) -> bool:
+    try:
+        with _decoded(first) as one, _decoded(second) as other:
+            while (chunk := one.read(BUFFER_BYTES)) == other.read(BUFFER_BYTES):
+                if not chunk:
+                    return True
+    except (CompressorError, OSError):  # a damaged one is no copy
+        pass
+    return False
+
+
+def _decoded(label: str) -> AbstractContextManager[IO[bytes]]:
+    return TextStream(files.named(label), None).open()
+
+
+def decoded_head(label: str, size: int = 1 << 16) -> bytes | None:
     """None if it cannot be read, of which its reader will tell."""
     try:
-        with TextStream(files.named(label), None).open() as stream:
-            return stream.read(_COMPARED_BYTES)
+        with _decoded(label) as stream:
+            return stream.read(size)
     except (CompressorError, OSError):
         return None
+
+
+def _may_repeat(name: str, first: Input, second: Input) -> CompressorError:
+    return CompressorError(
+        f"{name} has both {first.path} and {second.path}, which may hold the same records. "
+        "Choose with --include or --exclude; if both are wanted, give one another name"
+    )
+
+
+def refuse_repeats(chosen: list[Input], name: str, settings: ReadSettings) -> None:
+    """Refuse an output beside what it was made from, and a file beside its converted copy."""
+    if len(chosen) > 1:
+        _refuse_derived(chosen, name, settings)
+        _refuse_converted(chosen, name, settings)
+
+
+def _refuse_derived(chosen: list[Input], name: str, settings: ReadSettings) -> None:
+    """An output knows its input by a hash, so this holds wherever the two were moved."""
+    outputs = [found for found in chosen if found.may_be_output]
+    subfolders = {found.subfolder: found for found in outputs}
+    homes = {
+        subfolder: OutputFolder(storage.path_of(found.label).parent).lineage()[-1].path.resolve()
+        for subfolder, found in subfolders.items()
+    }
+    if not outputs or (len(outputs) == len(chosen) and len(set(homes.values())) == 1):
+        return
+    origins = {found: origin for found in outputs if (origin := _origin_hash(found))}
+    made_from = {origin: found for found, origin in origins.items()}
+    for found in chosen:
+        sibling = made_from[origins[found]] if found in origins else found
+        is_sibling = found in origins and homes[sibling.subfolder] != homes[found.subfolder]
+        output = sibling if is_sibling else made_from.get(_identity(found, settings))
+        if output is not None and output != found:
+            raise CompressorError(
+                f"{name} has both {found.path} and the output {output.path}, which has the same "
+                "records. Name one of their folders, or choose with --include or --exclude"
+            )
+
+
+def _origin_hash(output: Input) -> str | None:
+    with suppress(CompressorError):  # the reader of a damaged one tells of it
+        stored = Contents(layout.Output(storage.path_of(output.label))).any_manifest()
+        if stored is not None and stored.counts.records and stored.job.stage != "chunks":
+            return stored.job.input
+    return None
+
+
+def _identity(found: Input, settings: ReadSettings) -> str:
+    with suppress(CompressorError, OSError):
+        return sources.open_source(found.label, settings).identity()
+    return ""
+
+
+def _refuse_converted(chosen: list[Input], name: str, settings: ReadSettings) -> None:
+    """Such as jsonl/a.jsonl and parquet/a.parquet: one name and first text, in two formats."""
+    by_stem = defaultdict(list)
+    for found in chosen:
+        by_stem[files.split_name(found.label)[0]].append(found)
+    for group in by_stem.values():
+        if len({files.split_name(found.label)[1:] for found in group}) == 1:
+            continue
+        by_text: dict[bytes, Input] = {}
+        for found in group:
+            if text := _first_text(found, settings):
+                other = by_text.setdefault(text, found)
+                if files.split_name(other.label) != files.split_name(found.label):
+                    raise _may_repeat(name, other, found)
+
+
+def _first_text(found: Input, settings: ReadSettings) -> bytes | None:
+    with suppress(CompressorError, OSError, StopIteration):
+        source = sources.open_source(found.label, settings)
+        first = next(source.read(*source.share(0, 1)))
+        return record.text_of(reading.parse(source, first), source.settings.text_key)
+    return None
 
 
 def _without_chunks(chosen: list[Input], name: str) -> list[Input]:
@@ -113,10 +209,6 @@ def _without_chunks(chosen: list[Input], name: str) -> list[Input]:
             chunk_sets.setdefault(path.parent, []).append(label)
     by_path = {storage.path_of(label): label for label in kept} if chunk_sets else {}
     for folder, chunks in chunk_sets.items():
-        if len(chunks) < (count := _chunk_count(storage.path_of(chunks[0]))):
-            log.warning(
-                "Warning: %s has only %d of the %d chunks of %s", name, len(chunks), count, folder
-            )
         if not layout.CHUNKS.fullmatch(folder.name):
             continue
         originals = [by_path.get(output.path) for output in OutputFolder(folder.parent).outputs()]
@@ -127,7 +219,8 @@ def _without_chunks(chosen: list[Input], name: str) -> list[Input]:
             kept.pop(label, None)
         if left_out:
             said = folder if is_needless else ", ".join(left_out[:5])
-            log.warning("Left out of %s, since its records would be read twice: %s", name, said)
+            notice = f"Left out of {name}, since its records would be read twice: {said}"
+            log.warning("%s", without_secrets(notice))
     return list(kept.values())
 
 

@@ -1,6 +1,5 @@
 """Records as their two forms: raw bytes, and symbols that are read or made on the fly."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,8 +30,6 @@ from compressor.text import as_array
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -87,7 +84,7 @@ def _codec_beside(
     return Codec.with_settings(settings, pack_bits)
 
 
-def _warn_of_repeats(sources: Sequence[Source], outputs: list[tuple[str, Manifest]]) -> None:
+def _refuse_repeats(sources: Sequence[Source], outputs: list[tuple[str, Manifest]]) -> None:
     """Naming a file twice may be meant, to weight it. Naming a file and its output is not."""
     places = {os.path.realpath(source.label): source.label for source in sources}
     for label, manifest in outputs:
@@ -95,15 +92,16 @@ def _warn_of_repeats(sources: Sequence[Source], outputs: list[tuple[str, Manifes
         if manifest.job.stage == "chunks":
             root = os.path.dirname(os.path.dirname(os.path.realpath(label)))
             origin = next((v for k, v in places.items() if os.path.dirname(k) == root), None)
-        if origin not in (None, label):
-            log.warning("%s was made from %s, so its records are read twice", label, origin)
-            return
+        require(
+            origin in (None, label),
+            f"{label} was made from {origin}, so its records would be read twice; name only one",
+        )
 
 
 def documents_for(sources: Sequence[Source], tokenizer: Tokenizer) -> "Documents":
     """Plain text is coded by the tokenizer, and outputs must have been made by its recipe."""
     outputs = inputs.first_manifests(sources)
-    _warn_of_repeats(sources, outputs)
+    _refuse_repeats(sources, outputs)
     for label, manifest in outputs:
         tokenizer.recipe.check_output(label, manifest.job.settings, manifest.codebook)
     return Documents(tokenizer)
@@ -118,7 +116,7 @@ def documents_without_recipe(
     """Outputs need only share a codebook. Plain text gets that codebook, and cuts that suit it."""
     outputs = inputs.first_manifests(sources)
     coded = [(label, manifest) for label, manifest in outputs if manifest.codebook]
-    _warn_of_repeats(sources, outputs)
+    _refuse_repeats(sources, outputs)
     codec = codec or _codec_beside(sources, outputs, splitter, pack_bits)
     require(pack_bits in (None, codec.pack_bits), "pack_bits differs from that of the given codec")
     for source in sources:

@@ -1,6 +1,5 @@
 """From --input_file to sources. Some may be outputs of ours."""
 
-import logging
 import os
 import re
 from collections import defaultdict
@@ -10,10 +9,10 @@ from typing import TypeVar
 
 from compressor import file_systems, storage
 from compressor.coding import codebooks
-from compressor.corpus import choosing, stale
+from compressor.corpus import choosing, copies
 from compressor.corpus.copies import Input
 from compressor.errors import require
-from compressor.outputs import layout, sources
+from compressor.outputs import completeness, layout, sources
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.manifest import Manifest
 from compressor.records import files, opening, text_files
@@ -21,41 +20,86 @@ from compressor.records.listing import Folder, Tree, say_left_out
 from compressor.records.source import ReadSettings, Source
 from compressor.threads import ordered_map
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def find(name: str, settings: ReadSettings, output_dir: Path | None = None) -> list[Source]:
-    return open_all(expand(name, settings, output_dir), settings, output_dir)
+    """Outputs among them must be whole and current."""
+    found = expand(name, settings, output_dir)
+    completeness.refuse(faults(found))
+    return open_all(found, settings, output_dir)
 
 
-def expand(name: str, settings: ReadSettings, output_dir: Path | None = None) -> list[Input]:
-    """`output_dir` is the command's own, which is never input."""
+def expand(
+    name: str, settings: ReadSettings, output_dir: Path | None = None, once: bool = True
+) -> list[Input]:
+    """`output_dir` is the command's own, which is never input.
+
+    With `once`, inputs are refused if they would bring the same records twice.
+    """
     if opening.is_streamed(name):
-        require(
-            not (settings.include or settings.exclude),
-            "--include and --exclude choose files; for hf:NAME use --dataset_config and --split, "
-            "or name the files as hf://datasets/NAME/...",
-        )
         return [Input(name, may_be_output=False)]
-    require(not settings.revision, "--revision is for hf:NAME; in a URL, write NAME@REVISION")
     file_systems.forget_listings()
     name, is_folder = _resolved(name)
     tree = Tree(name)
     if settings.input_format == "text":
         return [Input(name, may_be_output=False)]
-    if is_folder or tree.pattern:
-        found = choosing.choose(name, tree, settings, output_dir)
-    else:
-        found = [Input(name)]
-    outputs = [given.label for given in found if given.may_be_output]
-    stored = list(filter(None, for_each(sources.contents, outputs, tree.is_remote)))
-    for now in stored:
-        if unfinished := now.unfinished_replacement():
-            log.warning("Warning: %s", unfinished)
-    stale.check_inputs(stored)
+    if not (is_folder or tree.pattern):
+        return [Input(name)]
+    found = choosing.choose(name, tree, settings, output_dir)
+    if once:
+        copies.refuse_repeats(found, name, settings)
     return found
+
+
+def is_many(name: str, settings: ReadSettings) -> bool:
+    """Whether the name stands for a set of inputs, each of which becomes an output."""
+    return settings.input_format != "text" and is_tree(name)
+
+
+def is_tree(name: str) -> bool:
+    """Whether it is a folder or a glob."""
+    if opening.is_streamed(name):
+        return False
+    name, is_folder = _resolved(name)
+    return is_folder or bool(Tree(name).pattern)
+
+
+def faults(found: Iterable[Input]) -> list[completeness.Fault]:
+    """What keeps the outputs among these inputs from being whole and current."""
+    outputs = {
+        output: given.entry
+        for given in found
+        if given.may_be_output and (output := sources.output_named(given.label)) is not None
+    }
+    return completeness.faults(outputs)
+
+
+def refuse_idle_settings(names: Sequence[str], settings: ReadSettings) -> None:
+    """Refuse a reading flag that has no effect on any of a command's inputs."""
+    streamed = any(map(opening.is_streamed, names))
+    if settings.include or settings.exclude:
+        remedy = "; for hf:NAME use --dataset_config and --split" if streamed else ""
+        require(
+            any(map(is_tree, names)),
+            f"--include and --exclude choose the files of a folder or glob{remedy}",
+        )
+    require(
+        not settings.split or streamed or any(map(opening.has_splits, names)),
+        "--split is for hf:NAME or a saved DatasetDict; among files, choose with --include, as in "
+        f"--include '{settings.split}*'",
+    )
+    require(not settings.dataset_config or streamed, "--dataset_config is for hf:NAME")
+    require(
+        not settings.revision or streamed,
+        "--revision is for hf:NAME; in a URL, write NAME@REVISION",
+    )
+    if all(map(opening.is_typed, names)):
+        require(not settings.encoding, "--encoding has no effect on a table or a dataset")
+        require(
+            settings.input_format == "auto", "--input_format has no effect on a table or a dataset"
+        )
 
 
 def for_each(function: Callable[[T], R], items: Sequence[T], is_remote: bool) -> Iterator[R]:
@@ -72,7 +116,7 @@ def open_all(
 
 def open_source(found: Input, settings: ReadSettings, output_dir: Path | None = None) -> Source:
     label = found.label
-    if settings.input_format == "text" and (_resolved(label)[1] or Tree(label).pattern):
+    if settings.input_format == "text" and is_tree(label):
         return _whole_tree(label, settings, output_dir)
     opener = sources.open_source if found.may_be_output else opening.open_source
     return opener(label, settings)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from compressor import permissions
 from compressor.coding import codebooks
-from compressor.corpus.stale import hash_of
 from compressor.errors import require
 from compressor.outputs import (
     added_fields,
@@ -12,6 +12,7 @@ from compressor.outputs import (
     manifest,
     writing,
 )
+from compressor.outputs.completeness import hash_of
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Counts, Job, Manifest
@@ -40,14 +41,14 @@ def rechunk(
         require(found == [job] * count, f"{chunks.path} holds other chunks; pass --overwrite")
         return chunks
     lines, size, done = _lines(merged), sum(about.content.size for _, about in merged), 0
-    line = next(lines)
+    line, readers = next(lines), permissions.common(file.readers() for file in merged)
     with folder.replacing_chunks(chunks.path) as staged, Progress("Writing chunks", size) as bar:
         folder_codebook.publish(codebook, codebooks.in_output(staged.path, first.bits or 0).parent)
         cuts = first.job.settings
         carry_model(folder_recipe.model_home(merged[0].stored.path, cuts), staged.path, cuts)
         for number in range(count):
             chunk = staged.output(f"data.chunk.{number:0{max(2, len(str(count - 1)))}}.jsonl")
-            later, sink, counts = count - 1 - number, writing.Sink(chunk.path), Counts()
+            later, sink, counts = count - 1 - number, writing.Sink(chunk.path, readers), Counts()
             goal = (size - done) / (later + 1)
             while records > later and (not sink.size or sink.size + len(line) / 2 < goal):
                 sink.write(line)

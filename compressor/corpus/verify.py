@@ -1,15 +1,14 @@
 """Check that outputs are complete, intact, and decode to their text."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from compressor import storage, telemetry
-from compressor.corpus import inputs, stale
+from compressor.corpus import inputs
 from compressor.errors import BadRecord, CompressorError, require
-from compressor.outputs import added_fields, folder_codebook, same_input
+from compressor.outputs import added_fields, completeness, folder_codebook, same_input
 from compressor.outputs import sources as output_sources
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Counts, Manifest
@@ -25,7 +24,6 @@ from compressor.tokenizing.codec import Codec, LastCodec
 if TYPE_CHECKING:
     from compressor.coding.fuzzy import FuzzyCoder
 
-log = logging.getLogger(__name__)
 _BLOCK_BYTES = 1 << 20
 Check = Callable[[list[RawRecord]], Counts]
 
@@ -34,18 +32,18 @@ def verify_all(
     name: str, settings: CodeSettings, how: ReadSettings
 ) -> Iterator[tuple[str, Counts]]:
     """Yields each sound output, and then names all the others."""
-    faults, sound, verifier = [], [], Verifier(settings, how.text_key)
-    for found in inputs.expand(name, how):
+    found, verifier = inputs.expand(name, how, once=False), Verifier(settings, how.text_key)
+    faults = inputs.faults(found)
+    unsound = {fault.output for fault in faults} - {None}
+    for given in found:
         try:
-            counts, manifest = verifier.verify(found.label)
-            yield found.label, counts
-            sound += [] if manifest is None else [(found.label, manifest.bits, manifest.codebook)]
+            if output_sources.output_named(given.label) not in unsound:
+                yield given.label, verifier.verify(given.label)
         except CompressorError as problem:
-            faults.append(str(problem))
-    folder_codebook.warn_if_mixed(sound)
+            faults.append(completeness.Fault(None, str(problem)))
     if storage.is_folder(folder := storage.path_of(name)):
-        stale.check_chunks(OutputFolder(folder))
-    require(not faults, " | ".join(faults))
+        completeness.warn_of_old_chunks(OutputFolder(folder))
+    completeness.refuse(faults)
 
 
 class Verifier:
@@ -53,7 +51,7 @@ class Verifier:
         self._settings, self._codec_for = settings, LastCodec(settings)
         self._reading = ReadSettings(text_key=text_key, max_record_bytes=END)
 
-    def verify(self, label: str) -> tuple[Counts, Manifest | None]:
+    def verify(self, label: str) -> Counts:
         with telemetry.span("validation"):
             manifests = [
                 manifest for _, manifest in output_sources.data_files(label, thorough=True)
@@ -64,17 +62,17 @@ class Verifier:
                 next(iter(manifests), None),
             )
             counts = _counts(source, self._check_for(source, manifest))
-        if manifest is None:
-            log.warning(
-                "%s has no manifest: its records are sound, but some could be missing", label
-            )
-            return counts, None
+        require(
+            manifest is not None,
+            f"{label} has no manifest, so verify cannot tell whether records are missing. The "
+            f"{counts.records:,} that it has are sound",
+        )
         stated = sum((part.counts for part in manifests), Counts())
         require(
             (counts.records, counts.text_bytes) == (stated.records, stated.text_bytes),
             f"{label} has {counts}, but its manifest says {stated}",
         )
-        return stated, manifest
+        return stated
 
     def _check_for(self, source: Source, manifest: Manifest | None) -> Check:
         if manifest is not None and manifest.codebook is None:

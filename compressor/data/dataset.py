@@ -25,6 +25,7 @@ from compressor.data.weighting import WeightedOrder, record_rates
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.kernels.arrays import Array
+from compressor.outputs import completeness
 from compressor.outputs.manifest import Counts
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
@@ -113,8 +114,11 @@ class CompressedDataset(IterableDataset[Sample]):
         check_at_least(0, seed=seed, equal_length=equal_length, shuffle_bytes=shuffle_bytes)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._reading = ReadSettings(**given_options(ReadSettings, locals()))
+        require(names, "paths is empty")
+        inputs.refuse_idle_settings([os.fspath(name) for name in names], self._reading)
         self._groups = [inputs.expand(os.fspath(name), self._reading) for name in names]
-        require(self._groups, "paths is empty")
+        for group in self._groups:
+            completeness.refuse(inputs.faults(group))
         self._shares = None
         if weights is not None:
             require(len(weights) == len(self._groups), "give one weight for each of the paths")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
-from compressor import bundled, file_systems, storage
+from compressor import bundled, file_systems, permissions, storage
 from compressor.coding import stored_symbols
 from compressor.corpus import inputs
 from compressor.corpus.documents import documents_for
@@ -62,6 +62,8 @@ def export(
     samples, versions = Samples(documents, settings, dtype), _versions(sources)
     about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
     about |= {"recipe": tokenizer.fingerprint, "text_key": how.text_key, "encoding": how.encoding}
+    if how.input_format == "tsv":
+        about["input_format"] = "tsv"
     if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
         about["pack_bits"] = codec.pack_bits
     job = Job("export", storage.digest(versions), shard.num_processes, asdict(settings) | about)
@@ -78,6 +80,7 @@ def export(
         return Exported(work, folder.finish(job), True)
     if work.shards:
         log.info("Resuming after %d shard(s)", len(work.shards))
+    readers = permissions.common(source.readers() for source in sources)
     workers = USUAL_WORKERS if shard.num_workers is None else shard.num_workers
     size = sum(source.size() for source in sources) // job.num_processes
     is_known = not work.shards and all(s.seeks and s.unit == "B" for s in sources)
@@ -88,7 +91,9 @@ def export(
         skipped, place = work.skipped, cast(Place | None, work.next)
         while place is not None:
             name = f"{index:05}-{len(work.shards) + len(unsaved):05}"
-            splits = [_Split(staging / split / name, job.settings, folder) for split in SPLITS]
+            splits = [
+                _Split(staging / split / name, job.settings, folder, readers) for split in SPLITS
+            ]
             try:
                 more_skipped, place = _fill(splits, by_shard)
                 if is_due := place is None or _is_due(work, unsaved, splits, len(sources)):
@@ -187,7 +192,14 @@ def _save_tokenizer(tokenizer: Tokenizer, folder: ExportFolder, staged: Path, fo
 class _Split:
     """A shard's writer, which is opened by the first sample: readers refuse empty shards."""
 
-    def __init__(self, stem: Path, settings: Mapping[str, Any], folder: ExportFolder) -> None:
+    def __init__(
+        self,
+        stem: Path,
+        settings: Mapping[str, Any],
+        folder: ExportFolder,
+        readers: permissions.Readers,
+    ) -> None:
+        self._readers = readers
         self._kind, self._folder, self._stem = writers.WRITERS[settings["format"]], folder, stem
         self._dtype, self._documents = writers.integer_type(self._kind, settings["vocab_size"]), 0
         self.writer: writers.Writer | None = None
@@ -204,5 +216,7 @@ class _Split:
         assert self.writer is not None
         split = self._stem.parent.name
         paths = {f"{split}/{path.name}": path for path in self.writer.finish()}
+        for path in paths.values():
+            permissions.restrict(path, self._readers)
         files = {name: self._folder.publish(path, name) for name, path in paths.items()}
         return Shard(split, self.writer.ids, self.writer.samples, self._documents, files)

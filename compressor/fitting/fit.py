@@ -1,13 +1,14 @@
 """`entropy-window fit`: a corpus in, a recipe folder out."""
 
 import logging
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from compressor import storage
+from compressor import permissions, storage
 from compressor.coding import fitted, pieces, portable
 from compressor.corpus import inputs
 from compressor.errors import CompressorError, require
@@ -23,6 +24,7 @@ from compressor.recipes.recipe import Recipe, coding_of, own_cuts
 from compressor.records import holding_out
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, CodeSettings, SplitSettings
+from compressor.tokenizing import saving
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
@@ -94,10 +96,16 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     if not settings.overwrite:
         folder.refuse_another(target, recipe)
     saved = folder.saved_options(target)
-    folder.write(target, recipe, codebook, split)
-    if settings.portable or saved is not None:  # or its files would describe the replaced recipe
-        stored = replace(folder.read(target, recipe.name), pack_bits=None)
-        Tokenizer(stored, None, Codec.of(stored, {})).save(target, overwrite=True)
+    readers = permissions.common(source.readers() for group in sources for source in group)
+    if settings.portable or saved is not None:  # a tokenizer that was saved there is renewed
+        with tempfile.TemporaryDirectory() as name:
+            folder.write(Path(name), recipe, codebook, split)
+            special_tokens = tuple(saved.special_tokens) if saved else ()
+            stored = replace(folder.read(Path(name), recipe.name), special_tokens=special_tokens)
+            saving.save(Tokenizer(stored, None, Codec.of(stored, {})), target, True, readers)
+    else:
+        with folder.replacing(target, readers=readers) as staged:
+            folder.write(staged, recipe, codebook, split)
     return Fitted(recipe, codes, sum(map(len, text.texts)) / symbols)
 
 

@@ -6,20 +6,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compressor import storage
-from compressor.corpus import inputs, stale
+from compressor.corpus import inputs
 from compressor.corpus.copies import Input
 from compressor.errors import CompressorError, first_line
 from compressor.jobs import naming
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
-from compressor.outputs import claims, kinds, layout
+from compressor.outputs import claims, completeness, input_log, layout, sources
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
+from compressor.outputs.input_log import Entry
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
 from compressor.records.files import split_name
-from compressor.records.listing import Tree, is_named_by
 from compressor.records.source import ReadSettings, Source
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 MOST_NAMED = 20
@@ -35,38 +36,66 @@ class Unread(NamedTuple):
     """An input that cannot be opened."""
 
     fault: str
-    path: str  # as --exclude sees it
+    label: str
     output: Output | None  # None if it is not known to be part of the corpus
+
+
+class Assigned(NamedTuple):
+    jobs: list[Assignment]
+    unread: list[Unread]  # these hold up no others
+    logged: dict[str, Entry]  # what the folder's log said, as far as it concerns this command
+    next_number: int  # in that log
+
+    def has_begun(self) -> bool:
+        """Whether any of the jobs has stored work, and so has settled its codebook."""
+        return any(
+            claim.job == job
+            for _, output, job in self.jobs
+            for claim in Contents(output).with_work()
+        )
 
 
 def assign(
     stage: Stage, settings: ShardSettings, how: ReadSettings, folder: OutputFolder
-) -> tuple[list[Assignment], list[Unread]]:
-    """Also returns the inputs that cannot be opened, which hold up no others.
-
-    A command that contradicts what the folder holds is refused whole.
-    """
+) -> Assigned:
+    """A command that contradicts what the folder holds is refused whole."""
+    # The log is listed first. Else a file that appears meanwhile, and that another process logs,
+    # would look withdrawn to this one.
+    log_files = [] if settings.output_name else input_log.file_names(folder.path)
     found = inputs.expand(settings.input_file, how, folder.path)
+    is_many = inputs.is_many(settings.input_file, how)
+    logged = input_log.read(folder.path, log_files) if is_many else {}
+    places = naming.places_in(logged)
+
+    def read_log_for(identity: str) -> None:
+        if not is_many:
+            logged.update(input_log.read(folder.path, input_log.concerning(log_files, identity)))
+            places.update(naming.places_in(logged))
 
     def unread(given: Input, fault: str) -> Unread:
         """A URL that is named alone may only be mistyped."""
-        path = given.subfolder + os.path.basename(given.label)
-        if not (found[1:] or os.path.exists(given.label)):
-            return Unread(fault, path, None)
-        name = given.subfolder * given.is_mirrored + split_name(given.label)[0] + layout.DATA
-        return Unread(fault, path, folder.output(settings.output_name or name))
+        if not (is_many or os.path.exists(given.label)):
+            return Unread(fault, given.label, None)
+        prefix = given.subfolder if given.is_mirrored else ""
+        name = prefix + split_name(given.label)[0] + layout.DATA
+        return Unread(fault, given.label, folder.output(settings.output_name or name))
 
     def one(given: Input) -> Assignment | Unread:
         try:
+            stored = sources.contents(given.label) if given.may_be_output else None
+            if stored is not None and (fault := completeness.fault_of(stored, given.entry)):
+                completeness.refuse([fault])
             source = inputs.open_source(given, how, folder.path)
             identity = source.identity()
-        except CompressorError as problem:
-            return unread(given, str(problem))
-        except OSError as problem:
+        except (CompressorError, OSError) as problem:
+            read_log_for("")
+            if isinstance(problem, CompressorError):
+                return unread(given, str(problem))
             reason = problem.strerror or first_line(problem)
-            return unread(given, f"{given.label} cannot be read: {reason}")
+            return unread(given, without_secrets(f"{given.label} cannot be read: {reason}"))
+        read_log_for(identity)
         name = settings.output_name
-        output = folder.output(name) if name else naming.output_for(given, source, folder)
+        output = folder.output(name) if name else naming.output_for(given, source, folder, places)
         now = Contents(output)
         if commit := _pinned_commit(now, source, settings.overwrite):
             source = inputs.open_source(given, replace(how, revision=commit))
@@ -88,31 +117,13 @@ def assign(
         try:
             claims.refuse_other_jobs(now, job)
         except CompressorError as problem:
-            only = f". With --include {os.path.basename(source.label)}, only this one is redone"
             is_edited = any(claim.job.input != job.input for claim in now.with_work())
-            raise CompressorError(f"{problem}{only * (is_edited and len(found) > 1)}") from None
-    return assigned, [result for result in results if isinstance(result, Unread)]
-
-
-def note_unread(
-    folder: OutputFolder, unread: list[Unread], how: ReadSettings, has_others: bool
-) -> None:
-    """A command that can do nothing makes no output folder for that. One that excludes an input
-    gives it up."""
-    if how.exclude:
-        folder.forget_unread(lambda path: is_named_by(how.exclude, path))
-    if unread and (has_others or kinds.kind_of(folder.path) is kinds.FolderKind.OUTPUT):
-        for fault, path, output in unread:
-            if output is not None:
-                folder.note_unread(output, path, fault)
-
-
-def check_for_stale(folder: OutputFolder, settings: ShardSettings) -> None:
-    """It reads every manifest, so a process that is given one file of many does not."""
-    tree = Tree(os.path.expanduser(settings.input_file))
-    is_corpus = not tree.is_remote and (tree.pattern or os.path.isdir(tree.base))
-    if settings.output_name is None and (is_corpus or settings.overwrite):
-        stale.check_folder(folder, (tree.base or ".") if is_corpus else None)
+            if not is_edited or len(found) == 1:
+                raise
+            only = f"With --include {os.path.basename(source.label)}, only this one is redone"
+            raise CompressorError(f"{problem}. {only}") from None
+    faulty = [result for result in results if isinstance(result, Unread)]
+    return Assigned(assigned, faulty, logged, input_log.next_number(log_files))
 
 
 def raise_for(faults: list[str], finished: int) -> None:

@@ -12,6 +12,7 @@ from compressor.outputs.manifest import Counts
 from compressor.records import reading, record
 from compressor.records.source import RawRecord, Source
 from compressor.records.streams import BUFFER_BYTES
+from compressor.urls import without_secrets
 
 if TYPE_CHECKING:
     from compressor.jobs.transforms import Outcome, Transform
@@ -53,7 +54,8 @@ def process(source: Source, transform: "Transform", block: list[RawRecord]) -> D
 
 def reject_line(source: Source, raw: RawRecord, problem: CompressorError) -> Iterator[bytes]:
     """One JSON line. `record.encode("utf-8", "surrogateescape")` gives the original bytes."""
-    about = {"file": source.file_of(raw), "line": source.line_number(raw), "cause": str(problem)}
+    label = without_secrets(source.file_of(raw))
+    about = {"file": label, "line": source.line_number(raw), "cause": str(problem)}
     yield json.dumps({**about, "record": ""})[:-2].encode()
     yield _escaped(raw.data)
     if raw.oversized is not None:

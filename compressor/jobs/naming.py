@@ -1,10 +1,11 @@
 """Which output each input becomes.
 
 It has the input's name. It also has the input's subfolder, unless a glob named the inputs and
-their names all differ. An output that already exists in one of the two places stays there.
+their names all differ. An output that a command has placed stays there, however its input is named.
 """
 
 import os
+from collections.abc import Mapping
 
 from compressor import storage
 from compressor.corpus.copies import Input
@@ -12,13 +13,28 @@ from compressor.errors import CompressorError
 from compressor.outputs import layout
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
+from compressor.outputs.input_log import Entry, full_name
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
 from compressor.records.source import Source
+from compressor.urls import without_secrets
+
+Places = dict[tuple[str, str], str]
 
 
-def output_for(found: Input, source: Source, folder: OutputFolder) -> Output:
+def places_in(logged: Mapping[str, Entry]) -> Places:
+    """Each output's path in the folder, by its input and its own file name."""
+    return {
+        (entry.origin.input, os.path.basename(path)): path
+        for path, entry in logged.items()
+        if not entry.is_leaving
+    }
+
+
+def output_for(found: Input, source: Source, folder: OutputFolder, places: Places) -> Output:
     name = source.stem + layout.DATA
+    if earlier := places.get((full_name(source.label), name)):
+        return folder.output(earlier)
     flat, mirrored = folder.output(name), folder.output(found.subfolder + name)
     if not found.subfolder:
         return flat
@@ -59,4 +75,5 @@ def _was_made_from(now: Contents, source: Source) -> bool:
 def _is_another(name: str, source: Source) -> bool:
     """As against the same input, or one that has been moved."""
     is_there = storage.is_url(name) or os.path.exists(name)
-    return is_there and os.path.realpath(name) != os.path.realpath(source.label)
+    places = {os.path.realpath(without_secrets(label)) for label in (name, source.label)}
+    return is_there and len(places) > 1

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from compressor import file_systems
 from compressor.errors import CompressorError, require
 from compressor.jobs import assigning, blocks
+from compressor.jobs.announcing import Announcement
 from compressor.jobs.assigning import Assignment
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
-from compressor.outputs import claims, folder_codebook, journal, same_input
+from compressor.outputs import claims, completeness, folder_codebook, journal, same_input
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.journal import Checkpoint, Journal
@@ -51,21 +52,35 @@ def run(
 ) -> list[Output]:
     """This process's shard of each input. Inputs that cannot be read are named at the end."""
     folder, outputs = OutputFolder.to_write(settings.output_dir), []
-    assigned, unread = assigning.assign(stage, settings, how, folder)
-    assigning.note_unread(folder, unread, how, bool(assigned))
-    faults = [one.fault for one in unread]
-    for assignment in assigned:
+    assigned = assigning.assign(stage, settings, how, folder)
+    is_launched = settings.output_name is not None  # then `launch` has announced it
+    if not is_launched:
+        announcement = Announcement(folder, assigned, settings, how)
+        if announcement.is_news and assigned.jobs:  # a command that is refused leaves no trace
+            _check(stage, folder, settings.overwrite or assigned.has_begun())
+        announcement.make()
+    faults = [one.fault for one in assigned.unread]
+    for assignment in assigned.jobs:
         try:
             tell(_Shard(stage, folder, assignment, settings).run())
             outputs.append(assignment.output)
         except _BadInput as problem:
             faults.append(str(problem))
-            if assigned[1:]:
+            if assigned.jobs[1:]:
                 log.warning("Left unfinished: %s", problem)
     folder_codebook.promote(folder)
-    assigning.check_for_stale(folder, settings)
+    if not is_launched:
+        completeness.warn_of_old_chunks(folder)
     assigning.raise_for(faults, len(outputs))
     return outputs
+
+
+def _check(stage: Stage, folder: OutputFolder, new_codebook: bool) -> None:
+    if stage.model_device is not None and stage.model_device not in ("auto", "cpu"):
+        from compressor.models.devices import choose_device
+
+        choose_device(stage.model_device)
+    stage.check(folder, new_codebook)
 
 
 class _Shard:
@@ -86,6 +101,8 @@ class _Shard:
         if done is not None:
             require(same_input.up_to(self._source, done[0], done[0].stop), self._changed)
             self._folder.make_subfolder(self._output)
+            if (announced := now.announced()) and not announced.has_input_of(self._job):
+                self._folder.drop_idle_claims(now, keep=self._job)  # its input is as it was again
         else:
             others = () if settings.overwrite else now.shares(self._job, near=self._index)
             require(same_input.still_holds(self._source, others), self._changed)
@@ -113,7 +130,7 @@ class _Shard:
         before = self._published()
         try:
             turn = claims.register(folder, self._output, job, settings.overwrite, self._work)
-            work = Journal(folder, self._work, state)
+            work = Journal(folder, self._work, state, self._source.readers())
             try:
                 if self._index == 0:  # one copy is enough, and a model can be large
                     self._stage.store_model(self._source, folder)

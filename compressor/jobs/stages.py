@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from compressor import storage, telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
-from compressor.errors import CompressorError, require
+from compressor.errors import require
 from compressor.models.checkpoint import locate
 from compressor.outputs import folder_codebook, folder_recipe
 from compressor.outputs import sources as output_sources
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 class Stage(Protocol):
     name: str
+    model_device: str | None  # the --device, if a model is known to run on the text
 
     def describe(self, source: Source) -> dict[str, Any]:
         """The settings that decide the output. Devices and batch sizes are not among them."""
@@ -40,16 +41,15 @@ class Stage(Protocol):
     def store_model(self, source: Source, folder: OutputFolder) -> None:
         """Add what the folder needs, besides manifests and codebook, to yield its recipe."""
 
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
+        """Refuse what every shard would refuse. Writes nothing."""
+
 
 class Launchable(Stage, Protocol):
     """What `launch` asks of a stage before it starts any shard."""
 
     growth: float  # output bytes for each byte of JSONL, rounded up from source code
-    model_device: str | None  # the --device, if a model runs on the text
     switches: dict[str, bool]  # those whose defaults differ between `launch` and a shard
-
-    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
-        """Refuse what every shard would refuse. Writes nothing."""
 
     def prepare(self, folder: OutputFolder, new_codebook: bool, on_cpu: bool) -> None:
         """Build what the shards share, so that each need not."""
@@ -136,9 +136,6 @@ class Compress(_WithCodec):
         }
 
     def describe(self, source: Source) -> dict[str, Any]:
-        now = output_sources.contents(source.label) if source.is_output else None
-        if now is not None and (unfinished := now.unfinished_replacement()):
-            raise CompressorError(unfinished)
         earlier = _settings_of(source)  # keeps a record of how the input was cut
         if self._recipe is not None:
             self._recipe.check_output(source.label, earlier, None)
@@ -211,6 +208,7 @@ class Decompress(_WithCodec):
     """Turn the symbols back into the original records."""
 
     name = "decompress"
+    model_device: str | None = None
 
     def __init__(self, settings: CodeSettings, whole_input: bool) -> None:
         self._settings, self._whole_input = settings, whole_input
@@ -227,6 +225,9 @@ class Decompress(_WithCodec):
 
     def store_model(self, source: Source, folder: OutputFolder) -> None:
         """Plain text has no recipe."""
+
+    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
+        """Each input brings its own codebook."""
 
     def _codebook(self, source: Source) -> ArrayFile:
         named, bits = self._settings.codebook, self._settings.output_window_size

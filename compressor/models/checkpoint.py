@@ -15,6 +15,7 @@ CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
 FORMAT, VERSION = "entropy-window-model", 1
 HASHED, HASHED_VERSION = "hashed", 2
+COPY_VERSION = 3  # of a copy of another program's model, in our format
 BLT_WINDOW = 512
 _HASH_WHOLE_UP_TO = 1 << 30
 
@@ -34,6 +35,8 @@ class Checkpoint:
     weights: tuple[Path, ...]
     first_byte_id: int = 0
     prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
+    is_ours: bool = False  # whether it has our format, whose files hold nothing but the model
+    copy_of: tuple[str, str] | None = None  # the original's fingerprint, and the hash of this copy
 
     @property
     def is_hashed(self) -> bool:
@@ -42,7 +45,14 @@ class Checkpoint:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the settings and weight files. Files over 1 GiB are sampled."""
+        """A hash of the settings and weight files. A copy goes by that of its original."""
+        if self.copy_of is None:
+            return self._hash()
+        require(self._hash() == self.copy_of[1], f"the model in {self.folder} is damaged")
+        return self.copy_of[0]
+
+    def _hash(self) -> str:
+        """Files over 1 GiB are sampled."""
         hashes = []
         for path in self.weights:
             if (size := path.stat().st_size) <= _HASH_WHOLE_UP_TO:
@@ -51,16 +61,6 @@ class Checkpoint:
                 with path.open("rb") as file:
                     hashes.append(storage.sampled_digest(file, size, 4096, 1 << 16))
         return storage.digest([self.config, hashes])
-
-    def files(self) -> dict[str, Path]:
-        """What a copy needs, by its name there. The copy has the same fingerprint."""
-        names = (CONFIG, PRIOR, "params.json", "consolidated/params.json", f"{WEIGHTS}.index.json")
-        found = {name: self.folder / name for name in names if (self.folder / name).is_file()}
-        # A codebook that is built again may round differently.
-        found |= {path.name: path for path in self.folder.glob("codebook-ow*.safetensors")}
-        if self.weights[0].suffix in (".pth", ".pt"):  # one file, which may have had any name
-            return found | {"consolidated.pth": self.weights[0]}
-        return found | {str(path.relative_to(self.folder)): path for path in self.weights}
 
     def check_chunk_size(self, chunk_size: int) -> None:
         context = self.config.get("max_seqlen", chunk_size)  # a hashed model takes no chunks
@@ -101,11 +101,16 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
     try:
         if config.get("format") == FORMAT:
             require(
-                config["version"] in (VERSION, HASHED_VERSION),
+                config["version"] in (VERSION, HASHED_VERSION, COPY_VERSION),
                 f"{folder / CONFIG} has format version {config['version']}; it needs a newer "
                 "entropy-window",
             )
-            found = Checkpoint(folder, config["model"], (folder / WEIGHTS,))
+            copy_of = None
+            if config["version"] == COPY_VERSION:
+                copy_of = config["original"], config["hash"]
+            found = Checkpoint(
+                folder, config["model"], (folder / WEIGHTS,), is_ours=True, copy_of=copy_of
+            )
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
         elif isinstance(config.get("args"), dict):  # as facebook/blt-entropy is published

@@ -12,7 +12,15 @@ from torch import Tensor
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.models import distributed_format
-from compressor.models.checkpoint import CONFIG, FORMAT, VERSION, WEIGHTS, Checkpoint
+from compressor.models.checkpoint import (
+    CONFIG,
+    COPY_VERSION,
+    FORMAT,
+    VERSION,
+    WEIGHTS,
+    Checkpoint,
+    locate,
+)
 from compressor.models.config import ModelConfig
 from compressor.models.transformer import ByteModel
 
@@ -53,6 +61,15 @@ def save(model: ByteModel, folder: Path) -> None:
     storage.write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
     config = {"format": FORMAT, "version": VERSION, "model": asdict(model.config)}
     storage.write_json(folder / CONFIG, config)
+
+
+def save_copy(original: Checkpoint, folder: Path) -> None:
+    """The model alone, without the optimiser's state and the settings of its training run."""
+    model = load(original)
+    save(model, folder)
+    config = {"format": FORMAT, "version": COPY_VERSION, "model": asdict(model.config)}
+    hashes = {"original": original.fingerprint, "hash": locate(folder).fingerprint}
+    storage.write_json(folder / CONFIG, config | hashes)
 
 
 def _read(checkpoint: Checkpoint) -> dict[str, Tensor]:

@@ -26,6 +26,8 @@ def job_for(
     revision of the job, so that no part of the old input is joined to one of the new.
     """
     how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
+    if source.settings.input_format == "tsv":
+        how_read["input_format"] = "tsv"
     plain = Job(stage, identity, count, {**settings, **how_read})
     hub = (source.settings.revision or "", source.commit) if source.commit else None
     asked = replace(plain, divides_groups=count > 1 and source.has_groups, hub=hub)
@@ -33,9 +35,13 @@ def job_for(
     if not same:
         return asked
     job = max(same, key=lambda job: job.revision)
-    if overwrite and count > 1 and not same_input.still_holds(source, now.shares(job)):
-        return replace(asked, revision=job.revision + 1)
-    return job
+    if not overwrite:
+        return job
+    if count == 1:  # all of it is redone in any case, so it is not read twice
+        is_same = all(share.stamp == source.stamp() for share in now.shares(job))
+    else:
+        is_same = same_input.still_holds(source, now.shares(job))
+    return job if is_same else replace(asked, revision=job.revision + 1)
 
 
 def refuse_other_jobs(now: Contents, job: Job) -> None:

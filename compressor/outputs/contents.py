@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from compressor import storage
+from compressor import permissions, storage
 from compressor.errors import CompressorError, require
 from compressor.outputs import layout, manifest
 from compressor.outputs.layout import Output, Stored
@@ -32,6 +32,9 @@ class DataFile(NamedTuple):
         if fault is None and thorough and self.manifest.rejects is not None:
             return self.manifest.rejects.fault(self.stored.rejects_path)
         return fault
+
+    def readers(self) -> permissions.Readers:
+        return permissions.readers_of(self.stored.path.stat())
 
     def checked(self, thorough: bool = False) -> "DataFile":
         if fault := self.fault(thorough):
@@ -229,17 +232,30 @@ class Contents:
         strays = [p for p in self.strays() if p.suffix != ".work" or storage.names_in(p)]
         return strays + self._files_of(job.id for job in rivals if self.has_work(job))
 
-    def unfinished_replacement(self) -> str | None:
-        """What to tell a reader who gets an output that another job has begun to replace."""
+    def announced(self) -> Job | None:
+        """The job of an --overwrite that has claimed the output, and has stored nothing yet."""
         current = self.current()
-        if not self.begun or current is None or (latest := self.begun[0]).job == current.job:
+        if current is None or not self.unmerged or self.unmerged[0].turn <= current.turn:
             return None
-        count = latest.job.num_processes
-        missing = [index for index in range(count) if not self.has_part(latest.job, index)]
+        job = self.unmerged[0].job
+        return None if job == current.job or self.has_work(job) else job
+
+    def unfinished_replacement(self) -> str | None:
+        """Why the complete job is out of date: another has begun, or has seen the input change."""
+        if (current := self.current()) is None:
+            return None
+        job = self.begun[0].job if self.begun else current.job
+        announced = self.announced()
+        if job == current.job and announced is not None and not announced.has_input_of(job):
+            job = announced
+        if job == current.job:
+            return None
+        count = job.num_processes
+        missing = [index for index in range(count) if not self.has_part(job, index)]
         return (
             f"the job that is to replace {self.output.path} lacks shard(s) "
-            f"{layout.ranges(missing)} of {count}, so the earlier output stands; run them, or give "
-            f"that job up by deleting *.{latest.job.id}.* in {self.output.parts_folder}"
+            f"{layout.ranges(missing)} of {count}; run them, or give that job up by deleting "
+            f"*.{job.id}.* in {self.output.parts_folder}"
         )
 
     def _files_of(self, ids: Iterable[str]) -> list[Path]:

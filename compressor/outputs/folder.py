@@ -5,15 +5,17 @@ Nothing is deleted before what replaces it is complete, and only files with our 
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from compressor import storage
-from compressor.outputs import kinds, layout, manifest
+from compressor.errors import require
+from compressor.outputs import input_log, kinds, layout, manifest
 from compressor.outputs.contents import Contents
+from compressor.outputs.input_log import Change, Entry, Origin
 from compressor.outputs.layout import Output, Stored
 from compressor.outputs.manifest import Job
 
@@ -82,7 +84,7 @@ class OutputFolder:
         names = set(storage.names_in(self.path))
         yield self, names
         ours = tuple(layout.DATA + end for end in (layout.MANIFEST, layout.PARTS, layout.REJECTS))
-        for name in names:
+        for name in names - {layout.WITHDRAWN}:
             is_file = name.endswith(ours) or name + layout.MANIFEST in names
             if not is_file and (inner := OutputFolder(self.path / name)).is_subfolder():
                 yield from inner._with_subfolders()
@@ -98,21 +100,48 @@ class OutputFolder:
         storage.write_bytes(path, content)
         return path
 
-    def note_unread(self, output: Output, input_path: str, cause: str) -> None:
-        """So that no later command takes the folder for complete. An earlier output stands."""
-        if not (now := Contents(output)).with_work() and not now.has_unknown_file():
-            self.make_subfolder(output)
-            output.parts_folder.mkdir(parents=True, exist_ok=True)
-            note = f"{input_path}\n{cause}".encode(errors="replace")
-            storage.write_bytes(output.parts_folder / layout.UNREAD, note)
+    def expected(self) -> dict[str, Entry]:
+        """What the logs say of the outputs in this folder, by their names here."""
+        found: dict[str, Entry] = {}
+        prefix = ""
+        for home in self.lineage():
+            for name, entry in input_log.read(home.path).items():
+                if name.startswith(prefix):
+                    found[name.removeprefix(prefix)] = entry
+            here = Path(os.path.realpath(home.path)) if storage.is_local(home.path) else home.path
+            prefix = f"{here.name}/{prefix}"
+        return found
 
-    def forget_unread(self, is_given_up: Callable[[str], bool]) -> None:
-        for output in self.outputs():
-            note = storage.read_if_there(output.parts_folder / layout.UNREAD)
-            if note and is_given_up(note.decode().partition("\n")[0]):
-                _delete(output.parts_folder / layout.UNREAD)
-                with suppress(OSError):  # a job may have begun there
-                    output.parts_folder.rmdir()
+    def withdraw(self, leaving: Mapping[str, Entry], number: int) -> dict[str, Path]:
+        """Move outputs that the log marks as leaving to where no reader of the folder finds them.
+
+        They still decode there. Returns the new places of those that had anything stored. Every
+        shard of a command does this at once, and each file is moved by whichever is first.
+        """
+        places = {}
+        for name, entry in leaving.items():
+            old, new = self.output(name), self.output(f"{layout.WITHDRAWN}/{entry.number}/{name}")
+            moves = [
+                (old.parts_folder, new.parts_folder),
+                *zip(old.merged, new.merged, strict=True),
+            ]
+            for path, place in moves:
+                if path.exists():
+                    self.make_subfolder(new)
+                    places[name] = new.path
+                    _move_keeping_both(path, place)
+        if leaving:
+            input_log.add(self.path, number, Change(withdrawn=tuple(leaving)))
+        return places
+
+    def withdraw_by_name(self, output: Output) -> Path | None:
+        """Returns its new place, if it had anything stored."""
+        name, names = self.name_of(output), input_log.file_names(self.path)
+        entry, number = input_log.read(self.path, names).get(name), input_log.next_number(names)
+        is_stored = output.parts_folder.exists() or output.merged.manifest_path.exists()
+        require(entry or is_stored, f"{output.path} is not an output of {self.path}")
+        input_log.add(self.path, number, Change(withdrawing=(name,)))
+        return self.withdraw({name: entry or Entry(self.path, Origin(""))}, number + 1).get(name)
 
     def settled(self, output: Output, *works: tuple[Path, Stored]) -> Contents:
         """A writer's look at an output, once the moves that a killed process left are finished.
@@ -235,6 +264,13 @@ def _is_sound(now: Contents, job: Job) -> bool:
     found = (now.finished(job, index) for index in range(job.num_processes))
     data_files = {id(one[0]): one[0] for one in found if one is not None}
     return bool(data_files) and not any(data_file.fault() for data_file in data_files.values())
+
+
+def _move_keeping_both(path: Path, place: Path) -> None:
+    with suppress(FileNotFoundError):  # another process has moved it
+        if place.exists() and path.exists():
+            place = place.with_name(place.name + storage.unique_name("again"))
+        path.rename(place)
 
 
 def _delete(path: Path) -> None:

@@ -4,8 +4,7 @@ Each width has one in the usual place. A job that overwrites with another adds i
 takes the usual place only when no output needs the old one.
 """
 
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +16,6 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
-
-log = logging.getLogger(__name__)
 
 
 def existing(request: codebooks.Request, folder: OutputFolder, may_add: bool) -> ArrayFile | None:
@@ -147,24 +144,6 @@ def of_output(
         f"{codebook.fingerprint[:12]}; pass the right one as --codebook",
     )
     return codebook
-
-
-def warn_if_mixed(outputs: Iterable[tuple[str, int | None, str | None]]) -> None:
-    """Given outputs' labels, widths and codebooks. A trainer reads one field of a folder's files,
-    and cannot tell that its meaning differs."""
-    seen: dict[tuple[Path, int | None], tuple[str, str | None]] = {}
-    homes: dict[Path, Path] = {}
-    for label, bits, fingerprint in outputs:
-        if (parent := storage.path_of(label).parent) not in homes:
-            homes[parent] = OutputFolder(parent).lineage()[-1].path.resolve()
-        other, codebook = seen.setdefault((homes[parent], bits), (label, fingerprint))
-        if codebook != fingerprint:
-            log.warning(
-                "Warning: %s and %s have different codebooks, so no model can train on both; run "
-                "one of them again with --overwrite",
-                other, label,
-            )  # fmt: skip
-            return
 
 
 def _spares(folder: OutputFolder, bits: int) -> list[Path]:

@@ -31,15 +31,20 @@ def recover(path: Path, name: str) -> Recipe:
     outputs = OutputFolder(path).outputs() if storage.is_folder(path) else [Output(path)]
     found: dict[str, tuple[Path, Manifest]] = {}
     for output in outputs:
-        if (manifest := Contents(output).any_manifest()) is not None:
-            recipe = Recipe(name, cuts_in(manifest.job.settings), _coding(manifest))
-            if recipe.cuts or recipe.coding:
-                found.setdefault(recipe.fingerprint, (output.path, manifest))
+        manifest = Contents(output).any_manifest()
+        if manifest is not None and (fingerprint := fingerprint_of(manifest)):
+            found.setdefault(fingerprint, (output.path, manifest))
     require(found, f"{name} has no finished output that was split or compressed")
     (file, manifest), *others = found.values()
     for other, _ in others:
         raise CompressorError(f"{file} and {other} have different recipes; name one of the files")
     return recipe_of(file, manifest, name)
+
+
+def fingerprint_of(manifest: Manifest) -> str | None:
+    """That of an output's recipe. Plain text has none."""
+    recipe = Recipe("", cuts_in(manifest.job.settings), _coding(manifest))
+    return recipe.fingerprint if recipe.cuts or recipe.coding else None
 
 
 def recipe_of(output: Path, manifest: Manifest, name: str) -> Recipe:

@@ -24,6 +24,8 @@ from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
 from compressor.outputs.writing import Sink, read_start, write
+from compressor.permissions import Readers
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 8.0
@@ -56,8 +58,10 @@ def load(work: Path) -> Checkpoint | None:
 
 
 class Journal:
-    def __init__(self, folder: OutputFolder, work: Path, state: Checkpoint) -> None:
-        self.state, self._folder, self._work = state, folder, work
+    def __init__(
+        self, folder: OutputFolder, work: Path, state: Checkpoint, readers: Readers
+    ) -> None:
+        self.state, self._folder, self._work, self._readers = state, folder, work, readers
         self._open: dict[str, Sink] = {}
         self._at_block_end = True
         self._has_links: bool | None = None
@@ -103,12 +107,12 @@ class Journal:
                     contents[kind] = last
                 elif pieces or kind == "data":
                     listed = (read_start(self._work / name, pieces[name]) for name in pieces)
-                    contents[kind] = write(chain.from_iterable(listed), path)
+                    contents[kind] = write(chain.from_iterable(listed), path, self._readers)
             share, data = self.state.share, contents["data"]
             assert data is not None
             finished = Manifest(
                 job,
-                input_name,
+                without_secrets(input_name),
                 self.state.codebook,
                 [share],
                 share.counts,
@@ -120,7 +124,7 @@ class Journal:
 
     def _sink(self, kind: str) -> Sink:
         if kind not in self._open:
-            self._open[kind] = Sink(self._work / storage.unique_name(kind)[1:])
+            self._open[kind] = Sink(self._work / storage.unique_name(kind)[1:], self._readers)
         return self._open[kind]
 
     def _try_a_link(self, path: Path) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from compressor import storage
 from compressor.errors import CompressorError, require
 from compressor.models import checkpoint
-from compressor.outputs import layout, manifest
+from compressor.outputs import input_log, layout, manifest
 from compressor.outputs.manifest import Job
 from compressor.recipes import folder as recipe_folder
 
@@ -26,22 +26,29 @@ class FolderKind(Enum):
     CHECKPOINT = "a trained model"
 
 
-_MODEL_COPY = r"model-[0-9a-f]{12}"
 _MODEL_FILES = (
     checkpoint.CONFIG, checkpoint.WEIGHTS, checkpoint.PRIOR, checkpoint.TRAINING_STATE,
     checkpoint.TRAINING_SUMMARY, layout.TELEMETRY,
 )  # fmt: skip
-_RECIPE = "|".join([*map(re.escape, recipe_folder.FILES), _MODEL_COPY])
+_RECIPE = "|".join([*map(re.escape, recipe_folder.FILES), recipe_folder.MODEL_COPY])
 _EXPORT = "|".join([
     layout.EXPORT_MANIFEST, layout.PROGRESS, layout.NANOGPT_SIZE, *layout.SPLITS,
     f"{layout.STAGING}.*",
 ])  # fmt: skip
 _CODEBOOK = r"codebook-ow\d+(\.(for|replaced)-.*)?"
+_OUTPUT_MARKS = (layout.IN_OUTPUT, layout.INPUT_LOG, layout.WITHDRAWN)
 # The entries that a folder keeps for itself. An output folder's records are not among them.
 _OWN_ENTRIES = {
     FolderKind.EXPORT: f"{_EXPORT}|{_RECIPE}",
     FolderKind.RECIPE: _RECIPE,
-    FolderKind.OUTPUT: rf"{_CODEBOOK}|{_MODEL_COPY}|chunks-\d+\.replaced-.*|{layout.IN_OUTPUT}",
+    FolderKind.OUTPUT: "|".join(
+        [
+            _CODEBOOK,
+            recipe_folder.MODEL_COPY,
+            r"chunks-\d+\.replaced-.*",
+            *map(re.escape, _OUTPUT_MARKS),
+        ]
+    ),
     FolderKind.CHECKPOINT: "|".join(
         [*map(re.escape, _MODEL_FILES), r"codebook-ow\d+\.safetensors"]
     ),
@@ -145,11 +152,14 @@ def _belongs_to_outputs(folder: Path, name: str) -> bool:
         except CompressorError:  # it is ours, and damaged
             return True
     is_parts = name.endswith(layout.DATA + layout.PARTS)
+    if name == layout.INPUT_LOG:
+        return bool(input_log.file_names(folder))
     return is_parts or name == layout.IN_OUTPUT or bool(re.fullmatch(_CODEBOOK, name))
 
 
 def _is_mirrored(path: Path) -> bool:
-    return (storage.is_local(path) or not path.suffix) and (path / layout.IN_OUTPUT).exists()
+    may_be_folder = storage.is_local(path) or not path.suffix
+    return may_be_folder and path.name != layout.WITHDRAWN and (path / layout.IN_OUTPUT).exists()
 
 
 def _is_checkpoint(folder: Path, names: Collection[str]) -> bool:

@@ -11,7 +11,10 @@ from compressor.outputs.manifest import Job
 DATA, MANIFEST, REJECTS, PARTS = ".jsonl", ".manifest.json", ".rejects", ".parts"
 LOGS, TELEMETRY = "logs", "telemetry"
 IN_OUTPUT = "_in_output"  # marks a subfolder that mirrors one of the input
-UNREAD = "unread.txt"  # in the parts folder of an input that could not be opened: its path, and why
+# These two are hidden, so that other programs take neither for data.
+INPUT_LOG, WITHDRAWN = ".inputs", ".withdrawn"
+INPUT_LOG_FILE = re.compile(r"\d+\.\w+\.\w+\.json")
+UNREAD = "unread.txt"  # in formats 2 and 3: the path of an input that could not be opened, and why
 CHUNKS = re.compile(r"chunks-\d+")
 # An export's folder.
 EXPORT_MANIFEST, PROGRESS, SPLITS = "manifest.json", "progress", ("train", "validation")

@@ -32,6 +32,9 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def id(self) -> str:
         return storage.digest(msgspec.to_builtins(self))[:12]
 
+    def has_input_of(self, other: "Job") -> bool:
+        return self.input == other.input and self.revision <= other.revision
+
     def changes_since(self, old: "Job", of_input: str = "the input's content changed") -> str:
         changes = [] if self.input == old.input else [of_input]
         was = {"stage": old.stage, "num_processes": old.num_processes, **old.settings}

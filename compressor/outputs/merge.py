@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from compressor import permissions
 from compressor.errors import CompressorError, require
-from compressor.outputs import folder_codebook, manifest, same_input, writing
+from compressor.outputs import completeness, folder_codebook, manifest, same_input, writing
+from compressor.outputs.completeness import Fault
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
@@ -13,16 +15,19 @@ from compressor.outputs.manifest import Claim, Content, Counts, Manifest, Share
 
 
 def merge_folder(folder: OutputFolder, keep_parts: bool = False) -> list[DataFile]:
-    """Merges every output that is complete, and then names all that are not."""
-    outputs, merged, faults = folder.outputs(), [], []
+    """Merges every output that is complete, and then names all that keeps the folder from being."""
+    outputs, merged = completeness.of_folder(folder), []
     require(outputs, f"{folder.path} holds no outputs or parts")
+    faults = completeness.faults(outputs)
+    unsound = {fault.output for fault in faults}
     for output in outputs:
         try:
-            merged.append(merge(folder, output, keep_parts))
+            if output not in unsound:
+                merged.append(merge(folder, output, keep_parts))
         except CompressorError as problem:
-            faults.append(str(problem))
+            faults.append(Fault(output, str(problem)))
     folder_codebook.promote(folder)
-    require(not faults, " | ".join(faults))
+    completeness.refuse(faults)
     return merged
 
 
@@ -87,13 +92,16 @@ def _join(folder: OutputFolder, before: Contents, claim: Claim) -> None:
     counts = sum((share.counts for share in shares), Counts())
     about = job, first.input_name, first.codebook, shares, counts
     same_input.check_one_version(str(output.path), [Manifest(*about, first.content, None)])
+    joined = [*parts.values(), *filter(None, [earlier])]
+    readers = permissions.common(data_file.readers() for data_file in joined)
     work = output.merge_folder(job)
     folder.begin_work(work)
     with folder.publishing(work, output.merged) as staged:
-        content = writing.write(_joined(parts, earlier, rejects=False), staged.path)
+        content = writing.write(_joined(parts, earlier, rejects=False), staged.path, readers)
         rejects = None
         if counts.rejected:
-            rejects = writing.write(_joined(parts, earlier, rejects=True), staged.rejects_path)
+            lines = _joined(parts, earlier, rejects=True)
+            rejects = writing.write(lines, staged.rejects_path, readers)
         manifest.write(staged.manifest_path, Manifest(*about, content, rejects, claim.turn))
     folder.drop_work(work)
 

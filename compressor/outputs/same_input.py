@@ -13,6 +13,8 @@ from compressor.outputs import sources
 from compressor.outputs.manifest import Manifest, Share
 from compressor.records import reading
 from compressor.records.source import END, ReadSettings, Source
+from compressor.settings import given_options
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +46,7 @@ def check_one_version(label: str, manifests: Sequence[Manifest]) -> None:
     if len(stamps) < 2:
         return
     job, name = manifests[-1].job, manifests[-1].input_name
-    how = ReadSettings(
-        text_key=job.settings["text_key"], encoding=job.settings["encoding"], max_record_bytes=END
-    )
+    how = ReadSettings(**given_options(ReadSettings, job.settings), max_record_bytes=END)
     try:
         source = sources.open_source(name, how)
         stamp, is_there = source.stamp(), source.identity() == job.input
@@ -63,7 +63,7 @@ def check_one_version(label: str, manifests: Sequence[Manifest]) -> None:
         log.warning(
             "The shards of %s read %s with different time stamps, and it is no longer here as it "
             "was. If it was edited meanwhile, and not just copied, run them again with --overwrite",
-            label, name,
+            without_secrets(label), without_secrets(name),
         )  # fmt: skip
 
 

@@ -25,11 +25,15 @@ def open_source(label: str, settings: ReadSettings) -> Source:
     return source
 
 
-def contents(label: str) -> Contents | None:
+def output_named(label: str) -> layout.Output | None:
     """None if it cannot be an output, by its name. A URL with a query has no files beside it."""
     if not label.endswith(layout.DATA) or re.match(r"hf:(?!//)|https?://.*\?", label):
         return None
-    return Contents(layout.Output(storage.path_of(label)))
+    return layout.Output(storage.path_of(label))
+
+
+def contents(label: str) -> Contents | None:
+    return None if (output := output_named(label)) is None else Contents(output)
 
 
 def data_files(label: str, thorough: bool = False) -> list[DataFile]:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from compressor import storage
+from compressor import permissions, storage
 from compressor.errors import require
 from compressor.outputs.manifest import Content
+from compressor.permissions import Readers
 from compressor.threads import ordered_map
 
 _COPY_BYTES = 1 << 20
@@ -16,9 +17,9 @@ _COPY_BYTES = 1 << 20
 class Sink:
     """A new file, written once from start to end."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, readers: Readers) -> None:
         self.path, self.size = path, 0
-        self._file, self._hash = path.open("xb"), hashlib.sha256()
+        self._file, self._hash = permissions.create(path, readers), hashlib.sha256()
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
@@ -39,8 +40,8 @@ class Sink:
             self._file.close()
 
 
-def write(chunks: Iterable[bytes], target: Path) -> Content:
-    sink = Sink(target)
+def write(chunks: Iterable[bytes], target: Path, readers: Readers) -> Content:
+    sink = Sink(target, readers)
     try:
         for _ in ordered_map(sink.write, chunks, 1):  # while the next is read and checked
             pass

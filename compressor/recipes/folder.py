@@ -1,8 +1,10 @@
 """A recipe stored as a folder: recipe.json, the codebook, and the model that cuts, if any."""
 
 import json
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import PRIOR, bundled_name, locate
+from compressor.models import checkpoint
+from compressor.models.checkpoint import PRIOR, bundled_name
+from compressor.permissions import EVERYONE, Readers
 from compressor.recipes.recipe import Recipe
+from compressor.replacing import files_of, was_interrupted
 from compressor.settings import SplitSettings
 
 FILE_NAME = "recipe.json"
@@ -23,6 +28,7 @@ FORMAT, VERSION = "entropy-window-recipe", 1
 CONFIG, STOCK, TEMPLATE = "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"
 LOADER = "tokenization_entropy_window.py"
 FILES = (FILE_NAME, codebooks.FILE_NAME, CONFIG, STOCK, TEMPLATE, LOADER)
+MODEL_COPY = r"model-[0-9a-f]{12}"
 # Formats 1 to 3 gave this to a model that had no prior, and stored only its fingerprint.
 BORROWED_PRIOR = str(bundled.MODELS["code-v1"] / PRIOR)
 
@@ -95,24 +101,30 @@ def _read_config(path: Path, sign: bytes) -> _Config:
         raise CompressorError(f"{path} is damaged: {problem}") from None
 
 
-def write(folder: Path, recipe: Recipe, codebook: ArrayFile, split: SplitSettings) -> None:
-    """recipe.json comes last, so a folder that has one is whole. Other files there are kept."""
-    folder.mkdir(parents=True, exist_ok=True)
-    store_model(folder, recipe.cuts, split)
+def replacing(
+    folder: Path, kept: Collection[str] = (), readers: Readers = EVERYONE
+) -> AbstractContextManager[Path]:
+    """A folder to fill, whose files then replace the recipe and the tokenizer in `folder`."""
+
+    def is_replaced(name: str) -> object:
+        return name not in kept and (name in FILES or re.fullmatch(MODEL_COPY, name))
+
+    return files_of(folder, is_replaced, FILE_NAME, readers)
+
+
+def write(staged: Path, recipe: Recipe, codebook: ArrayFile, split: SplitSettings) -> None:
+    """Into a folder from `replacing`."""
+    store_model(staged, recipe.cuts, split, with_codebooks=False)
+    codebook.write(staged / codebooks.FILE_NAME)
     body = {"format": FORMAT, "version": VERSION, "cuts": recipe.cuts, "coding": recipe.coding}
-    with storage.atomic_file(folder / FILE_NAME) as file:  # filled before any old file is replaced
-        file.write(
-            json.dumps({**body, "fingerprint": recipe.fingerprint}, indent=1).encode() + b"\n"
-        )
-        storage.sync(file)
-        codebook.write(folder / codebooks.FILE_NAME)
+    storage.write_json(staged / FILE_NAME, {**body, "fingerprint": recipe.fingerprint})
 
 
 def refuse_another(folder: Path, recipe: Recipe | None = None) -> None:
     """For a writer that was not asked to overwrite: data may need the codebook that is there."""
     if (folder / FILE_NAME).exists():
         same = recipe is not None and read(folder, "").fingerprint == recipe.fingerprint
-    elif (folder / codebooks.FILE_NAME).exists():
+    elif (folder / codebooks.FILE_NAME).exists() and not was_interrupted(folder, FILE_NAME):
         found = codebooks.read(folder / codebooks.FILE_NAME).fingerprint
         same = recipe is not None and found == recipe.coding["codebook"]
     else:
@@ -156,27 +168,42 @@ def _downloaded(place: Path) -> Path:
 def _copy_tree(source: Path, target: Path) -> None:
     target.mkdir(exist_ok=True)
     for name in storage.names_in(source):
-        if name == "consolidated":  # the one subfolder that a stored model may have
+        if name == "consolidated":  # the one subfolder that a model of formats 1 to 3 may have
             _copy_tree(source / name, target / name)
             continue
         with (source / name).open("rb") as file, storage.atomic_file(target / name) as copy:
             shutil.copyfileobj(file, copy)
 
 
-def store_model(folder: Path, cuts: Mapping[str, Any], split: SplitSettings) -> None:
-    """Copy the model and prior byte for byte, which keeps their fingerprints; bundled ones stay."""
+def store_model(
+    folder: Path, cuts: Mapping[str, Any], split: SplitSettings, with_codebooks: bool = True
+) -> None:
+    """Copy what scoring needs of the model, and the prior. Bundled ones stay where they are.
+
+    Splits need the model's codebooks too: one that is built again may round differently.
+    """
     if "entropy_model" not in cuts or model_folder(folder, cuts).exists():
         return
-    checkpoint = locate(split.entropy_model_path)
-    files = {} if bundled_name(checkpoint.fingerprint) else checkpoint.files()
+    model = checkpoint.locate(split.entropy_model_path)
+    is_bundled = bundled_name(model.fingerprint) is not None
+    files: dict[str, Path] = {}
+    if not is_bundled:
+        names = [PRIOR, checkpoint.CONFIG, checkpoint.WEIGHTS] if model.is_ours else [PRIOR]
+        files = {name: model.folder / name for name in names if (model.folder / name).is_file()}
+        if with_codebooks:
+            files |= {path.name: path for path in model.folder.glob("codebook-ow*.safetensors")}
     if split.firstbyte_prob_path not in (None, BORROWED_PRIOR):
         files[PRIOR] = Path(str(split.firstbyte_prob_path))
-    if files:
-        with storage.first_folder(model_folder(folder, cuts)) as staged:
-            for name, path in files.items():
-                (staged / name).parent.mkdir(parents=True, exist_ok=True)
-                with path.open("rb") as source, storage.atomic_file(staged / name) as target:
-                    shutil.copyfileobj(source, target)
+    if is_bundled and not files:
+        return
+    with storage.first_folder(model_folder(folder, cuts)) as staged:
+        if not (is_bundled or model.is_ours):
+            from compressor.models import weights
+
+            weights.save_copy(model, staged)
+        for name, path in files.items():
+            with path.open("rb") as source, storage.atomic_file(staged / name) as target:
+                shutil.copyfileobj(source, target)
 
 
 def carry_model(source: Path, target: Path, cuts: Mapping[str, Any]) -> None:

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import IO, Any, Protocol
 
-from compressor import storage
+from compressor import permissions, storage
+from compressor.permissions import Readers
 from compressor.records.remote import RemoteFile
 
 COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
-FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".arrow", ".feather", ".ipc")
+TABLES = (".parquet", ".pq", ".arrow", ".feather", ".ipc")
+FORMATS = (".jsonl", ".ndjson", ".json", *TABLES)
+SHEET_FORMATS = ("csv", "tsv")  # as --input_format names them
 SHEETS, PLAIN_TEXT = (".csv", ".tsv"), ".txt"  # as often notes beside a corpus as the corpus
 
 
@@ -22,6 +25,7 @@ class File(Protocol):
     def label(self) -> str: ...
     def open(self) -> IO[bytes]: ...
     def size(self) -> int: ...
+    def readers(self) -> Readers: ...
     def stamp(self) -> str:
         """Such as the time of the last change."""
 
@@ -36,6 +40,11 @@ def split_name(label: str) -> tuple[str, str, str]:
         found.append(suffix.lower() if suffix.lower() in suffixes else "")
         name = stem if found[-1] else name
     return name, found[1], found[0]
+
+
+def is_regular(label: str) -> bool:
+    """To open a pipe or a device could block for ever."""
+    return storage.is_url(label) or os.path.isfile(label)
 
 
 def named(label: str) -> File:
@@ -61,6 +70,9 @@ class LocalFile:
     def size(self) -> int:
         return os.stat(self.label).st_size
 
+    def readers(self) -> Readers:
+        return permissions.readers_of(os.stat(self.label))
+
     def stamp(self) -> str:
         return str(os.stat(self.label).st_mtime_ns)
 
@@ -77,6 +89,9 @@ class JoinedFile:
 
     def size(self) -> int:
         return sum(part.size() for part in self.parts)
+
+    def readers(self) -> Readers:
+        return permissions.common(part.readers() for part in self.parts)
 
     def stamp(self) -> str:
         stamps = [part.stamp() for part in self.parts]

@@ -1,4 +1,4 @@
-"""Files that are not what their names say, as a failed or partial download leaves them."""
+"""Files that we cannot read, named for what they are: other formats, and failed downloads."""
 
 import re
 
@@ -8,7 +8,20 @@ HEAD_BYTES = 512
 LFS_POINTER = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`"
 _UNPACK = "unpack it first"
 _OPENING = rb"(\xef\xbb\xbf)?\s*"
+_WARC = "a WARC or WET file of Common Crawl, which is not read; convert it to JSONL or Parquet"
+_MDS = "an MDS shard of MosaicML Streaming, which is not read; convert it to JSONL or Parquet"
+_CONVERT = "in a format that is not read; convert it to JSONL or Parquet"
+_BY_SUFFIX = {
+    "warc|wet": _WARC,
+    "mds": _MDS,
+    "zip|tar|tgz|7z|rar": f"an archive; {_UNPACK}",
+    "lz4|br|snappy": "packed in a way that is not read; use gzip, zstd, xz or bz2",
+    "xlsx?|ods": "a spreadsheet; save it as CSV",
+    "avro|orc|tfrecords?|sqlite3?|h5|hdf5": _CONVERT,
+}
 _KINDS = {
+    rb"WARC/\d\.\d+\r?\n": _WARC,
+    rb'.{12,400}\{"column_encodings":': _MDS,
     rb"version https://(git-lfs|hawser)\.github\.com/spec/": LFS_POINTER,
     rb"(/|[./]*\.git/)annex/objects/": "a git-annex pointer; fetch the data with `git annex get`",
     _OPENING + rb"(?i:<!doctype html|<html|<head)": "an HTML page, as a failed download leaves",
@@ -31,6 +44,15 @@ def kind_of(head: bytes) -> str | None:
     return next((kind for start, kind in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
 
 
+def kind_by_name(name: str) -> str | None:
+    """For the formats in which corpora are published, and that we do not read."""
+    for suffixes, kind in _BY_SUFFIX.items():
+        if re.search(rf"\.({suffixes})(\.(gz|zstd?|xz|bz2))?$", name, re.IGNORECASE):
+            return kind
+    return None
+
+
 def refuse(label: str, head: bytes) -> None:
-    if kind := kind_of(head):
+    is_mds = kind_by_name(label) == _MDS  # a large shard's mark lies past its head
+    if kind := _MDS if is_mds else kind_of(head):
         raise CompressorError(f"{label} is {kind}")

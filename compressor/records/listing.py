@@ -12,6 +12,7 @@ from typing import NamedTuple
 from compressor import file_systems, storage
 from compressor.errors import CompressorError, first_line
 from compressor.threads import ordered_map
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 ANY_DEPTH = "**"
@@ -65,6 +66,15 @@ class Tree:
 
     def label(self, path: str) -> str:
         return self.base + path + self._chain
+
+    def matches(self, path: str) -> bool:
+        """Whether the glob gives a file at this path below the base. A folder gives any."""
+        *folders, name = path.split("/")
+        pattern = self.pattern or [ANY_DEPTH]
+        places = _reached(pattern, {0})
+        for folder in folders:
+            places = _step(pattern, places, folder)
+        return len(pattern) - 1 in places and fnmatchcase(name, pattern[-1])
 
     def walk(self, pattern: Sequence[str]) -> Iterator[Folder]:
         """Level by level, since a remote level can be listed all at once."""
@@ -128,11 +138,11 @@ def is_named_by(patterns: Sequence[str], path: str) -> bool:
     return any(name == form or fnmatchcase(name, form) for name in names for form in forms)
 
 
-def say_left_out(name: str, kind: str, paths: Sequence[str], remedy: str = "") -> None:
+def say_left_out(name: str, kind: str, paths: Sequence[str]) -> None:
     if paths:
         listed = ", ".join(sorted(paths)[:5])
         log.warning(
-            "Left out of %s, as %s: %s (%d in all)%s", name, kind, listed, len(paths), remedy
+            "Left out of %s, as %s: %s (%d in all)", without_secrets(name), kind, listed, len(paths)
         )
 
 

@@ -23,7 +23,7 @@ def open_source(label: str, settings: ReadSettings) -> Source:
     require(seekable, f"{label} is not a regular file; shards need one to seek in")
     file, suffix = files.named(label), files.split_name(label)[1]
     is_text = settings.input_format == "auto" and suffix == files.PLAIN_TEXT
-    if settings.input_format == "text" or (is_text and not _holds_records(file, settings)):
+    if settings.input_format == "text" or (is_text and not holds_records(file, settings)):
         return text_files.one_file(label, settings)
     return open_file(file, settings)
 
@@ -32,15 +32,16 @@ def open_file(file: files.File, settings: ReadSettings) -> Source:
     head, suffix = files.head(file, impostors.HEAD_BYTES), files.split_name(file.label)[1]
     is_parquet, is_arrow = head.startswith(b"PAR1"), head.startswith((b"ARROW1", b"\xff" * 4))
     if not (is_parquet or is_arrow):
-        is_parquet, is_arrow = suffix in (".parquet", ".pq"), suffix in (".arrow", ".ipc")
+        is_parquet = suffix in (".parquet", ".pq")
+        is_arrow = suffix in (".arrow", ".ipc", ".feather")
         if is_parquet or is_arrow or not TextStream(file, None).is_compressed:
             impostors.refuse(file.label, head)
     if is_parquet or is_arrow:
         from compressor.records.columnar import ArrowFile, ParquetFile
 
         return (ParquetFile if is_parquet else ArrowFile)(file, settings)
-    is_sheet = settings.input_format == "csv" or suffix in files.SHEETS
-    if is_sheet and not _holds_records(file, settings):
+    is_sheet = settings.input_format in files.SHEET_FORMATS or suffix in files.SHEETS
+    if is_sheet and not holds_records(file, settings):
         from compressor.records.sheets import Sheet
 
         return Sheet(file, settings)
@@ -61,7 +62,16 @@ def is_saved_dataset(name: str) -> bool:
     return has("dataset_dict.json") or (has("state.json") and has("dataset_info.json"))
 
 
-def _holds_records(file: files.File, settings: ReadSettings) -> bool:
+def has_splits(name: str) -> bool:
+    return os.path.isfile(os.path.join(os.path.expanduser(name), "dataset_dict.json"))
+
+
+def is_typed(name: str) -> bool:
+    """Whether its name shows that it is a table or a dataset, whose text needs no decoding."""
+    return is_streamed(name) or is_saved_dataset(name) or files.split_name(name)[1] in files.TABLES
+
+
+def holds_records(file: files.File, settings: ReadSettings) -> bool:
     """Whether JSON records with a text are hiding behind another suffix."""
     source = JsonSource(file, settings)
     try:

@@ -9,6 +9,7 @@ from compressor import telemetry
 from compressor.errors import BadRecord, CompressorError
 from compressor.records import record
 from compressor.records.source import RawRecord, Source
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def extract(source: Source, raw: RawRecord, take: Callable[[record.Record], T]) 
     except CompressorError as problem:
         if source.stops_at(raw):
             raise CompressorError(f"{source.where(raw)}: {problem}") from None
-        log.warning("Skipped %s: %s", source.where(raw), problem)
+        log.warning("Skipped %s: %s", without_secrets(source.where(raw)), problem)
         return None
 
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from compressor import file_systems
 from compressor.errors import CompressorError, first_line, require
+from compressor.permissions import EVERYONE, Readers
 
 HEAD_BYTES = 4096  # kept, since several readers look at a file's start
 AHEAD_SHARE, MOST_AHEAD = 1 / 16, 32 << 20  # of the bytes read so far without a seek
@@ -27,6 +28,9 @@ class RemoteFile:
 
     def size(self) -> int:
         return self._first_info["size"]
+
+    def readers(self) -> Readers:
+        return EVERYONE
 
     def stamp(self) -> str:
         """The first call shares a request with `size`, and later ones ask again."""

@@ -9,12 +9,13 @@ from typing import IO, NamedTuple
 
 from compressor import storage
 from compressor.errors import CompressorError
+from compressor.permissions import EVERYONE, Readers
 from compressor.records import files
 from compressor.settings import check_at_least, check_choice
 
 END = 1 << 62  # a position past any input
 BAD_RECORD_POLICIES = ("stop", "skip")
-INPUT_FORMATS = ("auto", "text", "csv")
+INPUT_FORMATS = ("auto", "text", "csv", "tsv")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class RawRecord(NamedTuple):
 
 
 class Source(ABC):
-    label: str  # for messages
+    label: str  # opens it again. A URL's may hold secrets: see urls.py
     stem: str  # the output's name, less ".jsonl"
     settings: ReadSettings
     unit = "B"  # of `distance`
@@ -74,6 +75,10 @@ class Source(ABC):
     def stamp(self) -> str:
         """Changes whenever the data may have; a change calls for comparing checksums."""
         return ""
+
+    def readers(self) -> Readers:
+        """Who may read what is made from it."""
+        return EVERYONE
 
     @abstractmethod
     def size(self) -> int:
@@ -141,6 +146,9 @@ class StoredSource(Source):
 
     def stamp(self) -> str:
         return self._file.stamp()
+
+    def readers(self) -> Readers:
+        return self._file.readers()
 
     def size(self) -> int:
         return self._file.size()

@@ -6,6 +6,7 @@ import re
 import stat
 from array import array
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import msgspec
 
 from compressor import storage
 from compressor.errors import first_line, require
+from compressor.permissions import EVERYONE, Readers, common, readers_of
 from compressor.records import files, impostors
 from compressor.records.listing import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import RawRecord, ReadSettings, Source, even_share
@@ -30,6 +32,7 @@ class _Listed(NamedTuple):
     path: str
     size: int
     stamp: str
+    readers: Readers = EVERYONE
 
 
 class TextFiles(Source):
@@ -40,6 +43,7 @@ class TextFiles(Source):
         self._paths = [file.path for file in listed]
         self._starts = array("q", accumulate((file.size + 1 for file in listed), initial=0))
         self._stamp = storage.digest([file.stamp for file in listed])
+        self._readers = common(file.readers for file in listed)
 
     def identity(self) -> str:
         return storage.digest(["text", self._paths, self._starts.tolist()])
@@ -47,6 +51,9 @@ class TextFiles(Source):
     def stamp(self) -> str:
         """As it was when the files were listed."""
         return self._stamp
+
+    def readers(self) -> Readers:
+        return self._readers
 
     def size(self) -> int:
         return self._starts[-1]
@@ -106,42 +113,56 @@ def one_file(label: str, settings: ReadSettings) -> TextFiles:
     head, mark, chain = label.partition("::") if storage.is_url(label) else (label, "", "")
     folder, slash, name = head.rpartition("/")
     file, tree = files.named(label), Tree((folder + slash or "./") + mark + chain)
-    listed = [_Listed(name, file.size(), file.stamp())]
+    listed = [_Listed(name, file.size(), file.stamp(), file.readers())]
     return TextFiles(label, files.split_name(label)[0], tree, listed, settings)
 
 
 def whole_tree(label: str, settings: ReadSettings, prune: Callable[[Folder], None]) -> TextFiles:
-    """Every regular file in a folder or glob, but for version history and what is pruned."""
-    tree, listed, odd = Tree(label), [], []
+    """The regular files of a folder or glob, less private ones, version history and the pruned."""
+    from compressor.records.private_files import PrivateFiles
+
+    tree, listed, left_out = Tree(label), [], defaultdict(list)
+    private = PrivateFiles(tree, settings.include)
     for folder in tree.walk(tree.pattern or [ANY_DEPTH]):
+        private.enter(folder)
         prune(folder)
-        for name, entry in folder.entries.items():
+        reached, folder.entered = set(folder.entered), []
+        for name, entry in sorted(folder.entries.items()):
             path = folder.path + name
-            is_wanted = name not in _HISTORY and not is_named_by(settings.exclude, path)
-            if name in folder.entered and (entry.is_link or not is_wanted):
-                folder.entered.remove(name)
-            if not is_wanted or not folder.matches(name):
+            is_included = not settings.include or is_named_by(settings.include, path)
+            is_wanted = folder.matches(name) and is_included
+            if name in _HISTORY or is_named_by(settings.exclude, path):
                 continue
-            if settings.include and not is_named_by(settings.include, path):
+            if not is_wanted and name not in reached:
                 continue
-            if entry.is_link or (entry.is_folder and name not in folder.entered):
-                odd.append(path)
-            elif not entry.is_folder:
-                found = _with_size(path, tree.label(path), entry)
-                listed += [found] if found else []
-                odd += [] if found else [path]
-    say_left_out(label, "links, subfolders or special files", odd)
-    require(listed, f"{label} has no files" + " that --include names" * bool(settings.include))
+            if reason := private.reason_to_leave(folder, name):
+                left_out[reason].append(path + "/" if entry.is_folder else path)
+            elif name in reached and not entry.is_link:
+                folder.entered.append(name)
+            elif found := _regular_file(path, tree.label(path), entry):
+                listed.append(found)
+            elif is_wanted:
+                left_out["links, subfolders or special files"].append(path)
+    for reason, paths in left_out.items():
+        say_left_out(label, reason, paths)
+    require(
+        listed,
+        f"{label} has no files{' that --include names' if settings.include else ''}; hidden and "
+        "git-ignored ones are read only if --include gives their own names",
+    )
     listed.sort()
     name = tree.base.rstrip("/") if tree.is_remote else os.path.abspath(tree.base)
     return TextFiles(label, name.rpartition("/")[2] or "files", tree, listed, settings)
 
 
-def _with_size(path: str, label: str, entry: Entry) -> _Listed | None:
+def _regular_file(path: str, label: str, entry: Entry) -> _Listed | None:
+    if entry.is_link or entry.is_folder:
+        return None
     if not storage.is_url(label):
         status = os.stat(label)
-        is_regular = stat.S_ISREG(status.st_mode)
-        return _Listed(path, status.st_size, str(status.st_mtime_ns)) if is_regular else None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return _Listed(path, status.st_size, str(status.st_mtime_ns), readers_of(status))
     if entry.size is not None:
         return _Listed(path, entry.size, entry.stamp)
     file = files.named(label)

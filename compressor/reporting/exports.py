@@ -2,6 +2,7 @@
 
 import glob
 import json
+import os
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from compressor import storage
 from compressor.display import printable
 from compressor.errors import CompressorError
 from compressor.outputs.folder import OutputFolder
-from compressor.outputs.layout import LOGS, MANIFEST, PARTS, TELEMETRY
+from compressor.outputs.layout import INPUT_LOG, LOGS, MANIFEST, PARTS, TELEMETRY
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary
+from compressor.urls import without_secrets
 
 _HIGHER_IS_BETTER = {"bytes_per_symbol": True, "bytes_per_second": True, "bits_per_byte": False}
 
@@ -58,13 +60,13 @@ def trace(runs: list[Run]) -> bytes:
                 }
             )
             tracks[span["name"]] = tid, start + length
-    return msgspec.json.encode({"traceEvents": events})
+    return json.dumps({"traceEvents": events}).encode()
 
 
 def archive(summary: Summary, runs: list[Run], target: Path) -> None:
     """Holds no records and no rejects, though a log may name a field or a file."""
     folder = Path(summary.folder)
-    patterns = [f"{LOGS}/**/*", f"{TELEMETRY}/*", "training.json"]
+    patterns = [f"{LOGS}/**/*", f"{TELEMETRY}/*", f"{INPUT_LOG}/*.json", "training.json"]
     for output in OutputFolder(folder).outputs():
         name = glob.escape(OutputFolder(folder).name_of(output))
         patterns += [name + MANIFEST, f"{name}{PARTS}/*.json"]
@@ -80,7 +82,9 @@ def archive(summary: Summary, runs: list[Run], target: Path) -> None:
         bundle.writestr("settings.json", json.dumps(summary.settings, indent=1))
         bundle.writestr("report.html", page.render(summary, runs))
         for path in files:
-            bundle.write(path, path.relative_to(folder))
+            # Earlier releases wrote whole URLs to manifests and logs.
+            content = without_secrets(os.fsdecode(path.read_bytes()))
+            bundle.writestr(printable(path.relative_to(folder).as_posix()), os.fsencode(content))
 
 
 class _Sequential:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from html import escape
 
+from compressor.display import escape
 from compressor.reporting import text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import ACTIVITIES, Summary

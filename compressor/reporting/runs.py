@@ -1,5 +1,6 @@
 """Read the telemetry of an output folder."""
 
+import json
 import os
 import sys
 import time
@@ -7,11 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from compressor import telemetry
 from compressor.outputs.layout import TELEMETRY
 from compressor.outputs.recorder import LONGEST_SILENCE, SUFFIX
+from compressor.urls import without_secrets
 
 
 @dataclass
@@ -58,8 +58,8 @@ def read(folder: Path) -> list[Run]:
         run = None
         for line in path.read_bytes().splitlines():
             try:
-                run = _with_line(run, msgspec.json.decode(line))
-            except (msgspec.DecodeError, KeyError, TypeError, AttributeError, UnicodeError):
+                run = _with_line(run, json.loads(line))
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 continue
         runs += [] if run is None else [run]
     return sorted(runs, key=lambda run: run.began)
@@ -78,7 +78,7 @@ def _with_line(run: Run | None, line: dict[str, Any]) -> Run | None:
         return run
     run.heard = max(run.heard, line["time"])
     if event == "end":
-        run.ended, run.problem = True, line["problem"]
+        run.ended, run.problem = True, line["problem"] and without_secrets(line["problem"])
     elif event == "progress":
         run.progress = line
     elif event == "validation":

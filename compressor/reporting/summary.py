@@ -10,6 +10,7 @@ import msgspec
 
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
+from compressor.outputs import completeness
 from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
@@ -75,9 +76,12 @@ class Summary:
 def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     """Also returns the runs that belong to the folder's present jobs."""
     jobs, shards = {}, []
-    for output in OutputFolder(folder).outputs():
+    for output, entry in completeness.of_folder(OutputFolder(folder)).items():
         name = OutputFolder(folder).name_of(output)
         job, group = _shards_of(output, name)
+        if entry is not None and not group:  # no shard has come to it yet
+            fault = entry.origin.fault or None
+            group = [Shard(name, 0, "failed" if fault else "missing", problem=fault)]
         shards += group
         if job is not None:
             jobs[name] = job

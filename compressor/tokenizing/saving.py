@@ -12,8 +12,10 @@ from compressor.coding.vocabulary import BYTES
 from compressor.errors import CompressorError, first_line, require
 from compressor.outputs import kinds
 from compressor.outputs.kinds import FolderKind
+from compressor.permissions import EVERYONE, Readers
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.folder import CONFIG, LOADER, STOCK, TEMPLATE, Options
+from compressor.replacing import files_of, was_interrupted
 
 if TYPE_CHECKING:
     import tokenizers
@@ -42,31 +44,33 @@ class {_CLASS}(_package.{_CLASS}):
 '''
 
 
-def save(tokenizer: "Tokenizer", folder: Path, overwrite: bool) -> None:
+def save(
+    tokenizer: "Tokenizer", folder: Path, overwrite: bool, readers: Readers = EVERYONE
+) -> None:
     """A config of this same tokenizer is kept, since the user may have added to it."""
     recipe, is_portable = tokenizer.recipe, tokenizer.codec.is_portable
     fingerprint = recipe.fingerprint if is_portable else None
     options = Options(list(recipe.special_tokens), recipe.pack_bits, fingerprint)
     _require_room(tokenizer, folder)
-    if not overwrite:
+    kept = set()
+    if not overwrite and not was_interrupted(folder, recipe_folder.FILE_NAME):
         recipe_folder.refuse_another(folder, recipe)
-    is_saved = not overwrite and recipe_folder.saved_options(folder) == options
-    if not (overwrite or is_saved):
-        _refuse_a_tokenizer(folder)
-    save_vocabulary(tokenizer, folder)
-    opening = _opening(tokenizer)
-    config = _config(list(tokenizer.special_tokens)) | {
-        "entropy_window": msgspec.to_builtins(options)
-    }
-    if is_portable:
-        (folder / LOADER).unlink(missing_ok=True)
-    else:
-        storage.write_bytes(folder / LOADER, _LOADER_TEXT.encode())
-        config |= _OUR_CLASS
-    if overwrite or not (is_saved or (folder / TEMPLATE).exists()):
-        storage.write_bytes(folder / TEMPLATE, chat_template(opening).encode())
-    if not is_saved:
-        storage.write_json(folder / CONFIG, config)
+        if recipe_folder.saved_options(folder) == options:
+            kept = {CONFIG, TEMPLATE}
+        else:
+            _refuse_a_tokenizer(folder)
+            kept = {TEMPLATE} if (folder / TEMPLATE).exists() else set()
+    config = _config(list(tokenizer.special_tokens))
+    config["entropy_window"] = msgspec.to_builtins(options)
+    with recipe_folder.replacing(folder, kept, readers) as staged:
+        _write_vocabulary(tokenizer, staged)
+        if not is_portable:
+            storage.write_bytes(staged / LOADER, _LOADER_TEXT.encode())
+            config |= _OUR_CLASS
+        if TEMPLATE not in kept:
+            storage.write_bytes(staged / TEMPLATE, chat_template(_opening(tokenizer)).encode())
+        if CONFIG not in kept:
+            storage.write_json(staged / CONFIG, config)
 
 
 def save_raw(names: list[str], folder: Path, overwrite: bool) -> None:
@@ -76,13 +80,13 @@ def save_raw(names: list[str], folder: Path, overwrite: bool) -> None:
         not recipe_folder.holds_recipe(folder),
         f"{folder} holds a recipe, which data may need; give the raw tokenizer another folder",
     )
-    if not overwrite:
+    if not overwrite and not was_interrupted(folder, CONFIG):
         _refuse_a_tokenizer(folder)
     stock = vocabulary.stock_bpe(vocabulary.tokens(BYTES, 256, names))
-    folder.mkdir(parents=True, exist_ok=True)
-    storage.write_bytes(folder / STOCK, _with_specials(stock, names, RAW_OPENING).encode())
-    storage.write_bytes(folder / TEMPLATE, chat_template(RAW_OPENING).encode())
-    storage.write_json(folder / CONFIG, _config(names))
+    with files_of(folder, lambda name: name in (CONFIG, STOCK, TEMPLATE), CONFIG) as staged:
+        storage.write_bytes(staged / STOCK, _with_specials(stock, names, RAW_OPENING).encode())
+        storage.write_bytes(staged / TEMPLATE, chat_template(RAW_OPENING).encode())
+        storage.write_json(staged / CONFIG, _config(names))
 
 
 def chat_template(opening: Sequence[int]) -> str:
@@ -95,13 +99,15 @@ def chat_template(opening: Sequence[int]) -> str:
 def save_vocabulary(tokenizer: "Tokenizer", folder: Path) -> None:
     """The files that decide the ids. Another tokenizer.json would be believed by servers."""
     _require_room(tokenizer, folder)
-    stock = stock_json(tokenizer)
+    with recipe_folder.replacing(folder, kept=(CONFIG, TEMPLATE, LOADER)) as staged:
+        _write_vocabulary(tokenizer, staged)
+
+
+def _write_vocabulary(tokenizer: "Tokenizer", staged: Path) -> None:
     settings = tokenizer.splitter.settings
-    recipe_folder.write(folder, tokenizer.recipe, tokenizer.codec.codebook, settings)
-    if stock is None:
-        (folder / STOCK).unlink(missing_ok=True)
-    else:
-        storage.write_bytes(folder / STOCK, stock.encode())
+    recipe_folder.write(staged, tokenizer.recipe, tokenizer.codec.codebook, settings)
+    if (stock := stock_json(tokenizer)) is not None:
+        storage.write_bytes(staged / STOCK, stock.encode())
 
 
 def stock_json(tokenizer: "Tokenizer") -> str | None:

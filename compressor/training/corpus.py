@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from compressor.errors import require
+from compressor.permissions import Readers, common
 from compressor.records import reading
 from compressor.records.source import Source
+from compressor.urls import without_secrets
 
 PIECE_BYTES = 2048
 HELD_OUT_ONE_IN = 50  # by a hash of the piece, so that copies of one never fall on both sides
@@ -26,6 +28,9 @@ class Stream:
     name: str
     sources: list[Source]
     cursor: Cursor = (0, 0)
+
+    def __post_init__(self) -> None:
+        self.name = without_secrets(self.name)  # it goes into the model's summary
 
     def _documents(self, cursor: Cursor) -> Iterator[tuple[bytes, Cursor]]:
         """Each document once, from the cursor round to it again."""
@@ -55,6 +60,11 @@ class Stream:
             if len(pieces) >= HELD_OUT_PIECES:
                 break
         return pieces[:HELD_OUT_PIECES]
+
+
+def readers(streams: list[Stream]) -> Readers:
+    """Who may read a model of this text, which can give some of it back."""
+    return common(source.readers() for stream in streams for source in stream.sources)
 
 
 def sample(

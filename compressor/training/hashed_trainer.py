@@ -67,7 +67,8 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
     summary = {"settings": about, "history": [{"bytes": size, "held_out": bits}]}
     with telemetry.span("writing"):
         save = partial(hashed.save, text, table)
-        publishing.publish(settings, save, partial(_codebook, windows), windows.prior, summary)
+        build, readers = partial(_codebook, windows), corpus.readers(streams)
+        publishing.publish(settings, save, build, windows.prior, summary, readers)
         (folder / checkpoint.TRAINING_STATE).unlink(missing_ok=True)  # of an overwritten run
 
 

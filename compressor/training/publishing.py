@@ -1,7 +1,7 @@
 """A trained model's folder: its weights, prior, codebook and summary."""
 
-import tempfile
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,19 @@ from compressor.coding import codebooks
 from compressor.coding.prior import Prior
 from compressor.errors import CompressorError, require
 from compressor.models import checkpoint
+from compressor.permissions import Readers
+from compressor.replacing import files_of, was_interrupted
 from compressor.settings import CodeSettings
 from compressor.training.settings import TrainSettings
 
 
 def refuse_a_model(folder: Path) -> None:
     is_used = checkpoint.holds_model(folder) or codebooks.present(folder)
-    require(not is_used, f"{folder} already holds a model; pass --overwrite to start again")
+    is_left_over = was_interrupted(folder, checkpoint.CONFIG)
+    require(
+        not is_used or is_left_over,
+        f"{folder} already holds a model; pass --overwrite to start again",
+    )
 
 
 def publish(
@@ -26,23 +32,27 @@ def publish(
     make_codebook: Callable[[codebooks.Request], ArrayFile],
     prior: Prior,
     summary: dict[str, Any],
+    readers: Readers,
     device: str = "cpu",
 ) -> None:
     """Everything is made before any file of an earlier model is replaced."""
     folder, bits = storage.path_of(settings.output_dir), settings.output_window_size
-    with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=folder) as name:
-        staged = Path(name)
+
+    def is_replaced(name: str) -> bool:
+        """Codebooks of other widths stay, if they are this very model's."""
+        is_codebook = fnmatchcase(name, "codebook-ow*.safetensors")
+        return settings.overwrite and is_codebook and not _is_built_from(folder / name, source)
+
+    with files_of(folder, is_replaced, checkpoint.CONFIG, readers) as staged:
         storage.write_json(staged / checkpoint.PRIOR, prior)
         save_model(staged)
-        coding = CodeSettings(compression_model_path=name, output_window_size=bits, device=device)
+        coding = CodeSettings(
+            compression_model_path=str(staged), output_window_size=bits, device=device
+        )
         codebook = make_codebook(codebooks.Request(coding))
         codebook.write(codebooks.in_model(staged, bits))
+        source = codebook.about["source"]
         storage.write_json(staged / checkpoint.TRAINING_SUMMARY, summary)
-        for path in sorted(staged.iterdir()):
-            path.replace(folder / path.name)
-    for path in folder.glob("codebook-ow*.safetensors"):
-        if settings.overwrite and not _is_built_from(path, codebook.about["source"]):
-            path.unlink()
 
 
 def _is_built_from(codebook: Path, source: dict[str, str]) -> bool:

@@ -65,6 +65,7 @@ class _Run:
         kinds.require_room(self.folder, kinds.FolderKind.CHECKPOINT)
         self.ranks = Ranks.from_environment(settings.device)
         self.streams = [corpus.Stream(n, inputs.find(n, reading)) for n in settings.input_file]
+        self.readers = corpus.readers(self.streams)
         start = None if settings.init_from is None else checkpoint.locate(settings.init_from)
         require(
             start is None or start.folder.resolve() != self.folder.resolve(),
@@ -187,7 +188,9 @@ class _Run:
     def publish(self) -> None:
         summary = {"settings": self.job.settings, "history": self.history}
         save, device = partial(weights.save, self.model), str(self.ranks.device)
-        publishing.publish(self.settings, save, Request.obtain, self.prior, summary, device)
+        publishing.publish(
+            self.settings, save, Request.obtain, self.prior, summary, self.readers, device
+        )
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:

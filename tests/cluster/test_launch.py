@@ -17,7 +17,7 @@ def test_two_stages_from_a_toml_file(ew, corpus, out, tmp_path):
     (tmp_path / "job.toml").write_text('stage = "compress"\nnum-processes = 9\ndrop_text = true\n')
     ew(*launch(corpus, tmp_path / "s", "--stage", "split", "--num_processes", 2))
     flags = ["--config", tmp_path / "job.toml", "--num_processes", 3, "--no_iterative_compress"]
-    assert "3 shard(s)" in ew(*launch(tmp_path / "s" / "x", out, *flags))
+    assert "3 shard(s)" in ew("launch", "--input_file", tmp_path / "s", "--output_dir", out, *flags)
     ew(
         "run",
         "--input_file",

@@ -122,9 +122,10 @@ def test_the_text_is_kept_checked_and_given_back(two_stages, ew, tmp_path, out):
     stored[5]["Content"] = stored[5]["text"] = stored[5]["text"].swapcase()
     write_jsonl(out / "a.jsonl", stored)
     (out / "a.jsonl.manifest.json").unlink()
-    assert "line 6: the record's text does not give" in ew.refuses("verify", "--input_file", out)
+    said = ew.refuses("verify", "--input_file", out / "a.jsonl")
+    assert "line 6: the record's text does not give" in said
     with pytest.raises(CompressorError, match="line 6"):
-        list(CompressedDataset(out, None, compression_rate=1))
+        list(CompressedDataset(out / "a.jsonl", None, compression_rate=1))
 
 
 def test_it_is_a_recipe_of_its_own(ew, corpus, out, tmp_path):

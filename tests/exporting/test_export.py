@@ -147,7 +147,8 @@ def test_a_stored_export_of_format_2_goes_on(ew, tmp_path):
 
 def test_the_shuffle_is_seeded_and_reaches_beyond_its_buffer(export, tmp_path):
     def order(name, *flags):
-        export("--shuffle_bytes", 8000, *flags, to=tmp_path / name)
+        buffer = [] if "--no_shuffle" in flags else ["--shuffle_bytes", 8000]
+        export(*buffer, *flags, to=tmp_path / name)
         return [DOCUMENTS.index(text) for text in texts(tmp_path / name)]
 
     assert order("a", "--no_shuffle") == list(range(len(DOCUMENTS)))

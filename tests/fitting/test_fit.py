@@ -1,4 +1,5 @@
 import json
+import shutil
 import zlib
 
 import numpy as np
@@ -201,6 +202,7 @@ def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):
         map(len, Codec.load("fast-v1").encode_batch(texts, starts))
     )
     (splits / "a.jsonl.manifest.json").unlink()
+    shutil.rmtree(splits / ".inputs")
     assert "line 1: it was split, but" in ew.refuses("fit", *flags, "--overwrite")
 
 

@@ -240,7 +240,8 @@ def test_a_strangers_file_and_another_codebook_are_not_replaced(ew, corpus, out,
     other += ["--firstbyte_prob_path", tmp_path / "p.json"]
     assert "the prior changed" in ew.refuses(*other)
     ew(*other, "--overwrite")
-    assert ew("verify", "--input_file", out).count("Verified") == 2
+    assert "different recipes" in ew.refuses("verify", "--input_file", out)
+    assert ew.log.count("Verified") == 2
     verify = ["verify", "--input_file", out / corpus.name, "--codebook"]
     assert "was made with the codebook" in ew.refuses(*verify, next(out.glob("*.for-*")))
     ew(*verify, out / "codebook-ow8")

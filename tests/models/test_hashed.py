@@ -145,8 +145,8 @@ def test_a_bad_model_file_is_refused_by_name(cause, tmp_path, corpus, out, ew, m
 
 
 def test_a_later_config_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text('{"format": "entropy-window-model", "version": 3}')
-    with pytest.raises(CompressorError, match=r"config.json has format version 3"):
+    (tmp_path / "config.json").write_text('{"format": "entropy-window-model", "version": 4}')
+    with pytest.raises(CompressorError, match=r"config.json has format version 4"):
         Splitter.load(tmp_path)
 
 

@@ -82,7 +82,7 @@ def test_without_a_manifest_each_record_still_guards_itself(drop, ew, corpus, ou
     )
     rows = read_jsonl(out / corpus.name)
     loose = write_jsonl(out / "loose.jsonl", rows[::-1])
-    assert "has no manifest" in ew("verify", "--input_file", loose)
+    assert "The 40 that it has are sound" in ew.refuses("verify", "--input_file", loose)
     wrong = Codec.load(make_model(), output_window_size=9).codebook.path
     command = ["decompress", "--input_file", loose, "--output_dir", out / "b", "--overwrite"]
     assert "line 1: the codes do not decode" in ew.refuses(*command, "--codebook", wrong)

@@ -61,8 +61,8 @@ def test_a_shard_of_the_edited_input_never_joins_the_old_ones(merged, shard, ew,
         ew("merge", "--output_dir", out)
     swap_lines(shard.path, 20, 370)
     shard(1, "--overwrite")
-    assert stored_texts(out) == texts_of(EVEN)
-    ew.refuses("merge", "--output_dir", out)
+    assert "lacks shard(s) 0 of 2" in ew.refuses("merge", "--output_dir", out)
+    assert "--overwrite" in ew.refuses("verify", "--input_file", out)
     shard(0, "--overwrite")
     assert stored_texts(out) == texts_of(read_jsonl(shard.path)) != texts_of(EVEN)
 
@@ -164,12 +164,11 @@ def test_a_glob_reads_chunks_or_their_source_and_not_both(ew, corpus, out, caplo
         assert stored_texts(f"{out}/{pattern}") == texts_of(records())
     assert "would be read twice" in caplog.text
     for paths in ([out, out / "chunks-2"], [out, corpus]):
-        caplog.clear()
-        CompressedDataset(paths)
-        assert "its records are read twice" in caplog.text
+        with pytest.raises(CompressorError, match="its records would be read twice"):
+            CompressedDataset(paths)
     for path in out.glob("chunks-3/*.01.*"):
         path.unlink()
-    assert "only 2 of the 3 chunks" in ew("verify", "--input_file", out / "chunks-3")
+    assert "only 2 of its 3 chunks" in ew.refuses("verify", "--input_file", out / "chunks-3")
 
 
 @pytest.mark.parametrize("drop", [[], ["--drop_text"]])
@@ -245,10 +244,13 @@ def test_a_stored_replacement_and_state_of_format_2_go_on(ew, tmp_path, monkeypa
     """Two jobs with different codebooks. The later divides a row group, and has a shard to go."""
     monkeypatch.chdir(shutil.copytree(DATA / "format-2" / "replacing", tmp_path / "copy"))
     case = json.loads((tmp_path / "copy" / "state.json").read_text())
-    dataset = CompressedDataset("out", **case["options"])
+    with pytest.raises(CompressorError, match="give that job up by deleting"):
+        CompressedDataset("out", **case["options"])
+    shutil.copytree("out", "old", ignore=shutil.ignore_patterns("*.90c8a8e38f8a.*"))
+    dataset = CompressedDataset("old", **case["options"])
     dataset.load_state_dict(case["state"])
     assert [sample["input_ids"].tolist() for sample in dataset] == case["rest"]
-    assert stored_texts("out") == texts_of(records(8, 60))
+    assert stored_texts("old") == texts_of(records(8, 60))
 
     command = ["run", "--input_file", "a.parquet", "--output_dir", "out", "--num_processes", 2]
     command += [*NO_MODEL, "--codebook", DATA / "format-2" / "recipe"]

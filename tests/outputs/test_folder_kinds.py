@@ -114,30 +114,13 @@ def test_a_copy_is_read_once_and_both_are_named(copy, tmp_path, caplog):
     assert other.name in caplog.text and "since v2/a.jsonl has the same records" in caplog.text
 
 
-def test_a_namesake_with_other_records_is_read_too(corpus, caplog):
-    corpus.with_suffix(".jsonl.gz").write_bytes(gzip.compress(b'{"text": "other"}\n'))
-    assert texts_in(corpus.parent) == [*texts_of(records()), "other"]
-    assert "both chunk.1.jsonl and chunk.1.jsonl.gz" in caplog.text
-
-
-def test_the_output_of_a_renamed_input_is_stale(export, ew, corpus, out, tmp_path):
-    command = ["run", "--input_file", corpus.parent, "--output_dir", out, *GENERAL, "--overwrite"]
-    assert "stale" not in ew(*command)
-    renamed = corpus.rename(corpus.with_name("b.jsonl"))
-    logs = ew(*command), ew("verify", "--input_file", out), ew("merge", "--output_dir", out)
-    for log in (*logs, export(out, tmp_path / "shards")):
-        assert f"{out / corpus.name} is stale" in log
-    write_jsonl(renamed, records(9))
-    assert f"the input of {out / corpus.name}, {corpus}, is gone" in ew(*command)
-
-
 def test_chunks_of_an_earlier_recipe_are_stale(export, ew, corpus, out, tmp_path):
     command = ["run", "--input_file", corpus, "--output_dir", out]
     ew(*command, *NO_MODEL)
     ew("merge", "--output_dir", out, "--num_chunks", 2)
     assert "stale" not in ew("verify", "--input_file", out / "chunks-2")
     logs = ew(*command, *GENERAL, "--overwrite"), ew("verify", "--input_file", out)
-    for log in (*logs, export(out / "chunks-2", tmp_path / "shards")):
+    for log in (*logs, export(out / "chunks-2", tmp_path / "shards", call=ew.refuses)):
         assert "chunks-2 is stale" in log
 
 
@@ -188,7 +171,8 @@ def test_an_export_says_what_happened(export, ew, corpus, out, tmp_path):
     assert "or only its time stamp" in export(corpus, out, *GENERAL, call=ew.refuses)
     ew("run", "--input_file", corpus, "--output_dir", (coded := tmp_path / "coded"), *GENERAL)
     next(coded.glob("*.manifest.json")).unlink()
-    assert "has symbols but no manifest" in export(coded, tmp_path / "shards", call=ew.refuses)
+    said = export(coded / corpus.name, tmp_path / "shards", call=ew.refuses)
+    assert "has symbols but no manifest" in said
     said = export(corpus, tmp_path / "shards", *GENERAL, "--no_shuffle", "--num_processes", 2)
     assert "only one would keep the input's order" in said
 

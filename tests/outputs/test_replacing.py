@@ -9,6 +9,7 @@ import pytest
 
 from compressor import Codec, CompressorError, Tokenizer
 from compressor.data import CompressedDataset
+from compressor.outputs.sources import data_files
 from tests.helpers import (
     NO_MODEL,
     ROOT,
@@ -142,9 +143,8 @@ def test_the_old_output_stands_until_the_last_new_shard(merged, run, ew, corpus,
     write_jsonl(corpus, records(20))
     run([0], 3, *GENERAL, "--overwrite")
     run([2], 3, *GENERAL)  # joins the job that replaces, with no flag
-    log = ew("verify", "--input_file", out)
-    assert "40 records" in log and "lacks shard(s) 1 of 3" in log
-    assert stored_texts(out) == texts_of(records())
+    assert "lacks shard(s) 1 of 3" in ew.refuses("verify", "--input_file", out)
+    assert sum(f.manifest.counts.records for f in data_files(str(out / corpus.name), True)) == 40
     assert Tokenizer.load(out).codec.fingerprint == Codec.load("fast-v1").fingerprint
     assert "lacks shard(s) 1 of 3" in ew.refuses("merge", "--output_dir", out)
     assert "2 done, 1 missing" in ew("report", out)
@@ -178,8 +178,8 @@ def test_overwriting_one_file_leaves_the_others_their_codebook(run, ew, corpus, 
     run([0], 1)
     run([0], 1, source=other)
     run([0], 1, *GENERAL, "--overwrite")
-    log = ew("verify", "--input_file", out)
-    assert log.count("Verified") == 2 and "different codebooks" in log
+    assert "different recipes" in ew.refuses("verify", "--input_file", out)
+    assert ew.log.count("Verified") == 2
     assert stored_texts(out / other.name) == texts_of(records(5))
     assert stored_texts(out / corpus.name) == texts_of(records())
     for load in (Codec.load, CompressedDataset, Tokenizer.load):
@@ -195,7 +195,7 @@ def test_an_edited_output_keeps_its_codebook(run, ew, corpus, out):
     run([0], 1)
     edited = write_jsonl(out / "edited.jsonl", read_jsonl(out / corpus.name)[:7])
     run([0], 1, *GENERAL, "--overwrite")
-    assert ew("verify", "--input_file", out).count("Verified") == 2
+    assert "The 7 that it has are sound" in ew.refuses("verify", "--input_file", out)
     assert stored_texts(edited) == texts_of(records(7))
     assert Codec.load(out).fingerprint == Codec.load("general-v1").fingerprint
 

@@ -1,4 +1,4 @@
-"""Random commands on one folder: whatever verified still does, unless it was wholly replaced."""
+"""Random commands on one folder: whatever verified still does, unless it is being replaced."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ from compressor.outputs.folder import OutputFolder
 from compressor.outputs.kinds import kind_of
 from tests.helpers import (
     NO_MODEL,
+    Killed,
     read_jsonl,
     records,
     stored_texts,
@@ -25,10 +26,6 @@ NAMES = ("a.jsonl", "b.jsonl")
 SETTINGS = (NO_MODEL, ["--segmentation", "none", "--drop_text"], ["--recipe", "general-v1"])
 TRAIN = ["--preset", "tiny", "--steps", 2, "--batch_bytes", 256, "--output_window_size", 8]
 KILLED_BEFORE_ITS_CLAIM = 109  # a seed
-
-
-class Killed(BaseException):
-    pass
 
 
 class Story:
@@ -134,7 +131,7 @@ class Story:
     def check(self):
         for name in NAMES:
             code, log = self.ew.call("verify", "--input_file", self.out / name)
-            assert code == 0 or name not in self.verified, log
+            assert code == 0 or name not in self.verified or "is to replace" in log, log
             if code == 0:
                 texts = stored_texts(self.out / name)
                 if texts != self.verified.get(name):
@@ -171,6 +168,7 @@ def test_whatever_verified_still_verifies(seed, ew, tmp_path, monkeypatch):
         for _ in range(50):
             story.step()
         for name in NAMES:
+            story.job[name] = SETTINGS[2], story.job[name][1]  # one recipe for the whole folder
             story.rewrite(name)
             story.whole_job(name)
         story.check()

@@ -256,7 +256,10 @@ def test_stages_and_readers_refuse_another_recipes_output(ew, corpus, tmp_path):
 
 def test_plain_text_beside_a_fitted_output_is_coded_by_its_recipe(ew, corpus, out):
     ew("run", "--input_file", corpus, "--output_dir", out, "--recipe", "general-v1")
-    dataset = CompressedDataset([out, corpus], None, compression_rate=1, shuffle=False)
+    with pytest.raises(CompressorError, match="would be read twice"):
+        CompressedDataset([out, corpus])
+    plain = write_jsonl(corpus.with_name("more.jsonl"), records())
+    dataset = CompressedDataset([out, plain], None, compression_rate=1, shuffle=False)
     samples = [sample["input_ids"].tolist() for sample in pickle.loads(pickle.dumps(dataset))]
     assert len(samples) == 80 and samples[:40] == samples[40:]
 

@@ -153,7 +153,8 @@ def test_folders_and_globs(tmp_path, ew, out):
     assert [without_codes(read_jsonl(p)) for p in out.glob("*.jsonl")] == [ROWS] * 3
     assert ew("verify", "--input_file", out).count("Verified") == 3
     (tmp_path / "plain.json").write_text("[]")
-    assert "would both write" in ew.refuses("run", "--input_file", tmp_path, "--output_dir", out)
+    said = ew.refuses("run", "--input_file", tmp_path, "--output_dir", out)
+    assert "both plain.json and plain.jsonl" in said
 
 
 def test_hugging_face_datasets(tmp_path, ew, out, monkeypatch):

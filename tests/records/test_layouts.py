@@ -154,15 +154,18 @@ def test_metadata_is_neither_data_nor_damage(run, tmp_path, out):
     assert "gone.jsonl.manifest.json, schema.json, sub/manifest.json (3 in all)" in notice
 
 
-def test_all_that_may_be_data_is_read_or_named(run, tmp_path, out):
-    names = ["a.jsonl", ".b.jsonl", "._a.jsonl", "c.csv", "d.txt", "e.bin", "sub/f.jsonl"]
-    root = write(tmp_path / "in", *names, ".old/g.jsonl", ".git/h.jsonl", "a.jsonl.xz")
-    (root / "sub" / "loop").symlink_to(root)
-    left_out = {".b.jsonl", ".old/", "c.csv", "d.txt", "e.bin", "a.jsonl.xz"}
-    for name, more in ((root, {"sub/"}), (root / "*", {"sub/"}), (root / "**", set())):
+def test_what_is_plainly_not_data_is_named(run, tmp_path, out):
+    root = write(tmp_path / "in", "a.jsonl", ".b.jsonl", "._a.jsonl", ".old/g.jsonl", ".git/h.json")
+    others = {"README.txt": "Hi", "e.py": "{}", "stats.csv": "file,rows\na,3", "img/a.png": "\0"}
+    for name, content in others.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(content)
+    (root / "img" / "loop").symlink_to(root)
+    left_out = {".b.jsonl", ".old/", "README.txt", "e.py", "stats.csv"}
+    for name, more in ((root, "img/"), (root / "*", "img/"), (root / "**", "img/a.png")):
         lists = re.findall(r"Left out of .*: (.*) \(\d+ in all\)", run(name))
-        assert {one for listed in lists for one in listed.split(", ")} == left_out | more
-    assert set(outputs(out)) == {"a.jsonl", "f.jsonl"}
+        assert {one for listed in lists for one in listed.split(", ")} == {*left_out, more}
+    assert set(outputs(out)) == {"a.jsonl"}
 
 
 @pytest.mark.parametrize(
@@ -172,7 +175,7 @@ def test_all_that_may_be_data_is_read_or_named(run, tmp_path, out):
         (["--include", "en/*", "--exclude", "deep"], "en/a"),
         (["--include", "a.*", "--include", "*.csv"], "a de/a en/a s"),
         (["--include", "**/b.jsonl"], "en/deep/b"),
-        (["--exclude", "a.jsonl"], "en/deep/b"),
+        (["--exclude", "a.jsonl", "--exclude", "*.csv"], "en/deep/b"),
     ],
 )
 def test_include_and_exclude(flags, expected, run, ew, tmp_path, out):
@@ -187,9 +190,10 @@ def test_include_and_exclude(flags, expected, run, ew, tmp_path, out):
 def test_names_with_special_characters(odd, run, ew, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, f"{odd}/{odd}.jsonl", f"{odd}/sub/{odd}.jsonl", "a/a.jsonl"))
     for name, count in ((odd, 1), (f"{odd}/{odd}.jsonl", 1), (f"{odd}/**", 2)):
-        to = f"{odd}-out"
+        to, flags = f"{odd}-out", ["--exclude", "sub"] if name == odd else []
         for index in range(2):
-            assert "a/a" not in run(name, "--num_processes", 2, "--process_id", index, to=to)
+            place = ["--num_processes", 2, "--process_id", index]
+            assert "a/a" not in run(name, *flags, *place, to=to)
         assert len(stored_texts(to)) == 3 * count and len(stored_texts(f"{to}/{odd}.jsonl")) == 3
         ew("merge", "--output_dir", to)
         assert (tmp_path / to / f"{odd}.jsonl").exists()

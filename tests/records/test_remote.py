@@ -3,12 +3,9 @@
 import gzip
 import os
 import random
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import datasets
@@ -24,7 +21,6 @@ from compressor.records.json_sources import JsonSource
 from compressor.threads import ordered_map
 from tests.helpers import (
     NO_MODEL,
-    RangeHandler,
     records,
     stored_texts,
     swap_lines,
@@ -49,35 +45,6 @@ def large(tmp_path_factory):
     (folder / "c.json.gz").write_bytes(gzip.compress(data, 0))
     pq.write_table(pa.Table.from_pylist(rows), folder / "b.parquet", 300)
     return folder
-
-
-@pytest.fixture
-def web():
-    """`fault(handler)` may answer a request in the server's place."""
-    state = SimpleNamespace(sent=0, fault=lambda handler: None, ranges=[], servers=[])
-
-    class Handler(RangeHandler):
-        def send_head(self):
-            if state.fault(self):
-                return None
-            state.ranges.append(self.headers["Range"])
-            return super().send_head()
-
-        def copyfile(self, source, target):
-            count = target.write(source.read())  # apart, since other threads add meanwhile
-            state.sent += count
-
-    def serve(folder, handler=Handler):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder))
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        state.servers.append(server)
-        return f"http://127.0.0.1:{server.server_port}"
-
-    state.serve = serve
-    yield state
-    for server in state.servers:
-        server.shutdown()
-        server.server_close()
 
 
 @pytest.mark.parametrize(("name", "count"), [("a.jsonl", 4), ("b.parquet", 4), ("c.json.gz", 1)])

@@ -18,7 +18,7 @@ from compressor import CompressorError
 from tests.helpers import DATA, NO_MODEL, read_jsonl, stored_texts, without_codes, write_jsonl
 
 FILES = {
-    ".gitignore": b"*.o\n",
+    "Makefile": b"all:\n",
     "a b/é.py": "\ufeffx = 'é'\r\n\r\n".encode(),
     "a b/empty": b"",
     "data.jsonl": b'{"text": "not a record"}',
@@ -46,7 +46,7 @@ def tree(tmp_path):
     for name, data in (FILES | binary).items():
         (tmp_path / "repo" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "repo" / name).write_bytes(data)
-    (tmp_path / "repo" / "link").symlink_to(tmp_path / "repo" / ".gitignore")
+    (tmp_path / "repo" / "link").symlink_to(tmp_path / "repo" / "Makefile")
     os.mkfifo(tmp_path / "repo" / "pipe")
     return tmp_path / "repo"
 
@@ -71,8 +71,8 @@ def test_a_tree_that_holds_its_outputs_or_changes(tree, ew):
     ew(*command, tree / "out")
     assert "6 records" in ew(*command, tree / "out2") and "Already" in ew(*command, tree / "out")
     assert "own folder" in ew.refuses(*command, tree)
-    (tree / ".gitignore").write_bytes(b"*.a\n")
-    os.utime(tree / ".gitignore", (1, 1))
+    (tree / "Makefile").write_bytes(b"any:\n")
+    os.utime(tree / "Makefile", (1, 1))
     assert "changed since" in ew.refuses(*command, tree / "out")
 
 
