@@ -53,11 +53,13 @@ def without_own_outputs(chosen: list[Input], output_dir: Path) -> list[Input]:
     """An earlier run may have put its outputs among its inputs."""
     if not any(found.may_be_output for found in chosen):
         return chosen
-    places, kept = {os.path.realpath(found.label) for found in chosen}, []
+    places = {os.path.realpath(found.label) for found in chosen if not found.may_be_output}
+    kept = []
     for found in chosen:
         origin, here = found.origin() or "", os.path.realpath(Path(found.label).parent)
         is_beside = here == os.path.dirname(origin) and here != os.path.realpath(output_dir)
-        kept += [found] if origin not in places or is_beside else []
+        if origin not in places or is_beside:
+            kept.append(found)
     return kept
 
 

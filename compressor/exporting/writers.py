@@ -1,5 +1,6 @@
 """One writer for each format. A writer makes one shard, in local files that share a stem."""
 
+import os
 import struct
 from abc import ABC, abstractmethod
 from array import array
@@ -96,7 +97,8 @@ class Parquet(Writer):
         super().__init__(stem, dtype)
         self._path, self._arrow = stem.with_suffix(".parquet"), pa
         schema = pa.schema({"input_ids": pa.list_(pa.from_numpy_dtype(dtype))})
-        self._file = pq.ParquetWriter(self._path, schema, write_page_checksum=True)
+        self._stream = pa.OSFile(os.fsencode(self._path), "wb")  # a name need not be UTF-8
+        self._file = pq.ParquetWriter(self._stream, schema, write_page_checksum=True)
         self._held: list[tuple[Array, Array]] = []
         self._written = 0
 
@@ -120,6 +122,7 @@ class Parquet(Writer):
         if self._held:
             self._write_group()
         self._file.close()
+        self._stream.close()
         return [self._path]
 
 

@@ -76,6 +76,8 @@ def _read(checkpoint: Checkpoint) -> dict[str, Tensor]:
     def wanted(name: str) -> bool:
         return checkpoint.prefix in name and not name.startswith("optim")
 
+    if checkpoint.is_ours:  # safe_open would refuse a path that is not UTF-8
+        return safetensors.torch.load(checkpoint.weights[0].read_bytes())
     if checkpoint.weights[0].name == ".metadata":
         return distributed_format.read(checkpoint.folder, wanted)
     tensors: dict[str, Tensor] = {}

@@ -1,5 +1,6 @@
 """Parquet and Arrow files. Positions are row numbers."""
 
+import os
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -109,7 +110,7 @@ class ArrowFile(_TableFile):
 
     def _all_batches(self) -> Iterator[Any]:
         local = isinstance(self._file, files.LocalFile)
-        with pa.memory_map(self.label) if local else self._file.open() as stream:
+        with pa.memory_map(os.fsencode(self.label)) if local else self._file.open() as stream:
             indexed = stream.read(6) == b"ARROW1"
             stream.seek(0)
             if indexed:

@@ -40,6 +40,8 @@ def parse(line: bytes) -> Record:
         try:
             line.decode()
         except UnicodeDecodeError as problem:
+            if re.search(rb"[\x01-\x08\x10-\x19]", line):  # no text in any encoding has these
+                raise BadRecord("it is binary data, as in a damaged or misnamed file") from None
             cut = "the record is cut off, with " if problem.end == len(line) else ""
             raise BadRecord(
                 f"{cut}invalid UTF-8 at byte {problem.start + 1}; if the file has another "

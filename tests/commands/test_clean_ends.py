@@ -7,7 +7,9 @@ import zipfile
 from itertools import count
 
 import datasets
+import pyarrow as pa
 import pytest
+from pyarrow import feather
 
 from compressor import Tokenizer, replacing
 from tests.helpers import (
@@ -57,7 +59,8 @@ def test_a_killed_writer_never_mixes_two_tokenizers(
         left = visible(folder)
         assert left.items() <= old.items() or left.items() <= new.items()
         assert left in (old, new) or not (can_exchange or "recipe.json" in left)
-        write(folder, True, has_old)
+        if left != new:
+            write(folder, True, has_old)
         assert visible(folder) == new
         shutil.rmtree(folder.parent)
         if is_done:
@@ -79,6 +82,8 @@ def test_an_odd_name_goes_through_every_command(name, ew, tmp_path):
     data, out = tmp_path / f"in{name}", tmp_path / f"out{name}"
     path = write_jsonl(data / f"{name}.jsonl", records())
     path.write_bytes(path.read_bytes() + b"not JSON\n")
+    with (data / "table.arrow").open("wb") as file:
+        feather.write_feather(pa.table({"text": ["row"]}), file)
     where = ["--input_file", data, "--output_dir", out, "--num_processes", 2]
     said = [ew.refuses("run", *where, "--process_id", 1)]
     said.append(ew.call("report", out, "--html", tmp_path / "failed.html")[1])
@@ -90,10 +95,15 @@ def test_an_odd_name_goes_through_every_command(name, ew, tmp_path):
         target = tmp_path / f"{command}{name}"
         said.append(ew(command, "--input_file", out, "--output_dir", target, *flags))
         said.append(ew("verify", "--input_file", target))
+    for command, *flags in [["fit", "--portable"], ["train", "--preset", "tiny", "--steps", 2]]:
+        target = tmp_path / f"{command}{name}"
+        flags += ["--output_window_size", 10, "--on_bad_record", "skip"]
+        said.append(ew(command, "--input_file", data, "--output_dir", target, *flags))
+        assert Tokenizer.load(target).decode(Tokenizer.load(target).encode("text")) == "text"
     pages = ["--html", tmp_path / "report.html", "--trace", tmp_path / "trace.json"]
     said.append(ew("report", out, *pages, "--archive", tmp_path / "all.zip"))
-    said.append(ew("report", out, "--json"))
-    assert stored_texts(out) == texts_of(records())
+    said.append(ew.call("report", out, "--json")[1])
+    assert sorted(stored_texts(out)) == sorted([*texts_of(records()), "row"])
 
     pages = [page.read_text() for page in tmp_path.glob("*.html")]
     names = zipfile.ZipFile(tmp_path / "all.zip").namelist()

@@ -18,14 +18,14 @@ launch IO --dry_run --stage compress | --score entropy
 launch IO --dry_run | --segment_size 4
 run IO | --segment_size 4
 run IO | --scorer table
-run IO | --precision float32
+run IO | --precision fp32
 run IO --segmentation lines | --global_threshold 3
 split IO --segmentation none | --score entropy
 run IO | --split train
 run IO | --dataset_config en
 run IO | --revision main
 run IO | --include *.jsonl
-merge --output_dir OUT | --overwrite
+merge --output_dir . | --overwrite
 prior --input_file IN --output_file OUT | --score entropy
 calibrate --input_file IN --bytes_per_symbol 4 | --base_global_quantile 0.5
 inspect | --groups 3

@@ -11,11 +11,12 @@ import zipfile
 
 import pytest
 
-from compressor import Tokenizer, bundled
+from compressor import Tokenizer
 from compressor.urls import without_secrets
 from tests.helpers import (
     DATA,
     NO_MODEL,
+    ROOT,
     contents,
     read_jsonl,
     records,
@@ -104,8 +105,9 @@ def signed(base, name, signature=SIGNATURE):
 
 
 def test_a_urls_secrets_are_written_nowhere(web, ew, corpus, out, tmp_path):
-    corpus.write_bytes(corpus.read_bytes() + b"not JSON\n")
     base, said = web.serve(corpus.parent), []
+    clean = signed(base, write_jsonl(corpus.with_name("clean.jsonl"), records()).name)
+    corpus.write_bytes(corpus.read_bytes() + b"not JSON\n")
     url, skip = signed(base, corpus.name), ["--on_bad_record", "skip"]
     said.append(ew.refuses("run", "--input_file", signed(base, "no.jsonl"), "--output_dir", out))
     said.append(ew.refuses("run", "--input_file", url, "--output_dir", out))
@@ -119,7 +121,7 @@ def test_a_urls_secrets_are_written_nowhere(web, ew, corpus, out, tmp_path):
     ]:
         where = ["--input_file", url, "--output_dir", tmp_path / f"{name}{len(said)}"]
         said.append(ew(name, *where, *skip, *flags))
-    said.append(ew("inspect", "--input_file", url, *skip, "--html", tmp_path / "page.html"))
+    said.append(ew("inspect", "--input_file", clean, "--html", tmp_path / "page.html"))
     said.append(ew("report", out, "--archive", tmp_path / "all.zip", "--trace", tmp_path / "trace"))
     zipfile.ZipFile(tmp_path / "all.zip").extractall(tmp_path / "unpacked")
     written = contents(tmp_path) | {f"message {i}": text.encode() for i, text in enumerate(said)}
@@ -159,7 +161,7 @@ def test_an_output_is_no_more_readable_than_its_input(mode, ew, corpus, tmp_path
     run("export", "out", "export", "--format", "megatron")
     run("fit", "in", "recipe", *skip, "--portable", "--output_window_size", 10)
     run("train", "in", "model", *skip, "--preset", "tiny", "--steps", 2, "--batch_bytes", 256)
-    ew("inspect", "--input_file", corpus, *skip, "--html", tmp_path / "page.html")
+    ew("inspect", "--input_file", tmp_path / "out", "--html", tmp_path / "page.html")
     holding_text = ["**/*.jsonl", "**/*.part", "**/*.rejects", "export/train/*", "page.html"]
     holding_text += ["recipe/codebook.*", "recipe/tokenizer.json", "model/*.safetensors"]
     for pattern in holding_text:
@@ -168,9 +170,10 @@ def test_an_output_is_no_more_readable_than_its_input(mode, ew, corpus, tmp_path
 
 
 @pytest.mark.parametrize("layout", ["lingua-consolidated", "proxy-fork-dcp"])
-def test_what_is_published_holds_only_what_coding_needs(layout, ew, corpus, tmp_path):
+def test_what_is_published_holds_only_what_coding_needs(layout, ew, corpus, tmp_path, monkeypatch):
     from transformers import AutoTokenizer
 
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
     model = shutil.copytree(DATA / "checkpoints" / layout / "0000000010", tmp_path / "secret-run")
     for path in model.rglob("params.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"dump_dir": "/secret-run"}))
@@ -186,7 +189,7 @@ def test_what_is_published_holds_only_what_coding_needs(layout, ew, corpus, tmp_
     ids = original.encode(text).tolist()
     shutil.rmtree(model)
 
-    details = [str(tmp_path), "secret-run", socket.gethostname(), str(bundled.MODELS["fast-v1"])]
+    details = [str(tmp_path), "secret-run", "secret-host", str(ROOT)]
     for name, content in contents(public).items():
         assert not [detail for detail in details if detail.encode() in content], name
     for folder in public.iterdir():

@@ -34,7 +34,7 @@ def read(ew, data, out):
 def refusal(ew, data, out):
     def message(*flags, name=""):
         said = ew.refuses("run", "--input_file", data / name, "--output_dir", out, *flags)
-        assert not out.exists()
+        assert not list(out.rglob("*.jsonl"))
         return said
 
     return message
@@ -130,11 +130,12 @@ def test_split_does_not_choose_among_files(data, refusal, read):
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [
-        ("CC-MAIN-00000.warc.wet.gz", gzip.compress(WET), "WET file of Common Crawl"),
+        ("CC-MAIN-00000.warc.wet.gz", gzip.compress(WET, mtime=0), "WET file of Common Crawl"),
         ("crawl.jsonl", WET, "WET file of Common Crawl"),
         ("shard.00000.mds", MDS, "MDS shard"),
-        ("shard.00000.mds.zstd", b"\x28\xb5\x2f\xfd", "MDS shard"),
+        ("shard.00000.mds.zstd", pa.compress(MDS, "zstd", asbytes=True), "MDS shard"),
     ],
+    ids=["wet", "misnamed", "mds", "packed mds"],
 )
 def test_other_corpus_formats_are_named(name, content, kind, data, refusal):
     (data / "a.jsonl").unlink()

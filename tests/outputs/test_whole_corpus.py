@@ -60,7 +60,7 @@ class Corpus:
     def exported(self, source=None):
         self.ew("verify", "--input_file", source or self.out)
         self.ew(*self.export_words(source))
-        return sorted(exported_texts(self.export))
+        return sorted(exported_texts(self.export), key=lambda text: (text[10:], text))
 
     def refusal(self, source=None):
         """That of `export`, once every other reader has given the same cause."""
@@ -175,7 +175,7 @@ def test_a_kill_while_withdrawing(corpus, changes):
         corpus.run()
     if corpus.ew.call(*corpus.export_words(None))[0] == 0:
         has_begun = len(input_log.file_names(corpus.out)) > 1
-        assert sorted(exported_texts(corpus.export)) == texts("ac" if has_begun else "abc")
+        assert corpus.exported() == texts("ac" if has_begun else "abc")
     corpus.run()
     assert corpus.exported() == texts("ac")
 
