@@ -212,7 +212,8 @@ def _of_chunks(chunks: Path, job: Job) -> list[Fault]:
     remedy += " --overwrite"
     if present < count:
         return [Fault(None, f"{chunks} has only {present} of its {count} chunks", remedy)]
-    if not layout.CHUNKS.fullmatch(place.name) or not home.outputs():
+    has_outputs = home.outputs() or (home.path / layout.WITHDRAWN).exists()
+    if not (layout.CHUNKS.fullmatch(place.name) and has_outputs):
         return []
     now = [_look(output, entry) for output, entry in of_folder(home).items()]
     is_current = hash_of(seen.manifest for seen in now if seen.manifest) == job.input

@@ -247,6 +247,17 @@ def test_chunks_must_be_whole_and_current(corpus, change):
     assert corpus.exported(chunks) == corpus.exported()
 
 
+def test_chunks_outlive_deleted_outputs_but_not_withdrawn_ones(corpus):
+    corpus.run()
+    corpus.ew("merge", "--output_dir", corpus.out, "--num_chunks", 2)
+    for path in corpus.out.glob("*.jsonl*"):
+        path.unlink()
+    assert corpus.exported(corpus.out / "chunks-2") == texts("abc")
+    corpus.run()
+    corpus.ew("withdraw", *corpus.out.glob("*.jsonl"))
+    assert "is stale" in corpus.refusal(corpus.out / "chunks-2")
+
+
 def test_an_overwrite_of_some_outputs_with_another_recipe(corpus):
     corpus.run()
     corpus.run("--overwrite", "--recipe", "general-v2", name="a.jsonl")
