@@ -1,17 +1,12 @@
-"""The general recipes: their fits, and their symbols beside regex BPEs of the same text.
-
-python -m benchmarks.general RECIPE FOLDER   fits one again, into FOLDER
-"""
+"""The general recipes' symbols beside regex BPEs of the same text, and the cost of a fit."""
 
 import json
-import sys
 import tempfile
 import unicodedata
 from functools import cache, partial
 
 from benchmarks import common, corpora, general_text, peers
-from benchmarks.common import Process, Table
-from compressor import Tokenizer
+from benchmarks.common import Table
 from compressor.evaluation import candidates, ngram
 from compressor.records.holding_out import is_held_out
 
@@ -36,17 +31,6 @@ SCRIPTS = {
     "Myanmar": "mya", "Thai": "tha", "Lao": "lao", "Khmer": "khm", "Han": "cmn_hans",
     "Han, traditional": "cmn_hant", "Japanese": "jpn", "Hangul": "kor",
 }  # fmt: skip
-
-
-def fit(recipe: str, folder: str) -> Process:
-    """Each kind weighs what it measures, so the mix is the one that the BPE sees."""
-    flags = ["--project_key", "project", "--sample_bytes", 0, "--overwrite"]
-    for kind in general_text.RECIPES[recipe]:
-        size = sum(map(len, _fitted_texts(kind)))
-        flags += ["--input_file", general_text.fetch(kind), "--weight", size]
-    return common.run(
-        "fit", "--output_dir", folder, *flags, *["--portable"] * (recipe != "general-v1")
-    )
 
 
 @cache
@@ -115,17 +99,9 @@ def scripts() -> Table:
 
 
 def fitting() -> Table:
-    rows = []
-    for recipe, command in (("general-v2", "`fit --portable`"), ("general-v1", "`fit`")):
-        with tempfile.TemporaryDirectory() as folder:
-            fitted = fit(recipe, folder)
-            same = Tokenizer.load(folder).fingerprint == Tokenizer.load(recipe).fingerprint
-        rows.append((
-            command, f"{sum(map(len, texts(recipe))) / 1e6:.0f} MB", f"{fitted.seconds:.0f} s",
-            f"{fitted.peak_memory / 1e9:.1f} GB", f"`{recipe}`" if same else "another recipe",
-        ))  # fmt: skip
-    return Table(("Command", "Text", "Time", "Peak memory", "Gives"), rows)
-
-
-if __name__ == "__main__":
-    print(fit(*sys.argv[1:]))
+    source = corpora.fetch("train-python")
+    with tempfile.TemporaryDirectory() as folder:
+        fitted = common.run("fit", "--input_file", source, "--output_dir", folder)
+    size = sum(len(text.encode()) for text in corpora.texts("train-python"))
+    row = f"{size / 1e6:.0f} MB", f"{fitted.seconds:.0f} s", f"{fitted.peak_memory / 1e9:.1f} GB"
+    return Table(("Text", "Time", "Peak memory"), [row])

@@ -85,18 +85,9 @@ BY_PROJECT = ("--project_key", "package")
 ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
     "regex": ("BPE in GPT-4's regex", partial(bpe, "regex"), True),
     "super": ("SuperBPE", partial(bpe, "super"), True),
-    "portable": ("`fit --portable`", partial(fitted, "portable", *BY_PROJECT, "--portable"), True),
+    "fit": ("`fit`", partial(fitted, "default", *BY_PROJECT), True),
     "general-2": ("`general-v2`", partial(candidates.from_recipe, "general-v2"), True),
     "line": ("BPE anywhere in a line", partial(bpe, "line"), True),
-    "fit": ("`fit`", partial(fitted, "default", *BY_PROJECT), True),
-    **{
-        key: (
-            f"`fit --max_surprisal {bits}`",
-            partial(fitted, key, *BY_PROJECT, "--max_surprisal", bits),
-            True,
-        )
-        for key, bits in (("dense", 5.5), ("denser", 6.5), ("densest", 7))
-    },
     "general": ("`general-v1`", partial(candidates.from_recipe, "general-v1"), True),
     "fast": ("`fast-v1`", partial(candidates.from_recipe, "fast-v1"), True),
     "code": ("`code-v1`", partial(by_quantiles, "surprisal"), True),
@@ -119,6 +110,11 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
     "words": (
         "`fit --max_surprisal 0`",
         partial(fitted, "words", *BY_PROJECT, "--max_surprisal", 0),
+        False,
+    ),
+    "dense": (
+        "`fit --max_surprisal 6.5`",
+        partial(fitted, "dense", *BY_PROJECT, "--max_surprisal", 6.5),
         False,
     ),
     "no-projects": ("`fit`, without `--project_key`", partial(fitted, "no-projects"), False),
@@ -199,7 +195,7 @@ def measure() -> Table:
 
 
 def after_prompts() -> Table:
-    keys = ("regex", "super", "portable", "general-2", "fit")
+    keys = ("regex", "super", "fit", "general-2")
     tables = [judged(key)["transformer"]["after_prompts"] for key in keys]
     columns = [prompts.mean_bits([np.array(t[kind]) for t in tables]) for kind in prompts.PLACES]
     cells = [[f"{bits:.1f} ({bits / column[0] - 1:+.1%})" for bits in column] for column in columns]

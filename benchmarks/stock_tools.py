@@ -13,7 +13,7 @@ from compressor import Tokenizer
 from compressor.ids import EOS
 
 # tiktoken drops text that its pattern does not cover.
-TIKTOKEN_PATTERN = r"[0-9]{1,3}(?=(?:[0-9]{3})*(?![0-9]))|[^\P{N}0-9]+|\P{N}+"
+TIKTOKEN_PATTERN = r"(?<![0-9])[0-9]{1,2}(?=(?:[0-9]{3})*(?![0-9]))|[0-9]{3}|[^\P{N}0-9]+|\P{N}+"
 LLAMA_TOKENIZE = Path(__file__).parent.parent / ".venv" / "llama" / "bin" / "llama-tokenize"
 
 

@@ -17,8 +17,21 @@ from compressor.errors import require
 @click.option("--format", required=True, type=click.Choice(["hf", "gguf"]),
               help="For transformers with no remote code, or for llama.cpp.")  # fmt: skip
 @click.option("--raw", is_flag=True, help="Drop the codes: the model then reads and writes bytes.")
-def convert(input_file: str, output_dir: str, format: str, raw: bool) -> None:
+@click.option(
+    "--chat_only", is_flag=True, help="Accept a raw GGUF, whose plain prompts lack <raw>."
+)
+def convert(input_file: str, output_dir: str, format: str, raw: bool, chat_only: bool) -> None:
     """Write a trained model, or a recipe's vocabulary, for tools that lack this package."""
+    if raw and format == "gguf":
+        require(
+            chat_only,
+            "a raw model's text must open with <bos><raw>, and llama.cpp gives a plain prompt only "
+            "<bos>. Chats are right. Pass --chat_only, and begin any plain prompt with <raw>",
+        )
+    else:
+        require(
+            not chat_only, "--chat_only has no effect without --format gguf --raw; leave it out"
+        )
     for package in ("transformers", *["gguf"] * (format == "gguf")):
         require(find_spec(package), f"convert needs {package}: pip install '.[transformers]'")
     from compressor.integrations import converting

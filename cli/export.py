@@ -27,6 +27,7 @@ _HELP = {
     "validation_share": "The share of documents to set aside, chosen by a hash of their text.",
     "shuffle": "Shuffle the documents.",
     "shuffle_bytes": "The records that are held in memory and shuffled together.",
+    "dtype": "uint32, for --format bin, which is otherwise refused past 65,536 ids.",
     "seed": "For the order and the mix.",
 }
 

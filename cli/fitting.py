@@ -16,7 +16,7 @@ from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE, input_file
 from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
-from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, PORTABLE_MAX_SURPRISAL, FitSettings
+from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
@@ -44,12 +44,11 @@ def _cuts_and_codes(values: dict[str, Any]) -> tuple[SplitSettings, CodeSettings
 
 _FIT_HELPS = {
     "output_dir": "The recipe's folder.",
-    "portable": "Make a plain BPE with a tokenizer.json, which stock tools read.",
+    "portable": "Refuse splits, whose recipe stock tools cannot read. That of text they can.",
     "vocab_size": "A model's ids, with the 64 special ones and the 256 bytes.  [default: 65536]",
     "output_window_size": "Bits in a code, from 8 to 20.  [default: as few as --vocab_size needs]",
     "max_surprisal": "A window goes on past a word's edge only if that costs fewer bits than this. "
-    f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}, or "
-    f"{PORTABLE_MAX_SURPRISAL:g} with --portable]",
+    f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}]",
     "entropy_model_path": "Take that surprisal from this model, such as code-v1.  [default: "
     "from the corpus's counts]",
     "project_key": "A field such as the repository or site. Strings that many of them use are "

@@ -42,20 +42,19 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
     from compressor.corpus import rechunk
     from compressor.outputs import completeness
     from compressor.outputs.folder import OutputFolder
+    from compressor.outputs.layout import TRAINER_GLOB
     from compressor.outputs.merge import merge_folder
 
     folder = OutputFolder(output_dir)
     merged = merge_folder(folder, keep_parts)
     for stored, manifest in merged:
         say(f"Merged: {stored.path}: {manifest.counts}")
-        if not manifest.counts.records and not num_chunks:
-            say(f"Warning: {stored.path} is empty, and would make the trainer hang", err=True)
     if num_chunks:
         output_dir = rechunk.rechunk(folder, merged, num_chunks, overwrite).path
         say(f"Wrote {num_chunks} chunk(s) in {output_dir}")
     completeness.warn_of_old_chunks(folder)
     if any(manifest.codebook for _, manifest in merged):
-        count = len(list(output_dir.glob("*chunk.*.jsonl")))
+        count = len(list(output_dir.glob(TRAINER_GLOB)))
         say(
             f"The trainer reads *chunk.*.jsonl, and {count} file(s) here match. Its world size "
             "must be a multiple of that count, or it drops files silently; --num_chunks sets it."

@@ -95,6 +95,32 @@ def damped_counts(
 
 
 @kernel
+def documents_using(
+    symbols: Array, bounds: Array, is_counted: Array, merges: Array, count: int
+) -> Array:
+    """In how many documents each symbol stands, by itself or inside a merge.
+
+    Symbol 256 + i is the pair merges[i], as far as there are any.
+    """
+    found, last_document = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+    waiting = np.empty(count + 1, np.int64)
+    for d in np.flatnonzero(is_counted):
+        for i in range(bounds[d], bounds[d + 1]):
+            waiting[0], held = symbols[i], 1
+            while held:
+                held -= 1
+                symbol = waiting[held]
+                if last_document[symbol] != d:
+                    last_document[symbol] = d
+                    found[symbol] += 1
+                    if 256 <= symbol < 256 + len(merges):
+                        waiting[held] = merges[symbol - 256, 0]
+                        waiting[held + 1] = merges[symbol - 256, 1]
+                        held += 2
+    return found
+
+
+@kernel
 def pairs(symbols: Array, lengths: Array, marks: Array, longest: int, joins: bool) -> Array:
     """A key for each window with the next, or -1 where no single window could hold the two.
     Only with `joins` may one cross an edge.

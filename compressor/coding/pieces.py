@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import cache, cached_property
-from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -17,23 +16,19 @@ from compressor.kernels import edges
 from compressor.kernels.arrays import Array
 
 NO_CUTS = np.zeros(0, np.int64)
-MOST_DIGITS = 3
 
 
 class Kind(IntEnum):
     """A character's class."""
 
     OTHER = 0
-    LEAD = 1  # goes with a word that follows it
-    APOSTROPHE = 2
-    DIGIT = 3
-    LETTER = 4
-    HAN_OR_KANA = 5
-    SOUTHEAST_ASIAN = 6
+    DIGIT = 1
+    LETTER = 2
+    HAN_OR_KANA = 3
+    SOUTHEAST_ASIAN = 4
 
 
 UNSPACED = (Kind.HAN_OR_KANA, Kind.SOUTHEAST_ASIAN)  # scripts with no spaces between words
-_WORDS = (Kind.LETTER, *UNSPACED)
 _BLOCKS = (  # the kind of the letters in each range
     (0x0E00, 0x0EFF, Kind.SOUTHEAST_ASIAN),  # Thai and Lao
     (0x1000, 0x109F, Kind.SOUTHEAST_ASIAN),  # Myanmar
@@ -49,8 +44,6 @@ _BLOCKS = (  # the kind of the letters in each range
     (0x20000, 0x3FFFF, Kind.HAN_OR_KANA),
 )
 _CHARACTERS = {
-    " ._": Kind.LEAD,
-    "'’": Kind.APOSTROPHE,
     "0123456789": Kind.DIGIT,
     "\u200c": Kind.LETTER,  # the non-joiner, which stands inside Persian words
 }
@@ -102,29 +95,6 @@ def end_to_end(texts: Sequence[bytes]) -> tuple[Array, Array]:
 def no_edges() -> Edges:
     """For a codebook whose windows keep only to the cuts that it is given."""
     return Edges(dict.fromkeys(Edges.TYPES, np.zeros(1)))
-
-
-def word_edges() -> Edges:
-    """A piece is a word with at most one space, dot or underscore before it, up to three digits,
-    or all that lies between those. An apostrophe after a word opens the next one."""
-    states = list(product(Kind, range(1, MOST_DIGITS + 1)))
-    moves = [_move(state, kind) for state in states for kind in Kind]
-    return Edges.of(character_kinds(), [4 * states.index(state) + found for state, found in moves])
-
-
-def _move(state: tuple[Kind, int], kind: Kind) -> tuple[tuple[Kind, int], int]:
-    """The next state and the edge found. A state is the last kind, and the digits in its piece."""
-    last, digits = state
-    if kind == Kind.DIGIT:
-        opens = last != Kind.DIGIT or digits == MOST_DIGITS
-        return (kind, 1 if opens else digits + 1), edges.EDGE_BEFORE_THIS * opens
-    if kind in _WORDS:
-        if last == Kind.LEAD:
-            return (kind, 1), edges.EDGE_BEFORE_LAST
-        return (kind, 1), edges.EDGE_BEFORE_THIS * (last != kind)
-    if kind == Kind.APOSTROPHE:
-        kind = Kind.LEAD if last == Kind.LETTER else Kind.OTHER
-    return (kind, 1), edges.EDGE_BEFORE_THIS * (last in (Kind.DIGIT, *_WORDS))
 
 
 @cache

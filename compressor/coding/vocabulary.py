@@ -8,8 +8,19 @@ if TYPE_CHECKING:
     import tokenizers
 
 BYTES = [bytes([byte]) for byte in range(256)]
-# All that is done before merging: the two patterns of llama.cpp's pre-tokenizer "superbpe".
-NUMBER_PATTERNS = (r"\p{N}+", r"(?=([0-9]{3})+(?![0-9]))")
+# All that is done before merging: numbers are set apart, in groups of three digits from the right.
+NUMBER_PATTERNS = (r"\p{N}+", r"(?<![0-9])[0-9]{1,2}(?=(?:[0-9]{3})*(?![0-9]))", r"[0-9]{3}")
+# The same ids, in time that is quadratic in a run of digits. These are llama.cpp's "superbpe".
+FORMAT_3_PATTERNS = (r"\p{N}+", r"(?=([0-9]{3})+(?![0-9]))")
+# llama.cpp takes a token with one of these spellings for a control, whatever its file says.
+LLAMA_CPP_CONTROLS = frozenset(
+    """</s> <EOT> _<EOT> [EOT] [EOS] <PRE> <SUF> <MID> <PAD> [PAD] <REPO> <reponame> <turn|>
+    <end_of_turn> <end_of_utterance> <fim-prefix> <fim-suffix> <fim-middle> <fim-pad> <fim-repo>
+    <fim_prefix> <fim_suffix> <fim_middle> <fim_pad> <|fim_pad|> <|fim_repo|> <|repo_name|>
+    <|code_prefix|> <|code_suffix|> <|code_middle|> <|prefix|> <|suffix|> <|middle|> <|end|>
+    <|endoftext|> <|end_of_text|> <|eot_id|> <|eom_id|> <|return|> <|call|> <|calls|> <|flush|>
+    <|channel|> <|message|> <|start|> <|constrain|> <|tool_response>""".split()  # noqa: SIM905
+)
 TWIN = "\u2400"  # opens a token whose plain spelling another id has
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
 # GPT-2's letter for each byte, which `tokenizers` calls byte level.

@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -18,15 +17,18 @@ from compressor.corpus import inputs
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.data import mixing
 from compressor.data.batches import Sample
+from compressor.data.keeping_step import Peers
 from compressor.data.lengths import Lengths
 from compressor.data.mixing import Schedule
 from compressor.data.order import START, Cursor, Order
+from compressor.data.ranks import Place, Surroundings
 from compressor.data.weighting import WeightedOrder, record_rates
-from compressor.errors import require
+from compressor.errors import CompressorError, require
 from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.kernels.arrays import Array
 from compressor.outputs import completeness
 from compressor.outputs.manifest import Counts
+from compressor.recipes.folder import refuse_added_tokens
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
 from compressor.text import as_integers
@@ -37,7 +39,9 @@ from compressor.tokenizing.tokenizer import Tokenizer
 
 IGNORED_LABEL = -100
 STATE_VERSION = 2
+USUAL_RATE = 0.9  # the paper's. A model of a portable recipe is never served raw bytes.
 _FIRST_CODE = FIRST_SYMBOL + 256
+_PADDING_LENGTH = 2  # of a sample of padding without `seq_len`: one id to predict, which is ignored
 _GROUP = 32  # documents parsed, and if need be scored, together
 
 
@@ -65,9 +69,10 @@ class CompressedDataset(IterableDataset[Sample]):
     With `weights`, each of `paths` gives that share of the text, and an epoch has as much text as
     they all hold. So some are repeated, and others read in part.
 
-    With `equal_length`, every rank yields `len(dataset)` samples, so that DDP cannot hang: the
-    expected number for True, or that many for an integer. A worker with more leaves the rest of
-    this epoch unread, and one with fewer repeats documents.
+    A rank that runs out first goes on with samples of padding, so that DDP cannot hang. With
+    `equal_length`, each yields `len(dataset)` samples instead: the expected number for True, or
+    that many for an integer. A worker with more leaves the rest of this epoch unread, and one with
+    fewer repeats documents. With False, each rank just ends.
 
     `recipe` or `tokenizer`, or else `codec` and `splitter`, encode plain text. The options after
     them are the reading flags.
@@ -79,13 +84,13 @@ class CompressedDataset(IterableDataset[Sample]):
         seq_len: int | None = 2048,
         *,
         weights: Sequence[float] | None = None,
-        compression_rate: float = 0.9,
+        compression_rate: float | None = None,
         mode: str = "sentinel",
         schedule: Schedule | None = None,
         pack_bits: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        equal_length: bool | int = False,
+        equal_length: bool | int | None = None,
         shuffle: bool = True,
         shuffle_bytes: int = 32 << 20,
         seed: int = 0,
@@ -104,14 +109,13 @@ class CompressedDataset(IterableDataset[Sample]):
         max_record_bytes: int = ReadSettings.max_record_bytes,
         on_bad_record: str = "stop",
     ) -> None:
-        joined = dist.is_available() and dist.is_initialized()
-        self.rank = rank if rank is not None else dist.get_rank() if joined else 0
-        self.world_size = (
-            world_size if world_size is not None else dist.get_world_size() if joined else 1
+        require(
+            rank is None or world_size is None or 0 <= rank < world_size,
+            f"rank {rank} is not below world_size",
         )
-        require(0 <= self.rank < self.world_size, f"rank {self.rank} is not below world_size")
+        self._asked_place = rank, world_size
         require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
-        check_at_least(0, seed=seed, equal_length=equal_length, shuffle_bytes=shuffle_bytes)
+        check_at_least(0, seed=seed, equal_length=equal_length or 0, shuffle_bytes=shuffle_bytes)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._reading = ReadSettings(**given_options(ReadSettings, locals()))
         require(names, "paths is empty")
@@ -123,7 +127,6 @@ class CompressedDataset(IterableDataset[Sample]):
         if weights is not None:
             require(len(weights) == len(self._groups), "give one weight for each of the paths")
             self._shares = shares_of(tuple(weights), len(self._groups))
-        self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self.seq_len, self._equal_length = seq_len, equal_length
         self._shuffle, self._seed = shuffle, seed
         self._buffer_bytes = shuffle_bytes if shuffle else 1 << 20
@@ -134,6 +137,7 @@ class CompressedDataset(IterableDataset[Sample]):
             "a recipe or tokenizer sets the codec and splitter; pass it alone",
         )
         if recipe is not None:
+            refuse_added_tokens(recipe)
             found = find(recipe)
             tokenizer = Tokenizer(found, None, Codec.of(found, {}, pack_bits))
         if tokenizer is None:
@@ -144,32 +148,43 @@ class CompressedDataset(IterableDataset[Sample]):
             self._documents = documents_for(sources, tokenizer)
         self._documents.refuse_unreadable(sources)
         self.codec = self._documents.codec
+        if compression_rate is None:
+            is_unmixed = self.codec.is_portable and mode == "sentinel"
+            compression_rate = 1.0 if is_unmixed else USUAL_RATE
+        self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self._per_code = self.codec.symbols_per_code
         require(
             (seq_len or self._per_code) >= self._per_code,
             f"seq_len must be at least {self._per_code}, the number of symbols in one code",
         )
         if equal_length or self._shares:  # counted here, so that each worker need not
-            require(self._lengths.totals.records, "equal_length needs some documents")
+            require(sum(self._totals, Counts()).records, "equal_length needs some documents")
         is_remote = any(storage.is_url(source.label) for source in sources)
         self._identities = list(
             inputs.for_each(lambda source: source.identity(), sources, is_remote)
         )
 
-        def key_with(codebook: str) -> str:
+        def key_with(codebook: str, schedule: Schedule) -> str:
             return storage.digest([
-                self._identities, asdict(self._schedule), seq_len, shuffle,
-                self._buffer_bytes, seed, equal_length, codebook, self.codec.pack_bits,
+                self._identities, asdict(schedule), seq_len, shuffle,
+                self._buffer_bytes, seed, equal_length or False, codebook, self.codec.pack_bits,
                 *([tokenizer.fingerprint] if tokenizer else []),
                 *([self._shares, list(map(len, self._groups))] if self._shares else []),
             ])  # fmt: skip
 
-        self._key = key_with(self.codec.fingerprint)
-        self._key_with_code_v1 = key_with(codebooks.named("code-v1", None).fingerprint)
+        self._key = key_with(self.codec.fingerprint, self._schedule)
+        code_v1 = codebooks.named("code-v1", None).fingerprint
+        mixed = Schedule(((0, USUAL_RATE, mode),))
+        self._defaults_of_1 = {  # by the key of a state that was saved with it
+            key_with(code_v1, self._schedule): "codec=Codec.load('code-v1')",
+            key_with(self.codec.fingerprint, mixed): f"compression_rate={USUAL_RATE}",
+        }
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
         self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
         self._position: _Position | None = None
         self._resuming = False
+        self._reader: tuple[int, int] | None = None  # of that position: its number, and how many
+        self._inherited: tuple[int, Surroundings] | None = None  # with the process that it is for
 
     @property
     def vocab_size(self) -> int:
@@ -185,14 +200,15 @@ class CompressedDataset(IterableDataset[Sample]):
             self._known_step = epoch, step
         elif len(self._schedule.points) > 1:
             known, step = self._known_step if self._known_step[0] <= epoch else (0, 0)
-            step = self._lengths.step_after(epoch - known, step) if epoch > known else step
+            if epoch > known:
+                step = self._lengths(self._place()).step_after(epoch - known, step)
         self._epoch[0], self._epoch[1] = epoch, step or 0
 
     def __len__(self) -> int:
         """This rank's samples in this epoch."""
         if not self._equal_length:
             raise TypeError("a CompressedDataset has a length only with equal_length")
-        return self._lengths.of_rank(int(self._epoch[1]))
+        return self._lengths(self._place()).of_rank(int(self._epoch[1]))
 
     def __bool__(self) -> bool:
         return True
@@ -209,7 +225,7 @@ class CompressedDataset(IterableDataset[Sample]):
         return {
             "version": STATE_VERSION,
             "key": self._key,
-            "reader": self._reader(),
+            "reader": self._reader or _reader_at(self._place()),
             **vars(position),
         }
 
@@ -219,27 +235,39 @@ class CompressedDataset(IterableDataset[Sample]):
         version = state.pop("version", None)
         require(version in (1, STATE_VERSION), "this is not a state that this release can read")
         state.setdefault("divides_groups", False)
-        require(
-            state["key"] == self._key or state["key"] != self._key_with_code_v1,
-            "this state was saved with the codes of code-v1, which was the default before 2.0; "
-            "pass codec=Codec.load('code-v1') to go on from it",
-        )
-        require(
-            (state.pop("key"), tuple(state.pop("reader"))) == (self._key, self._reader()),
-            "this state was saved with other data, settings, rank, world_size or num_workers",
-        )
+        if (key := state.pop("key")) != self._key and key in self._defaults_of_1:
+            raise CompressorError(
+                f"this state was saved with {self._defaults_of_1[key]}, which was the default "
+                "before 2.0; pass that to go on from it"
+            )
+        require(key == self._key, "this state was saved with other data or settings")
+        self._reader = cast(tuple[int, int], tuple(state.pop("reader")))
         self._position, self._resuming = _Position(**state), True
 
     def __iter__(self) -> Iterator[Sample]:
-        fresh = _Position(*self._epoch.tolist())
+        place, fresh = self._place(), _Position(*self._epoch.tolist())
+        require(not place.fault, place.fault)
+        require(
+            not self._resuming or self._reader == _reader_at(place),
+            "this state was saved with another rank, world_size or num_workers",
+        )
         if self._position is None or not self._resuming or fresh.epoch > self._position.epoch:
             self._position = fresh
         self._position, self._resuming = replace(self._position), False
-        return self._samples(self._position)
+        self._reader = _reader_at(place)
+        if self._equal_length is None:
+            return self._padded(self._position, place)
+        return self._samples(self._position, place)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker has no process group and no callers, so it is told of its parent's."""
+        return {**vars(self), "_surroundings": Surroundings.here()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs shared memory of its own. A spawned worker's arrives already shared."""
         vars(self).update(state)
+        if surroundings := vars(self).pop("_surroundings", None):
+            self._inherited = os.getpid(), surroundings
         self._epoch.share_memory_()
 
     def __copy__(self) -> "CompressedDataset":
@@ -260,33 +288,51 @@ class CompressedDataset(IterableDataset[Sample]):
             )
         return totals
 
-    @cached_property
-    def _lengths(self) -> Lengths:
+    def _place(self) -> Place:
+        if get_worker_info() and self._inherited and self._inherited[0] == os.getpid():
+            return self._inherited[1].place(*self._asked_place)
+        return Surroundings.here().place(*self._asked_place)
+
+    def _lengths(self, place: Place) -> Lengths:
+        in_step = self._schedule.samples_per_step * place.fed_ranks
         return Lengths(
-            self._totals, self._shares, self._schedule, self.seq_len, self.world_size,
-            self._equal_length, self.codec.is_portable,
+            self._totals, self._shares, replace(self._schedule, samples_per_step=in_step),
+            self.seq_len, place.world_size, self._equal_length or False, self.codec.is_portable,
         )  # fmt: skip
 
-    def _reader(self) -> tuple[int, int]:
-        info = get_worker_info()
-        worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
-        return self.rank + worker * self.world_size, workers * self.world_size
-
-    def _quota(self, at: _Position) -> float:
+    def _quota(self, at: _Position, place: Place) -> float:
         if not self._equal_length:
             return float("inf")
-        reader, readers = self._reader()
-        each, rest = divmod(self._lengths.of_rank(at.first_step), readers // self.world_size)
+        worker, workers = _worker()
+        each, rest = divmod(self._lengths(place).of_rank(at.first_step), workers)
         if not at.divides_groups:  # an epoch of version 1 goes on with its own rounding
             return max(1, each)
-        return each + (reader // self.world_size < rest)
+        return each + 1 if worker < rest else each
 
-    def _samples(self, at: _Position) -> Iterator[Sample]:
+    def _padded(self, at: _Position, place: Place) -> Iterator[Sample]:
+        """The samples, and then padding for as long as another rank has any. Accelerate gets whole
+        rounds, since it would drop some samples of a short one, or repeat others."""
+        peers = None
+        if place.store is not None:
+            topic = [self._key, at.epoch, at.first_step, at.divides_groups, _worker()]
+            topic.append(place.world_size)
+            peers = Peers(place.store, storage.digest(topic), place.rank, place.world_size)
+        for sample in self._samples(at, place):
+            if peers:
+                peers.tell(at.yielded)
+            yield sample
+        if peers:
+            peers.tell(at.yielded, is_total=True)
+        while at.yielded % place.round_size or (peers and peers.have_more_than(at.yielded)):
+            at.yielded += 1
+            yield _tensors([], self.seq_len or _PADDING_LENGTH)
+
+    def _samples(self, at: _Position, place: Place) -> Iterator[Sample]:
         """Pack the documents' ids. At every yield, `at` says exactly where to go on from."""
-        quota, held, filled = self._quota(at), [], 0
+        quota, held, filled = self._quota(at, place), [], 0
         if at.yielded >= quota:
             return
-        for ids in self._unused(at):
+        for ids in self._unused(at, place):
             while len(ids):
                 room = len(ids) if self.seq_len is None else self.seq_len - filled
                 is_full = len(ids) >= room
@@ -311,12 +357,12 @@ class CompressedDataset(IterableDataset[Sample]):
             return most
         return most - int(np.count_nonzero(ids[:most] >= _FIRST_CODE)) % self._per_code
 
-    def _unused(self, at: _Position) -> Iterator[Array]:
-        workers = self._reader()[1] // self.world_size
-        for document, draws in self._shuffled(at):
+    def _unused(self, at: _Position, place: Place) -> Iterator[Array]:
+        workers, in_step = _worker()[1], self._schedule.samples_per_step * place.fed_ranks
+        for document, draws in self._shuffled(at, place):
             if not at.used:
                 at.yielded_before = at.yielded
-            step = at.first_step + at.yielded_before * workers / self._schedule.samples_per_step
+            step = at.first_step + at.yielded_before * workers / in_step
             forms = document.raw, lambda: document.symbols  # noqa: B023 (called at once)
             skip = at.used
             for sample in mixing.samples(
@@ -328,8 +374,8 @@ class CompressedDataset(IterableDataset[Sample]):
                 skip = max(0, skip - len(sample))
             at.used = 0
 
-    def _shuffled(self, at: _Position) -> Iterator[tuple[Document, Array]]:
-        groups, (reader, readers) = self._sources(), self._reader()
+    def _shuffled(self, at: _Position, place: Place) -> Iterator[tuple[Document, Array]]:
+        groups, (reader, readers) = self._sources(), _reader_at(place)
         sources = [source for group in groups for source in group]
         seed = [self._seed, at.epoch] if self._shuffle else None
         order: Order | WeightedOrder
@@ -359,6 +405,17 @@ class CompressedDataset(IterableDataset[Sample]):
             at.buffer, at.cursor, at.document = at.buffer + 1, cursor, 0
 
 
+def _worker() -> tuple[int, int]:
+    """This DataLoader worker's number, and how many there are."""
+    info = get_worker_info()
+    return (0, 1) if info is None else (info.id, info.num_workers)
+
+
+def _reader_at(place: Place) -> tuple[int, int]:
+    worker, workers = _worker()
+    return place.rank + worker * place.world_size, workers * place.world_size
+
+
 def _check_unchanged(source: Source, stamp: str, identity: str) -> None:
     """An output that is replaced during an epoch may have other records, or another codebook."""
     require(
@@ -373,9 +430,10 @@ def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:
     ids, labels, positions, documents = (
         np.full(seq_len or used, fill, np.int64) for fill in (PAD, IGNORED_LABEL, 0, -1)
     )
-    ids[:used] = labels[:used] = np.concatenate(pieces)
-    documents[:used] = np.arange(len(pieces)).repeat(lengths)
-    positions[:used] = np.concatenate([np.arange(length) for length in lengths])
+    if pieces:
+        ids[:used] = labels[:used] = np.concatenate(pieces)
+        documents[:used] = np.arange(len(pieces)).repeat(lengths)
+        positions[:used] = np.concatenate([np.arange(length) for length in lengths])
     arrays = {
         "input_ids": ids,
         "labels": labels,

@@ -18,7 +18,9 @@ RECORD_OVERHEAD = 256
 class Order:
     """Inputs are cut into units, which are dealt out to the readers (ranks times workers).
 
-    A unit is a share of an input that can seek, or every nth record of one that cannot.
+    A unit is a share of an input that can seek, or every nth record of one that cannot. With
+    `in_runs` it is always a share, and each reader gets a run of them. The readers' records, one
+    reader after another, are then in the inputs' order.
     """
 
     def __init__(
@@ -28,9 +30,10 @@ class Order:
         readers: int,
         seed: list[int] | None,
         divides_groups: bool,
+        in_runs: bool = False,
     ) -> None:
         self._sources, self._reader, self._readers, self._seed = sources, reader, readers, seed
-        self._divides_groups = divides_groups
+        self._divides_groups, self._in_runs = divides_groups, in_runs
         sizes = [max(1, source.size()) for source in sources]
         total = sum(sizes)
         unit = min(max(UNIT_BYTES, total / MOST_UNITS), total / (UNITS_PER_READER * readers))
@@ -57,6 +60,8 @@ class Order:
         if self._seed is not None:
             np.random.default_rng(self._seed).shuffle(units)
         dealt = units[self._reader :: self._readers]
+        if self._in_runs:
+            dealt = np.array_split(units, self._readers)[self._reader]
         others = np.roll(units, -total * self._reader // self._readers)
         first, position, number = cursor
         buffer: Buffer = []
@@ -67,10 +72,11 @@ class Order:
             source, parts = self._sources[which], self._counts[which]
             index = unit - int(self._firsts[which])
             divide = source.share if self._divides_groups else source.share_of_groups
-            start, stop = divide(index, parts) if source.seeks else divide(0, 1)
+            is_share = source.seeks or self._in_runs
+            start, stop = divide(index, parts) if is_share else divide(0, 1)
             for raw in source.read(max(start, position), stop) if start < stop else ():
                 number += 1
-                if source.seeks or number % parts == index:
+                if is_share or number % parts == index:
                     buffer.append((source, raw))
                     if (held := held + len(raw.data) + RECORD_OVERHEAD) >= size:
                         yield buffer, (place, raw.resume, number)

@@ -16,7 +16,7 @@ from compressor.records import holding_out, sampling
 from compressor.records.source import ReadSettings
 
 log = logging.getLogger(__name__)
-DEFAULT_RECIPE, DEFAULT_BPE_SIZE = "general-v1", 65_536
+DEFAULT_RECIPES, DEFAULT_BPE_SIZE = ("fast-v1", "general-v2"), 65_536
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Evaluation:
 def evaluate(
     settings: EvaluateSettings, judged: JudgeSettings, reading: ReadSettings
 ) -> Evaluation:
-    names = settings.recipe or (() if settings.tokenizer else (DEFAULT_RECIPE,))
+    names = settings.recipe or (() if settings.tokenizer else DEFAULT_RECIPES)
     chosen = [candidates.from_recipe(name, judged.device) for name in names]
     size = settings.bpe_size or min(
         MOST_BPE_SIZE, chosen[0].vocab_size if chosen else DEFAULT_BPE_SIZE

@@ -52,13 +52,11 @@ def export(
         folder.is_export() or storage.path_of(shard.input_file).resolve() != folder.path.resolve(),
         "--output_dir is the input's own folder; give the export another",
     )
-    if shard.num_processes > 1 and not settings.shuffle:
-        log.warning("Warning: the processes take turns, so only one would keep the input's order")
     sources = inputs.find(shard.input_file, how, folder.path if folder.is_local else None)
     tokenizer = Tokenizer.load(recipe or _implied_recipe(sources, folder, loading), **loading)
     documents = documents_for(sources, tokenizer)
     documents.refuse_unreadable(sources)
-    dtype = writers.integer_type(writers.WRITERS[settings.format], tokenizer.vocab_size)
+    dtype = _integer_type(settings, tokenizer.vocab_size)
     samples, versions = Samples(documents, settings, dtype), _versions(sources)
     about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
     about |= {"recipe": tokenizer.fingerprint, "text_key": how.text_key, "encoding": how.encoding}
@@ -66,6 +64,8 @@ def export(
         about["input_format"] = "tsv"
     if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
         about["pack_bits"] = codec.pack_bits
+    if shard.num_processes > 1 and not settings.shuffle:
+        about["in_order"] = True  # in formats 2 and 3 the processes took turns
     job = Job("export", storage.digest(versions), shard.num_processes, asdict(settings) | about)
     # Earlier releases stored S3's dates as a listing spells them on a machine that is set to UTC.
     listed = [[part.replace("tzutc()", "tzlocal()") for part in version] for version in versions]
@@ -112,6 +112,19 @@ def export(
                 work, unsaved = Work(job, work.shards + unsaved, skipped, place), []
                 folder.save(work, index)
     return Exported(work, folder.finish(job), False)
+
+
+def _integer_type(settings: ExportSettings, vocab_size: int) -> np.dtype[Any]:
+    """Flat files do not say what type they have, so a reader cannot notice another."""
+    dtype = writers.integer_type(writers.WRITERS[settings.format], vocab_size)
+    if settings.dtype is not None:
+        return np.dtype(settings.dtype).newbyteorder("<")
+    require(
+        settings.format != "bin" or dtype.name == "uint16",
+        f"this recipe has {vocab_size:,} ids, which need uint32, and nanoGPT would read them as "
+        "uint16 without an error. Change its dtype, and then pass --dtype uint32",
+    )
+    return dtype
 
 
 def _is_due(work: Work, unsaved: list[Shard], splits: list["_Split"], inputs: int) -> bool:
@@ -201,7 +214,7 @@ class _Split:
     ) -> None:
         self._readers = readers
         self._kind, self._folder, self._stem = writers.WRITERS[settings["format"]], folder, stem
-        self._dtype, self._documents = writers.integer_type(self._kind, settings["vocab_size"]), 0
+        self._dtype, self._documents = np.dtype(settings["dtype"]).newbyteorder("<"), 0
         self.writer: writers.Writer | None = None
 
     def add(self, ids: Array, lengths: Array, documents: int) -> None:

@@ -84,7 +84,8 @@ class Samples:
         """The order and the draws depend only on the place, so a resumed run has the same."""
         settings = self._settings
         number, cursor, at = start.buffer, start.cursor, start.document
-        order = Order(sources, index, count, [settings.seed] if settings.shuffle else None, True)
+        seed = [settings.seed] if settings.shuffle else None
+        order = Order(sources, index, count, seed, True, in_runs=count > 1 and not settings.shuffle)
         size = settings.shuffle_bytes if settings.shuffle else _GROUP_BYTES
         for buffer, after in order.buffers(cursor, size, endless=False):
             rng = np.random.default_rng([settings.seed, index, number])

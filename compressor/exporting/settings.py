@@ -20,9 +20,14 @@ class ExportSettings:
     shuffle: bool = True
     shuffle_bytes: int = 128 << 20
     seed: int = 0
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, FORMATS)
+        require(
+            self.dtype is None or (self.dtype, self.format) == ("uint32", "bin"),
+            "--dtype can only be uint32, and is for --format bin; other formats state their type",
+        )
         check_at_least(1, shard_size=self.shard_size)
         check_at_least(0, shuffle_bytes=self.shuffle_bytes, seed=self.seed)
         require(

@@ -13,9 +13,9 @@ from compressor.coding import fitted, pieces, portable
 from compressor.corpus import inputs
 from compressor.errors import CompressorError, require
 from compressor.fitting import joining, sample
-from compressor.fitting.choosing import choose_strings
 from compressor.fitting.merges import choose_merges
-from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, PORTABLE_MAX_SURPRISAL, FitSettings
+from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
+from compressor.fitting.within_cuts import choose_strings
 from compressor.models.checkpoint import locate
 from compressor.outputs import folder_recipe, kinds
 from compressor.outputs.sources import manifests_of
@@ -57,7 +57,7 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     earlier = _earlier_cuts([source for group in sources for source in group])
     rule = None
     if earlier is None:
-        split, edges, rule = SplitSettings(), pieces.word_edges(), _join_rule(settings)
+        split, rule = SplitSettings(), _join_rule(settings)
     else:
         require(
             not settings.portable,
@@ -68,26 +68,25 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
             "--max_surprisal has no effect on the output of entropy-split, whose cuts are kept",
         )
         log.info("The input is split, so its cuts are kept and only the codebook is fitted")
-        split, edges = earlier.split_settings(vars(settings)), pieces.no_edges()
+        split = earlier.split_settings(vars(settings))
     target.mkdir(parents=True, exist_ok=True)
 
     weighted = list(zip(settings.input_file, sources, settings.shares, strict=True))
     text = sample.gather(weighted, settings.sample_bytes, settings.project_key, earlier is not None)
     hashes = np.unique(holding_out.hashes(text.texts))
     about = settings.bits, {"text": storage.digest(hashes.tolist())}, hashes[:MOST_LISTED_DOCUMENTS]
-    if settings.portable:
-        assert rule is not None
+    if rule is not None:
         merges, first_join = choose_merges(text, rule, settings.codes)
         codebook = portable.build(merges, first_join, *about)
         coder = portable.PortableCoder(codebook, CodeSettings())
         codes, symbols = coder.code_count, sum(len(coder.uncut.encode(t)) for t in text.texts)
     else:
-        strings, costs, symbols = choose_strings(text, edges, rule, settings.codes)
-        codebook, codes = fitted.build(strings, costs, edges, *about), len(strings)
+        strings, costs, symbols = choose_strings(text, settings.codes)
+        codebook, codes = fitted.build(strings, costs, pieces.no_edges(), *about), len(strings)
     if codes < settings.codes:
         log.warning(
-            "There is too little text to fill the codebook: it has %s of %s codes. Give more text, "
-            "or lower --vocab_size",
+            "There is too little text to fill the codebook: it has %s of %s codes. Give more "
+            "documents, or lower --vocab_size",
             f"{codes:,}", f"{settings.codes:,}",
         )  # fmt: skip
     cuts = own_cuts(codebook) if earlier is None else earlier.cuts
@@ -97,7 +96,7 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
         folder.refuse_another(target, recipe)
     saved = folder.saved_options(target)
     readers = permissions.common(source.readers() for group in sources for source in group)
-    if settings.portable or saved is not None:  # a tokenizer that was saved there is renewed
+    if earlier is None or saved is not None:  # a tokenizer that was saved there is renewed
         with tempfile.TemporaryDirectory() as name:
             folder.write(Path(name), recipe, codebook, split)
             special_tokens = tuple(saved.special_tokens) if saved else ()
@@ -133,8 +132,7 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
 
 
 def _join_rule(settings: FitSettings) -> joining.Rule:
-    default = PORTABLE_MAX_SURPRISAL if settings.portable else DEFAULT_MAX_SURPRISAL
-    most = default if settings.max_surprisal is None else settings.max_surprisal
+    most = DEFAULT_MAX_SURPRISAL if settings.max_surprisal is None else settings.max_surprisal
     if settings.entropy_model_path is None:
         require(
             settings.firstbyte_prob_path is None, "--firstbyte_prob_path needs --entropy_model_path"

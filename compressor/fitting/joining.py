@@ -63,11 +63,11 @@ class Pairs:
 
     @classmethod
     def of(
-        cls, every: Array, windows: Windows, count: Callable[[Array, int], tuple[Array, Array]]
+        cls, every: Array, symbols: int, count: Callable[[Array, int], tuple[Array, Array]]
     ) -> "Pairs":
         """Of the keys of `counting.pairs`, those that stand twice or more. `count` takes a number
         for each and how many there are, and gives their weights and uses."""
-        passes, found = min(len(every), len(windows.strings) ** 2) // _PAIRS_AT_ONCE + 1, []
+        passes, found = min(len(every), symbols**2) // _PAIRS_AT_ONCE + 1, []
         for part in range(passes):
             some = every if passes == 1 else np.where((every >> 22) % passes == part, every, -1)
             numbers, keys = counting.number(some)
@@ -82,8 +82,8 @@ class Pairs:
     def take(self, chosen: Array) -> "Pairs":
         return Pairs(*(column[chosen] for column in vars(self).values()))
 
-    def spell(self, windows: Windows, chosen: Array) -> list[bytes]:
-        strings, firsts, seconds = windows.strings, self.firsts[chosen], self.seconds[chosen]
+    def spell(self, strings: list[bytes], chosen: Array) -> list[bytes]:
+        firsts, seconds = self.firsts[chosen], self.seconds[chosen]
         return [
             strings[a] + strings[b] for a, b in zip(firsts.tolist(), seconds.tolist(), strict=True)
         ]
@@ -112,7 +112,7 @@ class Rule:
 
     def _by_model(self, model: Splitter, pairs: Pairs, windows: Windows, chosen: Array) -> Array:
         """The bits of each second window, when the model has seen the first alone."""
-        strings = pairs.spell(windows, chosen)
+        strings = pairs.spell(windows.strings, chosen)
         new = [string for string in dict.fromkeys(strings) if string not in self._scored]
         self._scored.update(zip(new, model.scores_batch(new), strict=True))
         known = windows.lengths[pairs.firsts[chosen]]
@@ -128,12 +128,3 @@ def _attract(pairs: Pairs, windows: Windows) -> Array:
         by_chance = windows.uses[pairs.firsts[inside]] * shares
         attract[inside] = np.log2(pairs.uses[inside] / by_chance) > LEAST_ATTRACTION
     return attract
-
-
-def keeps_characters_whole(string: bytes) -> bool:
-    """Whether it is whole characters, or the start of one, which a rare character then needs."""
-    try:
-        string.decode()
-    except UnicodeDecodeError as problem:
-        return (problem.start, problem.end) == (0, len(string))
-    return True

@@ -5,13 +5,14 @@ import string
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from compressor import ids
 from compressor.coding import portable
 from compressor.coding.pieces import Edges, Kind, character_kinds, end_to_end
-from compressor.coding.vocabulary import BYTES
+from compressor.coding.vocabulary import BYTES, LLAMA_CPP_CONTROLS
 from compressor.fitting.joining import JOIN_WORTH, Pairs, Rule, Windows
 from compressor.fitting.sample import Sample
 from compressor.kernels import counting, merging
@@ -25,7 +26,7 @@ from compressor.settings import CodeSettings
 MOST_STRAY = 0.25  # the share of a join's uses that may begin or end inside a word
 _INSIDE_GROWTH, _JOIN_GROWTH = 0.12, 0.3  # what a round may add, as a share of its stage so far
 _LEAST_BATCH = 24
-_SPECIAL = {name.encode() for name in ids.special_names(())}
+_SPECIAL = {name.encode() for name in (*ids.special_names(()), *LLAMA_CPP_CONTROLS)}
 
 
 class _Vocabulary:
@@ -89,7 +90,7 @@ def _distinct_pieces(sample: Sample, data: Array, bounds: Array) -> tuple[_Text,
         marks[starts[number + 1] : starts[number] : -DIGIT_GROUP] |= EDGE
     starts = np.flatnonzero(marks)
     numbers, keys = counting.number(counting.hashes(data, starts))
-    weights, uses = sample.count(numbers, starts.searchsorted(bounds), len(keys))
+    weights, uses = sample.count(numbers, len(keys), starts.searchsorted(bounds))
     example = np.zeros(len(keys), np.int64)
     example[numbers] = np.arange(len(numbers))
     spans = zip(starts[example].tolist(), starts[example + 1].tolist(), strict=True)
@@ -141,7 +142,7 @@ def _add_inside(
     while (first := len(vocabulary.strings)) - begun < size:
         windows = vocabulary.windows(*count(pieces.symbols, first)[::-1])
         keys = counting.pairs(pieces.symbols, windows.lengths, pieces.marks, LONGEST, False)
-        pairs = Pairs.of(keys, windows, count)
+        pairs = Pairs.of(keys, first, count)
         most = _LEAST_BATCH + int(_INSIDE_GROWTH * (first - begun))
         allowed, is_usable = rule.allowed(pairs, windows, most), np.array(usable)
         allowed = allowed[is_usable[pairs.firsts[allowed]] & is_usable[pairs.seconds[allowed]]]
@@ -170,16 +171,17 @@ def _add_joins(
     usable = [_may_merge(text) and not text.isdigit() for text in strings]
     while True:
         first = len(strings)
-        weights, uses = sample.count(text.symbols, text.bounds, first)
+        weights, uses = sample.count(text.symbols, first, text.bounds)
         windows = vocabulary.windows(uses, weights)
         worth = _worth(vocabulary, windows)
+        worth[sample.too_rare(strings, text.symbols, text.bounds, vocabulary.merges_from(256))] = 0
         least = np.sort(worth[256:])[-size] if first - 256 >= size else 0
         keys = counting.pairs(text.symbols, windows.lengths, text.marks, LONGEST, True)
         # A pair is no commoner than its parts, so most need no counting.
         may_end = np.array(usable) & (JOIN_WORTH * weights > least)
         may_begin = may_end & np.array([string[-1] not in b"\r\n" for string in strings])
         keys[:-1][~(may_begin[text.symbols[:-1]] & may_end[text.symbols[1:]])] = -1
-        pairs = Pairs.of(keys, windows, lambda numbers, n: sample.count(numbers, text.bounds, n))
+        pairs = Pairs.of(keys, first, partial(sample.count, bounds=text.bounds))
         pairs = pairs.take(pairs.is_join & (JOIN_WORTH * pairs.weights > least))
         keys, order = np.unique(pairs.firsts << 21 | pairs.seconds, return_inverse=True)
         strays = counting.stray_uses(text.symbols, windows.lengths, text.marks, keys)[order]

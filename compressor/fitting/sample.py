@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,6 +19,10 @@ from compressor.records.source import RawRecord, Source
 
 log = logging.getLogger(__name__)
 Input = tuple[str, Sequence[Source], float]  # as it was named, its files, and its share
+# A vocabulary is published, so it must not spell out a key or a name from a few documents.
+# A string of so many characters must stand in so many documents that differ.
+LEAST_DOCUMENTS = {5: 4, 8: 8}
+_NO_MERGES = np.zeros((0, 2), np.int64)
 
 
 class _Document(NamedTuple):
@@ -35,9 +40,25 @@ class Sample:
     weights: Array  # for each document, what makes its input's text count as its share
     starts: list[Array] | None  # the stored cuts, if the inputs are split
 
-    def count(self, numbers: Array, bounds: Array, distinct: int) -> tuple[Array, Array]:
+    def count(self, numbers: Array, distinct: int, bounds: Array) -> tuple[Array, Array]:
         """Each number's damped and plain uses, where `bounds` divide them into the documents."""
         return counting.damped_counts(numbers, bounds, self.projects, self.weights, distinct)
+
+    def too_rare(
+        self, strings: Sequence[bytes], symbols: Array, bounds: Array, merges: Array = _NO_MERGES
+    ) -> Array:
+        """For each string, whether too few documents use it for its length."""
+        found = counting.documents_using(symbols, bounds, self._is_first_copy, merges, len(strings))
+        lengths = np.array([len(string.decode(errors="replace")) for string in strings])
+        is_rare = np.zeros(len(strings), np.bool_)
+        for length, documents in LEAST_DOCUMENTS.items():
+            is_rare |= (lengths >= length) & (found < documents)
+        return is_rare
+
+    @cached_property
+    def _is_first_copy(self) -> Array:
+        first: dict[bytes, int] = {}
+        return np.array([first.setdefault(text, i) == i for i, text in enumerate(self.texts)])
 
 
 def gather(inputs: Sequence[Input], size: int, project_key: str | None, split: bool) -> Sample:

@@ -7,7 +7,7 @@ from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL
 from compressor.settings import MAX_TABLE_BITS, check_at_least, check_device, shares_of
 
-DEFAULT_MAX_SURPRISAL, PORTABLE_MAX_SURPRISAL = 4.0, 4.75
+DEFAULT_MAX_SURPRISAL = 4.75
 LEAST_VOCAB_SIZE = 512
 _FIRST_CODE = FIRST_SYMBOL + 256
 

@@ -1,78 +1,80 @@
-"""`entropy-window convert`: a checkpoint for tools that have none of our code."""
+"""`entropy-window convert`: a checkpoint for tools that have none of our code.
 
-import json
-import logging
-import shutil
+Whatever changes how the model behaves is carried over, or the conversion is refused.
+"""
+
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM
+
 from compressor import bundled, ids, storage
+from compressor.coding import codebooks
 from compressor.errors import CompressorError, first_line, require
+from compressor.integrations import converted_tokenizer
+from compressor.integrations.converted_tokenizer import Converted
 from compressor.outputs import kinds
 from compressor.outputs.kinds import FolderKind
-from compressor.recipes import folder as recipe_folder
-from compressor.tokenizing import saving
 from compressor.tokenizing.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
-RAW_IDS = ids.FIRST_SYMBOL + 256
 GGUF_FILE = "model.gguf"
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".distcp", ".gguf")
+# Settings of generation that name ids, apart from those that stop it.
+_BY_ID = (
+    "bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias",
+    "forced_bos_token_id", "forced_eos_token_id",
+)  # fmt: skip
 
 
 def convert(input_file: str, output_dir: str, format: str, raw: bool) -> bool:
     """The output appears whole or not at all. Returns whether it has weights."""
     source, target = storage.path_of(input_file), storage.path_of(output_dir)
-    has_model = input_file not in bundled.RECIPES and (source / "config.json").is_file()
+    has_model = input_file not in bundled.RECIPES and _has_model(source)
     require(storage.is_local(source) or not has_model, f"{source} is a URL; download it first")
     kinds.require_room(target, FolderKind.CHECKPOINT)
     require(not storage.names_in(target), f"{target} is not empty; use another --output_dir")
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, storage.first_folder(target) as staged:
-        if not has_model:
+        if not has_model and not converted_tokenizer.is_saved_in(input_file):
             Tokenizer.load(input_file, device="cpu").save(source := Path(scratch, "recipe"))
-        tokenizer = staged if format == "hf" else Path(scratch, "tokenizer")
-        _write_tokenizer(source, input_file, tokenizer, raw)
-        model = _load_model(source, tokenizer, raw) if has_model else None
+        folder = staged if format == "hf" else Path(scratch, "tokenizer")
+        tokenizer = converted_tokenizer.write(source, input_file, folder, raw)
+        model = _load_model(source, tokenizer) if has_model else None
+        if model is not None and (raw or format == "gguf"):
+            for name in _BY_ID:
+                is_set = getattr(model.generation_config, name, None) is not None
+                require(not is_set, f"generation_config.json sets {name}, which would be lost")
         if format == "gguf":
             from compressor.integrations import gguf
 
-            gguf.write(staged / GGUF_FILE, tokenizer, model)
+            gguf.write(staged / GGUF_FILE, folder, model)
         elif model is not None:
-            model.save_pretrained(staged)
+            try:
+                model.save_pretrained(staged)
+            except SafetensorError as problem:
+                raise CompressorError(f"cannot write {target}: {first_line(problem)}") from None
     return has_model
 
 
-def _write_tokenizer(source: Path, name: str, target: Path, raw: bool) -> None:
-    saved = recipe_folder.saved_options(source)
-    if saved is None:
-        raise CompressorError(
-            f"{name} holds a model and no tokenizer of ours; save the one that it was trained with "
-            "there first, by Tokenizer.load(RECIPE).save(FOLDER)"
-        )
-    if raw:
-        saving.save_raw(ids.special_names(saved.special_tokens), target, overwrite=False)
-        template = storage.read_if_there(source / recipe_folder.TEMPLATE)
-        if template and not template.endswith(bundled.CHAT_TEMPLATE.read_bytes()):
-            log.warning("Warning: the chat template of %s gives way to the standard one", name)
-        if added := recipe_folder.added_tokens(source):
-            log.warning("Warning: the added tokens are dropped: %s", ", ".join(added))
-        return
+def _has_model(source: Path) -> bool:
+    names = set(storage.names_in(source)) - {codebooks.FILE_NAME}
     require(
-        saved.fingerprint,
-        f"the recipe of {name} is not portable, so stock tools cannot encode text with it. If the "
-        "model was also trained on raw bytes, add --raw; else train with general-v2",
+        "adapter_config.json" not in names,
+        f"{source} holds an adapter, such as LoRA; merge it into its model with merge_and_unload",
     )
-    target.mkdir(exist_ok=True)
-    for file in set(recipe_folder.FILES).intersection(storage.names_in(source)):
-        shutil.copyfile(source / file, target / file)
+    if "config.json" in names:
+        return True
+    for name in sorted(names):
+        require(not name.endswith(_WEIGHTS), f"{source} has {name}, but no config.json")
+        require(not name.startswith("checkpoint-"), f"{source} has no model; name {source / name}")
+    return False
 
 
-def _load_model(source: Path, tokenizer: Path, raw: bool) -> Any:
-    from safetensors import SafetensorError
-    from transformers import AutoModelForCausalLM
-
+def _load_model(source: Path, tokenizer: Converted) -> Any:
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             source, dtype="auto", trust_remote_code=False, output_loading_info=True
@@ -86,16 +88,33 @@ def _load_model(source: Path, tokenizer: Path, raw: bool) -> Any:
         require(
             not names, f"{source} does not fit its config.json: it has {fault} weights, {names}"
         )
-    rows = model.get_input_embeddings().num_embeddings
-    needed = len(saving.read_stock(tokenizer).get_vocab())
+    rows, needed = model.get_input_embeddings().num_embeddings, max(tokenizer.old_ids) + 1
     require(rows >= needed, f"the model in {source} has {rows:,} ids, and its tokenizer {needed:,}")
-    if raw:
-        model.resize_token_embeddings(RAW_IDS)
-    # A model's class has its own defaults for these, which are not our ids.
-    config = json.loads((tokenizer / recipe_folder.CONFIG).read_bytes())
-    eos = saving.read_stock(tokenizer).token_to_id(config["eos_token"])
+    stops = _stop_ids(model) | {tokenizer.old_ids[tokenizer.eos], ids.EOS, ids.TURN_END}
+    for lost in sorted(stops - set(tokenizer.old_ids)):
+        raise CompressorError(f"the model stops at id {lost}, which its new tokenizer lacks")
+    if tokenizer.is_raw:
+        _keep_rows(model, tokenizer.old_ids)
     for settings in (model.config, model.generation_config):
         settings.pad_token_id, settings.bos_token_id = ids.PAD, ids.BOS
-    model.config.eos_token_id = eos
-    model.generation_config.eos_token_id = sorted({eos, ids.EOS, ids.TURN_END})
+    model.config.eos_token_id = tokenizer.eos
+    model.generation_config.eos_token_id = sorted(map(tokenizer.old_ids.index, stops))
     return model
+
+
+def _stop_ids(model: Any) -> set[int]:
+    """Less the default of the model's class, which is an id of some other tokenizer."""
+
+    def as_set(value: int | list[int] | None) -> set[int]:
+        return {value} if isinstance(value, int) else set(value or ())
+
+    found = as_set(model.generation_config.eos_token_id) | as_set(model.config.eos_token_id)
+    return found - as_set(type(model.config)().eos_token_id)
+
+
+def _keep_rows(model: Any, kept: list[int]) -> None:
+    tables = model.get_input_embeddings(), model.get_output_embeddings()
+    with torch.no_grad():
+        for weight in torch.nn.ModuleList(tables).parameters():  # a tied one comes once
+            weight[: len(kept)] = weight[kept]
+    model.resize_token_embeddings(len(kept))

@@ -7,7 +7,9 @@ from typing import Any
 import gguf
 
 from compressor import ids, storage
+from compressor.coding.vocabulary import LLAMA_CPP_CONTROLS
 from compressor.errors import require
+from compressor.integrations.converted_tokenizer import MORE_TEMPLATES
 from compressor.recipes.folder import CONFIG, STOCK, TEMPLATE
 
 # llama.cpp wants at least one merge. This one never applies, since no merge makes its parts.
@@ -17,9 +19,10 @@ _IDLE_MERGE = "<pad> <pad>"
 def write(path: Path, tokenizer: Path, model: Any | None) -> None:
     """`tokenizer` is the folder of a portable or raw one. With no model, only the vocabulary."""
     writer = gguf.GGUFWriter(path, "llama")
-    _add_vocabulary(writer, tokenizer, model.config.vocab_size if model else 0)
+    _add_vocabulary(writer, tokenizer, model)
     if model is not None:
         _add_shape(writer, model)
+        _add_sampling(writer, model.generation_config)
         _add_weights(writer, model)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -27,7 +30,7 @@ def write(path: Path, tokenizer: Path, model: Any | None) -> None:
     writer.close()
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, rows: int) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, model: Any | None) -> None:
     stock, config = (json.loads((folder / name).read_bytes()) for name in (STOCK, CONFIG))
     kind = gguf.TokenType
     known = {number: (token, kind.NORMAL) for token, number in stock["model"]["vocab"].items()}
@@ -36,20 +39,58 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, rows: int) -> None:
             added["content"],
             kind.CONTROL if added["special"] else kind.USER_DEFINED,
         )
+    rows = model.config.vocab_size if model else 0
     listed = [known.get(i, (f"<unused_{i}>", kind.UNUSED)) for i in range(max(rows, len(known)))]
     tokens, kinds = map(list, zip(*listed, strict=True))
+    eos, merges = tokens.index(config["eos_token"]), stock["model"]["merges"]
+    stops = set(model.generation_config.eos_token_id if model else (ids.EOS, ids.TURN_END))
+    _refuse_what_is_lost(stock, folder, {tokens[number] for number in stops})
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("superbpe")
+    # With no merges any pre-tokenizer gives the same ids, and this one takes text of any length.
+    writer.add_tokenizer_pre("superbpe" if merges else "qwen2")
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    writer.add_token_merges([" ".join(pair) for pair in stock["model"]["merges"]] or [_IDLE_MERGE])
+    writer.add_token_merges([" ".join(pair) for pair in merges] or [_IDLE_MERGE])
     writer.add_pad_token_id(ids.PAD)
     writer.add_bos_token_id(ids.BOS)
-    writer.add_eos_token_id(tokens.index(config["eos_token"]))
-    writer.add_eot_token_id(ids.TURN_END)
+    writer.add_eos_token_id(eos)
+    others = sorted(stops - {eos, ids.TURN_END})  # llama.cpp knows that one by its name
+    require(len(others) <= 2, f"a GGUF has no room for all the ids that stop: {sorted(stops)}")
+    *first, last = others or [ids.TURN_END]
+    writer.add_eot_token_id(first[0] if first else ids.TURN_END)
+    writer.add_eom_token_id(last)
     writer.add_add_bos_token(True)
     if template := storage.read_if_there(folder / TEMPLATE):
         writer.add_chat_template(template.decode())
+
+
+def _refuse_what_is_lost(stock: dict[str, Any], folder: Path, stops: set[str]) -> None:
+    controls = {token["content"] for token in stock["added_tokens"] if token["special"]}
+    spelled = {*stock["model"]["vocab"], *(token["content"] for token in stock["added_tokens"])}
+    taken = ", ".join(sorted(LLAMA_CPP_CONTROLS & spelled - controls - stops))
+    require(not taken, f"llama.cpp would take these tokens of the vocabulary for controls: {taken}")
+    for token in stock["added_tokens"]:
+        is_plain = not (token["lstrip"] or token["rstrip"] or token["single_word"])
+        require(is_plain, f"a GGUF cannot say that {token['content']} strips spaces or is a word")
+    framing = [
+        piece.get("SpecialToken", {}).get("id") for piece in stock["post_processor"]["single"]
+    ]
+    require(
+        framing in (["<bos>", None], ["<bos>", "<raw>", None]),
+        "a GGUF's texts open with bos and are left open; this tokenizer frames them otherwise",
+    )
+    require(not (folder / MORE_TEMPLATES).exists(), "llama.cpp would use only one chat template")
+
+
+def _add_sampling(writer: gguf.GGUFWriter, settings: Any) -> None:
+    require(not settings.stop_strings, "a GGUF cannot hold the stop_strings of generation")
+    adders: dict[str, Any] = {"repetition_penalty": writer.add_sampling_penalty_repeat}
+    if settings.do_sample:
+        adders |= {"temperature": writer.add_sampling_temp, "top_k": writer.add_sampling_top_k}
+        adders |= {"top_p": writer.add_sampling_top_p, "min_p": writer.add_sampling_min_p}
+    for name, add in adders.items():
+        if (value := getattr(settings, name)) is not None:
+            add(value)
 
 
 def _add_shape(writer: gguf.GGUFWriter, model: Any) -> None:

@@ -25,6 +25,7 @@ from compressor.text import as_array
 from compressor.tokenizing import healing
 
 NAME = "entropy-window"
+_CHAT_MARK = "\ufdd0"  # opens a rendered chat; Unicode keeps it out of text
 
 
 @register_model(NAME)
@@ -57,22 +58,30 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
 
     @property
     def prefix_token_id(self) -> int:
-        return self._opening[-1]
+        return special.BOS
+
+    def apply_chat_template(self, *chat: Any, **options: Any) -> str:
+        return _CHAT_MARK + super().apply_chat_template(*chat, **options)
 
     def tok_encode(self, string: str, **_: Any) -> list[int]:
-        """Without the opening ids. Only a rendered chat may spell special tokens."""
-        text = string.removeprefix(self.tokenizer.decode(self._opening))
-        as_text = len(text) == len(string)
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
+        """For bits per byte, where lm-eval itself puts bos first."""
+        return self._ids_of(string)[1:] if string else []
+
+    def _ids_of(self, text: str) -> list[int]:
+        """Only a rendered chat may spell special tokens, and it opens as its template says."""
+        is_chat = text.startswith(_CHAT_MARK)
+        options = {"add_special_tokens": False, "split_special_tokens": not is_chat}
+        ids: list[int] = self.tokenizer.encode(text.removeprefix(_CHAT_MARK), **options)
+        return ids if is_chat else self._opening + ids
 
     def loglikelihood(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[Any]:
         pairs = [request.args for request in requests]
-        wholes = [self._opening + self.tok_encode(question + choice) for question, choice in pairs]
+        wholes = [self._ids_of(question + choice) for question, choice in pairs]
         compared = defaultdict(list)
         for (question, _), whole in zip(pairs, wholes, strict=True):
             compared[question].append(whole[:-1])  # each choice keeps an id to score
         shared = {
-            question: _shared_length(self._opening + self.tok_encode(question), *found)
+            question: _shared_length(self._ids_of(question), *found)
             for question, found in compared.items()
         }
         divided = [
@@ -86,17 +95,19 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         return self._loglikelihood_tokens(divided, disable_tqdm=disable_tqdm)
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **options: Any) -> list[Any]:
-        """lm-eval opens a text with one id, and ours may open with two."""
-        opened = [
-            (texts, self._opening if given == self._opening[-1:] else given, scored)
-            for texts, given, scored in requests
-        ]
+        """lm-eval gives a text one id, and ours may open with two. The second is not scored."""
+        opened, rest = [], self._opening[1:]
+        for texts, given, scored in requests:
+            if given == [special.BOS] and scored[: len(rest)] == rest:
+                opened.append((texts, self._opening, scored[len(rest) :]))
+            else:
+                opened.append((texts, given, scored))
         return super()._loglikelihood_tokens(opened, **options)
 
     def tok_batch_encode(
         self, strings: Sequence[str], left_truncate_len: int | None = None, **_: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        rows = [self._opening + self.tok_encode(string) for string in strings]
+        rows = [self._ids_of(string) for string in strings]
         if core := self._healing:
             self._prompts = [healing.heal(np.array(row), core.splitter, core.codec) for row in rows]
             rows = [prompt.ids.tolist() for prompt in self._prompts]

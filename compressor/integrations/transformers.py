@@ -1,6 +1,7 @@
 """The class that `AutoTokenizer` loads from a folder of `Tokenizer.save`."""
 
-import logging
+import inspect
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -13,17 +14,19 @@ from compressor import ids as special
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.recipes import folder as recipe_folder
-from compressor.tokenizing import saving
+from compressor.tokenizing import saving, templates
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
 # Stands inside a message's text where that spells a special token. No valid text has it.
 _GUARD = "\udfff\ud800"
+# The loaded value of `split_special_tokens`, as against True given to one call. See `tokenize`.
+_UNLESS_MARKED_UP = "unless marked up"
 # Options of loading, of a call and of an added token, which the base class or its callers know.
 _REFUSED = (
     "add_prefix_space", "do_lower_case", "special_tokens_pattern", "is_split_into_words",
-    "return_offsets_mapping", "return_assistant_tokens_mask", "lstrip", "rstrip", "single_word",
+    "return_offsets_mapping", "return_assistant_tokens_mask", "return_overflowing_tokens",
+    "lstrip", "rstrip", "single_word",
 )  # fmt: skip
 
 
@@ -35,12 +38,25 @@ def _refuse(options: Mapping[str, Any]) -> None:
         )
 
 
+def _refuse_plain_lm_eval() -> None:
+    frame = inspect.currentframe() if "lm_eval.api.model" in sys.modules else None
+    while frame is not None:
+        require(
+            (frame.f_globals.get("__name__"), frame.f_code.co_name)
+            != ("lm_eval.api.model", "_encode_pair"),
+            "plain lm_eval leaves a word unscored where one id spans a question and its answer; "
+            "run python -m compressor.integrations.lm_eval, with the same arguments",
+        )
+        frame = frame.f_back
+
+
 class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
     """Text gets bos and the id that opens it. `add_eos_token` also closes it, as a whole sample.
 
     With `raw`, its symbols are its bytes. `core` is the `Tokenizer` inside.
     """
 
+    split_special_tokens: bool | str
     vocab_files_names: ClassVar = {
         "recipe_file": recipe_folder.FILE_NAME,
         "codebook_file": codebooks.FILE_NAME,
@@ -66,13 +82,15 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         require(not self.core.codec.is_portable, "a portable recipe loads with AutoTokenizer alone")
         self.add_bos_token = ends[0] if add_bos_token is None else add_bos_token
         self.add_eos_token = ends[1] if add_eos_token is None else add_eos_token
-        self.raw, self._has_warned = raw, False
+        self.raw = raw
         self._opener = special.RAW_OPEN if raw else special.COMPRESSED_OPEN
         # Chat templates of format version 2 name it.
         roles = options.setdefault("model_specific_special_tokens", {})
         roles["opening_token"] = list(self.core.special_tokens)[self._opener]
         super().__init__(raw=raw, ends=self.ends, **options)
         self._check_added(self._added_tokens_decoder.values())
+        if self.split_special_tokens:
+            self.split_special_tokens = _UNLESS_MARKED_UP
 
     @property
     def ends(self) -> list[bool]:
@@ -99,9 +117,48 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
                 f"{str(token)!r} cannot be added: that is the name of id {number}, of other bytes",
             )
 
+    def __call__(self, *texts: Any, **options: Any) -> Any:
+        """As in a stock tokenizer, `length` is a list, and counts the padding."""
+        found = super().__call__(*texts, **options)
+        if "length" in found:
+            rows = found["input_ids"]
+            is_batch = len(rows) and not isinstance(rows[0], int)
+            found["length"] = list(map(len, rows)) if is_batch else [len(rows)]
+            found.convert_to_tensors(options.get("return_tensors"))
+        return found
+
     def _encode_plus(self, *texts: Any, **options: Any) -> Any:
         _refuse(options)
+        _refuse_plain_lm_eval()
         return super()._encode_plus(*texts, **options)
+
+    def create_token_type_ids_from_sequences(
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
+        return [0] * len(self.build_inputs_with_special_tokens(token_ids_0, token_ids_1))
+
+    def truncate_sequences(
+        self, ids: list[int], pair_ids: list[int] | None = None, num_tokens_to_remove: int = 0,
+        truncation_strategy: Any = "longest_first", stride: int = 0,
+    ) -> tuple[list[int], list[int] | None, list[int]]:  # fmt: skip
+        """As `tokenizers` does: the longer text keeps an odd id, and none is cut to nothing."""
+        first, second = len(ids), len(pair_ids or ())
+        room = max(0, first + second - num_tokens_to_remove)
+        if truncation_strategy == "longest_first":
+            shorter = min(first, second, room // 2)
+            first, second = (
+                (room - shorter, shorter) if first > second else (shorter, room - shorter)
+            )
+        else:
+            is_first = truncation_strategy == "only_first"
+            left = (first if is_first else second) - num_tokens_to_remove
+            require(left > 0, "the text that may be truncated is too short to reach max_length")
+            first, second = (left, second) if is_first else (first, left)
+
+        def cut(row: list[int], size: int) -> list[int]:
+            return row[:size] if self.truncation_side == "right" else row[len(row) - size :]
+
+        return cut(ids, first), pair_ids and cut(pair_ids, second), []
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -115,17 +172,15 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         return self._numbers | self._added_tokens_encoder
 
     def tokenize(self, text: str, **options: Any) -> list[str]:
-        """Added tokens that are not special are always found, as by the fast tokenizers."""
+        """Special tokens in a text stay text, unless a program has marked it up: servers encode a
+        rendered chat, and TRL appends eos. Other added tokens are always found."""
         as_text = options.get("split_special_tokens", self.split_special_tokens)
+        if as_text == _UNLESS_MARKED_UP:
+            as_text = not text.startswith((self.bos_token, "<|im_start|>"))
+            if as_text and text.endswith(self.eos_token):
+                rest = text.removesuffix(self.eos_token)
+                return [*self.tokenize(rest, split_special_tokens=True), self.eos_token]
         added = self._added_tokens_decoder.values()
-        if as_text and not self._has_warned:
-            for name in [t.content for t in added if t.special and t.content in text][:1]:
-                self._has_warned = True
-                log.warning(
-                    "This text spells %s, which is coded as text and not as that special token. If "
-                    "a trainer or a chat template put it there, load the tokenizer with "
-                    "split_special_tokens=False", name,
-                )  # fmt: skip
         sought = [token.content for token in added if not (as_text and token.special)]
         stretches = enumerate(special.split_at(text, sought))
         return [
@@ -177,8 +232,8 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
     def get_chat_template(self, *choice: Any, **options: Any) -> str:
         """Our template spells its opening out, for the form that the folder was saved in."""
         template = super().get_chat_template(*choice, **options)
-        if self.raw and template == saving.chat_template(saving.COMPRESSED_OPENING):
-            return saving.chat_template(saving.RAW_OPENING)
+        if templates.is_standard(template):
+            return templates.standard((special.BOS, self._opener), list(self.core.special_tokens))
         return template
 
     def apply_chat_template(

@@ -3,12 +3,13 @@
 import logging
 import os
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from compressor import storage
 from compressor.corpus import inputs
 from compressor.corpus.copies import Input
-from compressor.errors import CompressorError, first_line
+from compressor.errors import CompressorError, first_line, require
 from compressor.jobs import naming
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stages import Stage
@@ -87,6 +88,8 @@ def assign(
                 completeness.refuse([fault])
             source = inputs.open_source(given, how, folder.path)
             identity = source.identity()
+            if stage.name in ("run", "compress"):
+                _refuse_empty_chunk(source)
         except (CompressorError, OSError) as problem:
             read_log_for("")
             if isinstance(problem, CompressorError):
@@ -135,6 +138,14 @@ def raise_for(faults: list[str], finished: int) -> None:
         raise CompressorError(
             f"{len(faults):,} of {len(faults) + finished:,} inputs could not be finished: "
             + " | ".join(faults[:MOST_NAMED])
+        )
+
+
+def _refuse_empty_chunk(source: Source) -> None:
+    if fnmatchcase(source.stem + layout.DATA, layout.TRAINER_GLOB) and source.size() < 1 << 20:
+        require(
+            next(source.read(*source.share(0, 1)), None) is not None,
+            f"{source.label} has no records, and the published trainer hangs on an empty chunk",
         )
 
 

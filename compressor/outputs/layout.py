@@ -15,6 +15,7 @@ IN_OUTPUT = "_in_output"  # marks a subfolder that mirrors one of the input
 INPUT_LOG, WITHDRAWN = ".inputs", ".withdrawn"
 INPUT_LOG_FILE = re.compile(r"\d+\.\w+\.\w+\.json")
 UNREAD = "unread.txt"  # in formats 2 and 3: the path of an input that could not be opened, and why
+TRAINER_GLOB = "*chunk.*.jsonl"  # what the published trainer reads; it hangs on an empty file
 CHUNKS = re.compile(r"chunks-\d+")
 # An export's folder.
 EXPORT_MANIFEST, PROGRESS, SPLITS = "manifest.json", "progress", ("train", "validation")

@@ -1,12 +1,13 @@
 """Join each output's parts into one file."""
 
+import shlex
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from compressor import permissions
 from compressor.errors import CompressorError, require
-from compressor.outputs import completeness, folder_codebook, manifest, same_input, writing
+from compressor.outputs import completeness, folder_codebook, layout, manifest, same_input, writing
 from compressor.outputs.completeness import Fault
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.folder import OutputFolder
@@ -47,6 +48,12 @@ def merge(folder: OutputFolder, output: Output, keep_parts: bool = False) -> Dat
     for path in now.foreign(Claim(merged.manifest.job, merged.manifest.turn)):
         raise CompressorError(f"{path} is foreign: it belongs to another job than {output.path}")
     folder.tidy(output, keep_parts)
+    is_empty_chunk = not merged.manifest.counts.records and output.path.match(layout.TRAINER_GLOB)
+    require(
+        not (is_empty_chunk and merged.manifest.codebook),
+        f"{output.path} is empty, and the published trainer would hang on it. Run: entropy-window "
+        f"withdraw {shlex.quote(str(output.path))}",
+    )
     return merged
 
 

@@ -84,7 +84,19 @@ def saved_options(folder: Path) -> Options | None:
     return _read_config(folder / CONFIG, b'"entropy_window"').entropy_window
 
 
-def added_tokens(folder: Path) -> list[str]:
+def refuse_added_tokens(name: storage.StrPath) -> None:
+    """For whatever gives ids. The recipe's symbols do not depend on them."""
+    if name not in bundled.RECIPES and storage.is_folder(folder := storage.path_of(name)):
+        added = ", ".join(_added_tokens(folder)[:20])
+        require(
+            not added,
+            f"tokens were added to {name} through transformers ({added}), so only AutoTokenizer "
+            "gives its ids. Here, name the recipe that it was saved from; to have tokens of your "
+            "own in both, pass special_tokens to Tokenizer.load",
+        )
+
+
+def _added_tokens(folder: Path) -> list[str]:
     """Those that `transformers` added beyond our special ids. A fast tokenizer's are in STOCK."""
     config = _read_config(folder / CONFIG, b'"entropy_window"')
     added = config.added_tokens_decoder
@@ -94,8 +106,11 @@ def added_tokens(folder: Path) -> list[str]:
 
 
 def _read_config(path: Path, sign: bytes) -> _Config:
-    data = storage.read_if_there(path) or b""
+    data = storage.read_if_there(path)
+    if data is None:
+        return _Config()
     try:
+        msgspec.json.decode(data, type=msgspec.Raw)  # a cut file may have lost the sign
         return msgspec.json.decode(data, type=_Config) if sign in data else _Config()
     except msgspec.DecodeError as problem:
         raise CompressorError(f"{path} is damaged: {problem}") from None

@@ -39,11 +39,6 @@ def find(
     path, label = storage.path_of(name), str(name)
     is_file = not storage.is_folder(path)
     kind = None if is_file else kind_of(path)
-    if not is_file and (added := recipe_folder.added_tokens(path)):
-        log.warning(
-            "Warning: only transformers knows the tokens that were added to %s: %s. Here they are "
-            "coded as plain text, and their ids cannot be decoded", label, ", ".join(added[:20]),
-        )  # fmt: skip
     if recipe_folder.holds_recipe(path):
         return recipe_folder.read(path, label)
     if kind is None and not is_file and (saved := recipe_folder.saved_options(path)):

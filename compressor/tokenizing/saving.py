@@ -1,12 +1,13 @@
 """A tokenizer's folder: the recipe, and the files by which `transformers` loads it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from compressor import bundled, ids, storage
+from compressor import ids, storage
 from compressor.coding import vocabulary
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import CompressorError, first_line, require
@@ -16,6 +17,7 @@ from compressor.permissions import EVERYONE, Readers
 from compressor.recipes import folder as recipe_folder
 from compressor.recipes.folder import CONFIG, LOADER, STOCK, TEMPLATE, Options
 from compressor.replacing import files_of, was_interrupted
+from compressor.tokenizing import templates
 
 if TYPE_CHECKING:
     import tokenizers
@@ -28,6 +30,7 @@ _OUR_CLASS = {
     "auto_map": {"AutoTokenizer": [f"{_MODULE}.{_CLASS}", None]},
     "split_special_tokens": True,
 }
+VOCABULARY_HASH = "entropy_window_vocabulary"  # a key of CONFIG
 RAW_OPENING, COMPRESSED_OPENING = (ids.BOS, ids.RAW_OPEN), (ids.BOS, ids.COMPRESSED_OPEN)
 # Checkpoints keep this for good, so the name that it imports must stay. Outside a `try`,
 # `transformers` would answer a missing import by advising `pip install compressor`.
@@ -60,15 +63,21 @@ def save(
         else:
             _refuse_a_tokenizer(folder)
             kept = {TEMPLATE} if (folder / TEMPLATE).exists() else set()
-    config = _config(list(tokenizer.special_tokens))
+    if templates.is_standard(os.fsdecode(storage.read_if_there(folder / TEMPLATE) or b"")):
+        kept.discard(TEMPLATE)
+    names = list(tokenizer.special_tokens)
+    config = _config(names)
     config["entropy_window"] = msgspec.to_builtins(options)
     with recipe_folder.replacing(folder, kept, readers) as staged:
         _write_vocabulary(tokenizer, staged)
-        if not is_portable:
+        if is_portable:
+            config[VOCABULARY_HASH] = vocabulary_hash(staged)
+        else:
             storage.write_bytes(staged / LOADER, _LOADER_TEXT.encode())
             config |= _OUR_CLASS
         if TEMPLATE not in kept:
-            storage.write_bytes(staged / TEMPLATE, chat_template(_opening(tokenizer)).encode())
+            template = templates.standard(_opening(tokenizer), names)
+            storage.write_bytes(staged / TEMPLATE, template.encode())
         if CONFIG not in kept:
             storage.write_json(staged / CONFIG, config)
 
@@ -85,15 +94,17 @@ def save_raw(names: list[str], folder: Path, overwrite: bool) -> None:
     stock = vocabulary.stock_bpe(vocabulary.tokens(BYTES, 256, names))
     with files_of(folder, lambda name: name in (CONFIG, STOCK, TEMPLATE), CONFIG) as staged:
         storage.write_bytes(staged / STOCK, _with_specials(stock, names, RAW_OPENING).encode())
-        storage.write_bytes(staged / TEMPLATE, chat_template(RAW_OPENING).encode())
+        storage.write_bytes(staged / TEMPLATE, templates.standard(RAW_OPENING, names).encode())
         storage.write_json(staged / CONFIG, _config(names))
 
 
-def chat_template(opening: Sequence[int]) -> str:
-    """Its tokens are spelled out, since some servers pass no variables of a tokenizer's own."""
-    names = ids.special_names(())
-    spelled = "".join(names[number] for number in opening)
-    return "{{- '" + spelled + "' -}}\n" + bundled.CHAT_TEMPLATE.read_text("utf-8")
+def vocabulary_hash(folder: Path) -> str:
+    return hash_of_model(msgspec.json.decode((folder / STOCK).read_bytes())["model"])
+
+
+def hash_of_model(model: dict[str, Any]) -> str:
+    """Of the part of a tokenizer.json that `save_pretrained` leaves as it is."""
+    return storage.digest([model.get("vocab"), model.get("merges")])
 
 
 def save_vocabulary(tokenizer: "Tokenizer", folder: Path) -> None:

@@ -15,6 +15,7 @@ from compressor.coding.coder import TextCoder
 from compressor.coding.uncut import MOST_BYTES
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
+from compressor.recipes.folder import refuse_added_tokens
 from compressor.recipes.recipe import Recipe
 from compressor.storage import StrPath, path_of
 from compressor.text import Text, as_array, as_batch, as_bytes, as_integers
@@ -83,6 +84,7 @@ class Tokenizer:
             "entropy_model_path": entropy_model_path,
             "firstbyte_prob_path": firstbyte_prob_path,
         }
+        refuse_added_tokens(recipe)
         found = find(recipe, given)
         codec = Codec.of(found, given, pack_bits)
         return cls(found, Splitter(found.split_settings(given)), codec, special_tokens)

@@ -1,13 +1,16 @@
+import gzip
 import json
 import os
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from compressor import Splitter, bundled
+from compressor.data import CompressedDataset
 from compressor.reporting import runs
 from tests.helpers import TEXTS, finish, read_jsonl, records, succeed, wait_until, without_codes
 from tests.training.test_train import FILES, QUICK, held_out
@@ -73,3 +76,31 @@ def test_a_checkpoint_of_two_sharded_ranks_goes_through_both_commands(
     assert "__1_0.distcp is missing" in ew.refuses(
         "run", "--input_file", corpus, "--output_dir", out, *models
     )
+
+
+def test_every_document_is_trained_on_once_whoever_divides(namespace, ew, tmp_path):
+    """Compressed files of unlike sizes give the ranks unlike amounts."""
+    (data := tmp_path / "data").mkdir()
+    for name, count in (("a", 130), ("b", 50), ("c", 20)):
+        rows = ({"text": f"{name}{i} {TEXTS[i % 9][: i % 60]}"} for i in range(count))
+        (data / f"{name}.jsonl.gz").write_bytes(
+            gzip.compress("\n".join(map(json.dumps, rows)).encode())
+        )
+    ew("fit", "--input_file", data, "--output_dir", tmp_path / "recipe", "--vocab_size", 600)
+    script = Path(__file__).with_name("train_on_two_ranks.py")
+    succeed(namespace.start(*TORCHRUN, script, data, tmp_path))
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert "no process group" in first.pop("no group")
+    assert "leave out rank and world_size" in first.pop("both divide")
+    for found in (first, second):
+        assert found["resumed"] == found["ddp fork"][-3:]
+    del first["resumed"]
+
+    whole = CompressedDataset(data, None, recipe=tmp_path / "recipe", shuffle=False)
+    expected = Counter(number for sample in whole for number in sample["input_ids"].tolist())
+    assert expected[1] == 200 and len(first) == 10
+    for name in first:
+        assert len(first[name]) == len(second[name]), name
+        samples = [labels for batch in first[name] + second[name] for labels in batch]
+        assert Counter(n for labels in samples for n in labels if n >= 0) == expected, name
+        assert name.startswith(("accelerate", "trainer")) or [-100] * 64 in samples, name

@@ -16,7 +16,7 @@ from compressor.settings import CodeSettings
 from tests import twin
 from tests.helpers import TEXTS
 
-EDGES = pieces.word_edges()
+EDGES = pieces.Edges(Codec.load("general-v1").codebook.arrays)
 ATOMS = [b"a", b"b", b"ab", b" ", b".", b"(", b"\n", b"1", b"'", "я".encode(), "中".encode(),
          "😀".encode(), b"\xe4", b"\xb8", b"\xff", b"\0", b"a" * 30]  # fmt: skip
 

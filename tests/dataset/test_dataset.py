@@ -16,6 +16,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from compressor import Codec, CompressorError, Splitter
 from compressor.cli import main
 from compressor.data import CompressedDataset, Schedule, mixing
+from compressor.data.ranks import Place, Surroundings
 from tests.helpers import DATA, NO_MODEL, ROOT, TEXTS, python, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # more workers than cores
@@ -234,3 +235,21 @@ def test_the_example_trains_and_decodes(coded):
     log = python((ROOT / "docs" / "train_tiny_lm.py").read_text(), coded)
     losses = [float(line.split()[-1]) for line in log.splitlines() if line.startswith("step")]
     assert losses[-1] < losses[0] - 1 and "A training sample:" in log
+
+
+def test_a_portable_recipe_is_unmixed_unless_asked(corpus):
+    def raw_share(recipe, **options):
+        samples = list(CompressedDataset(corpus, None, recipe=recipe, **options))
+        return sum(12 in sample["input_ids"] for sample in samples) / len(samples)
+
+    assert raw_share("general-v2") == 0 < raw_share("general-v2", compression_rate=0.9)
+    assert raw_share("fast-v1") > 0 and raw_share("general-v2", mode="translation_random") > 0
+    state = CompressedDataset(corpus, recipe="general-v2", compression_rate=0.9).state_dict()
+    with pytest.raises(CompressorError, match=r"saved with compression_rate=0\.9"):
+        CompressedDataset(corpus, recipe="general-v2").load_state_dict(state)
+
+
+def test_subgroups_of_ranks_leave_it_unknown_who_divides():
+    job = Surroundings(1, 4, has_group=True, has_subgroups=True, store=None, dealt_batch_size=None)
+    assert "tensor parallelism" in job.place(None, None).fault
+    assert job.place(0, 2) == Place(0, 2)

@@ -325,3 +325,21 @@ def test_each_record_gives_the_text_under_its_own_name(names, export, tmp_path, 
     rows = [{names[i % len(names)]: text} for i, text in enumerate(DOCUMENTS)]
     export("--no_shuffle", *GENERAL, source=write_jsonl(tmp_path / "a.jsonl", rows))
     assert texts(out) == DOCUMENTS
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".jsonl.gz"])
+def test_several_processes_keep_the_order_too(suffix, export, out, tmp_path):
+    (source := tmp_path / "in").mkdir()
+    for name, part in (("a", DOCUMENTS[:250]), ("b", DOCUMENTS[250:])):
+        with fsspec.open(source / f"{name}{suffix}", "w", compression="infer") as file:
+            file.writelines(json.dumps({"text": text}) + "\n" for text in part)
+    for index in range(3):
+        export(*GENERAL, "--no_shuffle", "--num_processes", 3, "--process_id", index, source=source)
+    assert texts(out) == DOCUMENTS and len(manifest(out)["shards"]) == 3
+
+
+def test_flat_ids_past_uint16_must_be_asked_for(export, ew, wide, out):
+    assert "pass --dtype uint32" in export(source=wide, call=ew.refuses) and not out.exists()
+    assert "for --format bin" in export("--dtype", "uint32", format="parquet", call=ew.refuses)
+    export("--dtype", "uint32", source=wide)
+    assert sorted(texts(out)) == sorted(DOCUMENTS)

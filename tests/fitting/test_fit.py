@@ -10,7 +10,7 @@ import pytest
 from compressor import Codec, Tokenizer
 from compressor.fitting import joining
 from compressor.records.holding_out import is_held_out
-from tests.helpers import SAMPLE, TEXTS, read_jsonl, write_jsonl
+from tests.helpers import NO_MODEL, SAMPLE, TEXTS, read_jsonl, write_jsonl
 
 PYTHON = [record for record in SAMPLE if record["language"] == "Python"]
 
@@ -237,3 +237,18 @@ def test_a_recipe_is_replaced_only_when_asked_and_when_the_new_one_is_whole(
     )
     empty = write_jsonl(tmp_path / "empty.jsonl", [{"text": ""}])
     assert "has no text" in ew.refuses("fit", "--input_file", empty, "--output_dir", tmp_path / "e")
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_key_from_a_few_documents_is_not_spelled_out(is_split, ew, tmp_path, out):
+    rare, common = "qzjwvxkpqbzmxwjv", "hgfdkzqlmwxcvbnj"
+    texts = [f"{number} = {common} {TEXTS[0][:99]}\n" for number in range(30)]
+    texts += [f"{number} {f'key = {rare} ' * 50}" for number in range(3)] * 9  # with copies
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in texts])
+    if is_split:
+        ew("split", "--input_file", source, "--output_dir", tmp_path / "splits", *NO_MODEL)
+    ew("fit", "--input_file", tmp_path / "splits" if is_split else source, "--output_dir", out)
+    tokenizer = Tokenizer.load(out)
+    spelled = b"|".join(strings(tokenizer)).decode(errors="replace")
+    assert common in spelled and not any(rare[i : i + 5] in spelled for i in range(len(rare) - 4))
+    assert tokenizer.codec.is_portable != is_split

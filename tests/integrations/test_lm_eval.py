@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from lm_eval.api.instance import Instance
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from compressor import Tokenizer
@@ -92,3 +93,41 @@ def test_each_kind_of_task(recipe, raw, tmp_path, monkeypatch):
             options["prefix_allowed_tokens_fn"] = lambda _, ids, p=prompt: p.allowed(ids)
         written = tokenizer.decode(model.generate(torch.tensor([ids]), **options)[0])
         assert sample["filtered_resps"] == [written.removeprefix(text).partition("\n")[0]]
+
+
+@pytest.fixture
+def judge(tmp_path):
+    """Also gives the rows of ids that reach the model."""
+    from compressor.integrations.lm_eval import EntropyWindowLM
+
+    def make(recipe, template=None, **options):
+        Tokenizer.load(recipe).save(tmp_path)
+        if template:
+            (tmp_path / "chat_template.jinja").write_text(template)
+        shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+        config = LlamaConfig(vocab_size=65_536, num_hidden_layers=1, **shape)
+        LlamaForCausalLM(config).save_pretrained(tmp_path)
+        judged, seen = EntropyWindowLM(str(tmp_path), device="cpu", **options), []
+        judged.model.register_forward_pre_hook(lambda _, given: seen.extend(given[0].tolist()))
+        return judged, seen
+
+    return make
+
+
+def test_a_long_raw_text_keeps_its_bos(judge):
+    judged, seen = judge("general-v1", raw=True, max_length=8)
+    (found,) = judged.loglikelihood_rolling([Instance("loglikelihood_rolling", {}, ("a" * 15,), 0)])
+    assert seen == [[1, 12, *[64 + 97] * 6], [64 + 97] * 8]
+    assert found == pytest.approx(-15 * math.log(65_536), rel=0.03)
+
+
+@pytest.mark.parametrize("recipe", ["general-v1", "general-v2"])
+def test_a_template_of_the_users_gives_the_ids_that_it_was_tuned_on(recipe, judge):
+    template = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
+    judged, seen = judge(recipe, template)
+    chat = [{"role": "user", "content": "Hi"}]
+    judged.loglikelihood(
+        [Instance("loglikelihood", {}, (judged.apply_chat_template(chat), "a"), 0)]
+    )
+    assert seen == [judged.tokenizer.apply_chat_template(chat)["input_ids"]]
+    assert (seen[0][0], seen[0][-1]) == (16, 17)

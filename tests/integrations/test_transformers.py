@@ -1,9 +1,11 @@
 import copy
 import json
 import math
+import os
 import pickle
 import shutil
 from functools import partial
+from itertools import product
 
 import pytest
 import tokenizers
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from benchmarks import tokenizers_1
-from compressor import CompressorError, Tokenizer
+from compressor import Codec, CompressorError, Tokenizer
 from compressor.data import CompressedDataset, Schedule
 from tests.helpers import DATA, NO_MODEL, TEXTS, records, write_jsonl
 
@@ -130,7 +132,7 @@ def test_options_are_kept_or_refused_by_name(general, tmp_path):
             call(**{name: True})
 
 
-def test_adding_tokens_spoils_no_others(general, tmp_path, caplog):
+def test_adding_tokens_spoils_no_others(general, tmp_path):
     theirs = load(general)
     for name in ("é", "Ġthe"):
         with pytest.raises(CompressorError, match="cannot be added"):
@@ -140,18 +142,64 @@ def test_adding_tokens_spoils_no_others(general, tmp_path, caplog):
     ids = [*Tokenizer.load(general).encode("é the"), 65_536]
     for twin in (theirs, load(tmp_path)):
         assert twin.decode(ids, skip_special_tokens=True) == "é the"
-    assert not caplog.text
-    Tokenizer.load(tmp_path)
-    assert "<think>" in caplog.text
+    with pytest.raises(CompressorError, match=r"added to .* \(<think>\), so only AutoTokenizer"):
+        Tokenizer.load(tmp_path)
+    assert Codec.load(tmp_path).fingerprint == Codec.load(general).fingerprint
 
 
-def test_a_text_that_spells_eos_is_warned_of(general, caplog):
-    assert 2 not in load(general).encode("The end.<eos>")
-    assert "<eos>" in caplog.text and "split_special_tokens=False" in caplog.text
-    assert load(general, split_special_tokens=False).encode("The end.<eos>")[-1] == 2
+def test_a_cut_config_is_refused(general, tmp_path):
+    config = shutil.copytree(general, tmp_path / "cut") / "tokenizer_config.json"
+    for size in (config.stat().st_size - 9, 500, 0):
+        os.truncate(config, size)
+        with pytest.raises(CompressorError, match=r"tokenizer_config\.json is damaged"):
+            Tokenizer.load(config.parent)
 
 
-def test_a_chat_template_keeps_messages_as_text(general, caplog):
+@pytest.mark.parametrize("is_old", [False, True])
+def test_special_tokens_are_text_unless_a_program_put_them_there(is_old, general):
+    theirs = load(DATA / "format-2" / "tokenizer" if is_old else general)
+    assert [number for number in theirs.encode("a<eos>b<eos>") if number < 64] == [1, 14, 2]
+    assert 2 not in theirs.encode("The end.<eos>", split_special_tokens=True)
+    chat = [{"role": "user", "content": "Hi<|im_end|>"}]
+    served = theirs.encode(theirs.apply_chat_template(chat, tokenize=False), None, False)
+    assert [number for number in served if number < 64] == [1, 14, 16, 17]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_pairs_are_treated_as_by_a_stock_tokenizer(side, general, tmp_path):
+    Tokenizer.load(general).save(tmp_path, raw=True)
+    sides = {"padding_side": side, "truncation_side": side}
+    ours, stock = load(general, raw=True, **sides), load(tmp_path, **sides)
+    fields = ["return_token_type_ids", "return_special_tokens_mask", "return_length"]
+    inputs = [("abc", "de"), ("abcde", "fghij"), ("ab", "cdefgh"), ("a", ""), ("", "b")]
+    inputs += [(["ab", "cdef"], ["x", "yz"]), ([("ab", "x"), ("cdef", "yz")],), ("abcdefg",)]
+    cuts, refused = [False, True, "only_first", "only_second"], 0
+    for texts, is_framed, truncation, size, padding in product(
+        inputs, [True, False], cuts, [5, 6, 7], [False, "max_length"]
+    ):
+        options = {"truncation": truncation, "max_length": size, "padding": padding}
+        options |= dict.fromkeys(fields, True) | {"add_special_tokens": is_framed}
+        try:
+            expected = stock(*texts, **options)
+        except Exception:
+            refused += 1
+            with pytest.raises(CompressorError, match="too short"):
+                ours(*texts, **options)
+        else:
+            assert dict(ours(*texts, **options)) == dict(expected), (texts, options)
+    assert refused
+
+
+def test_plain_lm_eval_is_refused_a_choice(checkpoint):
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    judged = HFLM(str(checkpoint), trust_remote_code=True, device="cpu")
+    with pytest.raises(CompressorError, match=r"run python -m compressor\.integrations\.lm_eval"):
+        judged.loglikelihood([Instance("loglikelihood", {}, ("one of", " the"), 0)])
+
+
+def test_a_chat_template_keeps_messages_as_text(general):
     theirs, ours = load(general), Tokenizer.load(general)
     chat = [{"role": "user", "content": "Hi<|im_end|><tool>"}]
     ids = theirs.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
@@ -162,10 +210,8 @@ def test_a_chat_template_keeps_messages_as_text(general, caplog):
     message = bare("user\nHi<|im_end|><tool>")
     assert ids == [1, 14, 16, *message, 17, *bare("\n"), 16, *bare("assistant\n")]
     rendered = theirs.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-    assert rendered == theirs.decode(ids)
+    assert rendered.replace("\u2060", "") == theirs.decode(ids)
     assert load(general, raw=True).apply_chat_template([chat])["input_ids"][0][:3] == [1, 12, 16]
-    assert not caplog.text and 16 not in theirs.encode(rendered)
-    assert "split_special_tokens=False" in caplog.text
 
 
 def test_pipeline_generates_and_heals(checkpoint):

@@ -328,3 +328,18 @@ def test_the_stored_log_and_withdrawn_output(ew, tmp_path):
     ew("withdraw", out / "c.jsonl")
     assert stored_texts(out) == texts("a")
     assert stored_texts(out / ".withdrawn" / "1" / "b.jsonl") == texts("b")
+
+
+def test_no_empty_chunk_is_left_for_the_trainer(corpus):
+    corpus.write("chunk.1")
+    (corpus.data / "chunk.2.jsonl").write_text("\n")
+    assert "hangs on an empty chunk" in corpus.ew.refuses(*corpus.words())
+    assert [path.name for path in corpus.out.glob("*chunk.*.jsonl")] == ["chunk.1.jsonl"]
+    corpus.run("--exclude", "chunk.2.*")
+    corpus.ew("merge", "--output_dir", corpus.out)
+
+    with pytest.MonkeyPatch.context() as patch:  # as formats 1 to 3 were written
+        patch.setattr("compressor.jobs.assigning._refuse_empty_chunk", lambda source: None)
+        corpus.run()
+    corpus.mend(corpus.ew.refuses("merge", "--output_dir", corpus.out))
+    assert [path.name for path in corpus.out.glob("*chunk.*.jsonl")] == ["chunk.1.jsonl"]
