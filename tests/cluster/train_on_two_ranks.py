@@ -29,7 +29,9 @@ WORKERS = {
 
 def new_model(dataset, seen):
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(dataset.vocab_size, num_hidden_layers=1, **shape))
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=dataset.vocab_size, num_hidden_layers=1, **shape)
+    )
 
     def note(_, arguments, named):
         seen.append(named["labels"].tolist())

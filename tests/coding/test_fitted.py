@@ -107,7 +107,7 @@ def test_the_cached_way_agrees_with_the_walk_on_real_and_long_texts(general):
 @given(cases(), st.integers(0, 999), st.sampled_from([2, 5, 12]))
 def test_any_automaton_of_edges(case, seed, states):
     data, _, strings, costs = case
-    moves = np.random.default_rng(seed).integers(4 * states, size=states * len(pieces.Kind))
+    moves = np.random.default_rng(seed).integers(4 * states, size=states * EDGES.tables[1].shape[1])
     edges = pieces.Edges(EDGES.arrays | {"moves": moves})
     places = set(np.flatnonzero(edges.marks(*pieces.end_to_end([data]))).tolist())
     expected = twin.encode_fitted(data, places, set(), strings, costs)

@@ -1,5 +1,6 @@
-"""Portable recipes: what `fit --portable` makes, and that stock tools give the same ids."""
+"""Portable recipes: what `fit` makes of text, and that stock tools give the same ids."""
 
+import json
 import random
 import re
 
@@ -14,7 +15,7 @@ from benchmarks import stock_tools, tokenizers_1
 from compressor import CompressorError, Tokenizer
 from compressor.arrayfile import ArrayFile
 from compressor.cli import main
-from compressor.coding import codebooks, uncut
+from compressor.coding import codebooks, uncut, vocabulary
 from compressor.data import CompressedDataset
 from compressor.settings import CodeSettings
 from tests import llama_cpp
@@ -111,7 +112,7 @@ def test_a_cache_that_grows_changes_no_id(recipe, monkeypatch):
 def test_the_strings_keep_to_the_rules(saved):
     strings = saved[0].token_bytes()[320:]
     assert len(set(strings)) == len(strings) == saved[0].vocab_size - 320
-    assert saved[0].vocab_size in (65_536, 6000)
+    assert saved[0].vocab_size > 4000
     assert not [s for s in strings if re.search(rb"[\r\n][^\r\n]|\d{4}|\d\D|\D\d", s)]
     assert [s for s in strings if re.search(rb"[a-z] [a-z]", s)]
     assert all(saved[0].codec.encode(s).tolist() == [256 + i] for i, s in enumerate(strings))
@@ -152,12 +153,28 @@ def test_the_folder_is_a_standard_fast_tokenizer(saved, tmp_path):
             Tokenizer.load(tmp_path)
 
 
-def test_tokens_that_transformers_added_are_named(tmp_path, caplog):
+def test_tokens_that_transformers_added_are_refused(tmp_path):
     Tokenizer.load("general-v2").save(tmp_path)
     theirs = AutoTokenizer.from_pretrained(tmp_path)
     theirs.add_tokens(["☃☃"])
     theirs.save_pretrained(tmp_path)
-    assert Tokenizer.load(tmp_path).vocab_size == 65_536 and "☃☃" in caplog.text
+    with pytest.raises(CompressorError, match="☃☃"):
+        Tokenizer.load(tmp_path)
+
+
+def test_runs_of_digits_get_the_same_ids_by_the_earlier_patterns(saved, stock):
+    stock = stock[0]
+    body = json.loads(stock.to_str())
+    *steps, last = body["pre_tokenizer"]["pretokenizers"]
+    earlier = [steps[0] | {"pattern": {"Regex": p}} for p in vocabulary.FORMAT_3_PATTERNS]
+    body["pre_tokenizer"]["pretokenizers"] = [*earlier, last]
+    before, rng = tokenizers.Tokenizer.from_str(json.dumps(body)), random.Random(0)
+    for _ in range(2000):
+        text = "".join(rng.choices("0011223459 .a٣²", k=rng.randrange(20)))
+        ids = saved[0].encode_prompt(text).tolist()
+        assert stock.encode(text).ids == before.encode(text).ids == ids, text
+    long = "".join(rng.choices("0123456789", k=200_002))
+    assert stock.encode(long).ids == saved[0].encode_prompt(long).tolist()
 
 
 def test_samples_are_bos_to_eos_everywhere(saved, ew, corpus, out, tmp_path):

@@ -209,7 +209,7 @@ def test_a_new_epoch_follows_a_state_saved_at_the_last_batch(workers, batch_size
 
 
 def test_a_state_of_other_settings_is_refused(coded):
-    with pytest.raises(CompressorError, match="other data, settings"):
+    with pytest.raises(CompressorError, match="other data or settings"):
         CompressedDataset(coded, 8).load_state_dict(CompressedDataset(coded, 9).state_dict())
 
 

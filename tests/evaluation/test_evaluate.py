@@ -51,7 +51,7 @@ def test_every_kind_of_candidate(ew, text, tmp_path):
 def test_the_default_table(ew, text):
     ew("evaluate", "--input_file", text)
     rows = [line.split("  ")[0] for line in ew.stdout.splitlines()]
-    assert rows[2:5] == ["Symbols", "general-v1", "BPE by regex"]
+    assert rows[2:6] == ["Symbols", "fast-v1", "general-v2", "BPE by regex"]
     assert "After a line" in ew.stdout and "only indicates what a large model will do" in ew.stdout
 
 
@@ -80,6 +80,7 @@ def test_a_lossy_tokenizer_is_marked(ew, text, tmp_path):
 @pytest.mark.parametrize("mix", [[], ["--compression_rate", 0.9]])
 def test_transformers_get_equal_compute_and_report_their_spread(mix, ew, text):
     flags = ["--input_file", text, "--bpe_size", 500, "--judge", "transformer"]
+    flags += ["--recipe", "general-v1"]
     flags += [] if mix else ["--raw_bytes"]  # a mix brings that row by itself
     flags += ["--preset", "tiny", "--steps", 20, "--test_bytes", 1500, "--device", "cpu", *mix]
     body, found = results(ew, *flags)

@@ -41,8 +41,10 @@ def wide(plain, tmp_path_factory):
 
 @pytest.fixture
 def export(ew, plain, out):
-    def command(*flags, source=plain, to=out, format="bin", call=ew):
+    def command(*flags, source=plain, to=out, format="bin", call=ew, has_dtype=True):
         recipe = GENERAL * (source == plain)
+        if format == "bin" and has_dtype and source.name.startswith(("wide", "damaged")):
+            recipe += ["--dtype", "uint32"]
         return call("export", "--input_file", source, "--output_dir", to, "--format", format,
                     *recipe, *flags)  # fmt: skip
 
@@ -339,7 +341,8 @@ def test_several_processes_keep_the_order_too(suffix, export, out, tmp_path):
 
 
 def test_flat_ids_past_uint16_must_be_asked_for(export, ew, wide, out):
-    assert "pass --dtype uint32" in export(source=wide, call=ew.refuses) and not out.exists()
+    assert "pass --dtype uint32" in export(source=wide, call=ew.refuses, has_dtype=False)
+    assert not out.exists()
     assert "for --format bin" in export("--dtype", "uint32", format="parquet", call=ew.refuses)
-    export("--dtype", "uint32", source=wide)
+    export(source=wide)
     assert sorted(texts(out)) == sorted(DOCUMENTS)

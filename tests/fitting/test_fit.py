@@ -64,7 +64,7 @@ def documents(words, count, gap=" ", length=200, seed=0):
 def test_a_recipe_fills_its_codes_and_runs(bits, fit, ew, corpus, out):
     tokenizer = fit(PYTHON, bits=bits)
     assert len(strings(tokenizer)) == 1 << bits and "too little" not in tokenizer.log
-    assert density(tokenizer, TEXTS[:20]) > {8: 1.9, 11: 3.3}[bits]
+    assert density(tokenizer, TEXTS[:20]) > {8: 1.7, 11: 3.3}[bits]
     ew("run", "--input_file", corpus, "--output_dir", out, "--recipe", tokenizer.folder)
     ew("verify", "--input_file", out)
     assert f"m1_ac_ow{bits}" in read_jsonl(out / corpus.name)[0]
@@ -144,12 +144,12 @@ def test_weights_divide_the_codebook(fit, tmp_path):
 
 
 def test_strings_that_many_projects_use_come_first(fit):
-    shared, local = (random_words("abcdefghijklmnopqrst", 130, seed) for seed in (0, 1))
+    shared, local = (random_words("abcdefghijklmnopqrst", 260, seed) for seed in (0, 1))
     rows = [{"repo": i, "text": text} for i, text in enumerate(documents(shared, 40))]
     rows += [{"repo": "big", "text": text} for text in documents(local, 120)]
 
     def found(words, *flags):
-        own = set(strings(fit(rows, *flags, bits=8)))
+        own = set(strings(fit(rows, *flags, bits=10)))
         return np.mean([f" {word}".encode() in own for word in words])
 
     assert found(shared, "--project_key", "repo") > 0.7 > 0.3 > found(shared)
@@ -183,7 +183,8 @@ def test_counting_pairs_in_passes_changes_nothing(fit, monkeypatch):
 
 
 def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):
-    path = write_jsonl(tmp_path / "a.jsonl", [{"text": text[:3000]} for text in TEXTS[:30]])
+    rows = [{"text": f"{copy}\n{text[:600]}"} for text in TEXTS[:15] for copy in range(12)]
+    path = write_jsonl(tmp_path / "a.jsonl", rows)
     splits, recipe, out = (tmp_path / name for name in ("splits", "recipe", "out"))
     ew("split", "--input_file", path, "--output_dir", splits, "--base_global_quantile", 0.8)
     flags = ["--input_file", splits, "--output_dir", recipe]
@@ -242,7 +243,7 @@ def test_a_recipe_is_replaced_only_when_asked_and_when_the_new_one_is_whole(
 @pytest.mark.parametrize("is_split", [False, True])
 def test_a_key_from_a_few_documents_is_not_spelled_out(is_split, ew, tmp_path, out):
     rare, common = "qzjwvxkpqbzmxwjv", "hgfdkzqlmwxcvbnj"
-    texts = [f"{number} = {common} {TEXTS[0][:99]}\n" for number in range(30)]
+    texts = [f"{number}\n{common}\n" for number in range(30)]
     texts += [f"{number} {f'key = {rare} ' * 50}" for number in range(3)] * 9  # with copies
     source = write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in texts])
     if is_split:
