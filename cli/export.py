@@ -20,7 +20,8 @@ _HELP = {
     "input_file": "An output, or any input.",
     "output_dir": "A new folder, or an fsspec URL.",
     "num_processes": "How many processes divide the input.",
-    "format": "Megatron's .bin and .idx, datatrove's .ds, flat ids, or a row for each sample.",
+    "format": "Megatron's .bin and .idx, datatrove's .ds, flat ids, a row for each sample, "
+    "or the text and entropies that BLT trains from.",
     "compression_rate": "The share of documents that are compressed; the others are raw bytes.",
     "mode": "How the two forms mix: sentinel, or translation_* or parallel_* for pairs.",
     "shard_size": "A shard ends with the document that brings it to this many ids.",
@@ -75,4 +76,10 @@ def summary(work: "Work") -> str:
         )
     said += [f"{work.skipped:,} bad record(s) skipped"] * bool(work.skipped)
     settings = work.job.settings
+    if settings["format"] == "blt":
+        nats = settings["threshold"]
+        cut = (
+            f"BLT's threshold is {nats}" if nats else "for a threshold, use calibrate --patch_size"
+        )
+        return "; ".join([*said, cut])
     return "; ".join([*said, f"ids are {settings['dtype']}, below {settings['vocab_size']:,}"])

@@ -1,10 +1,8 @@
 """The commands that fit something to a corpus: a recipe, a model, a prior or thresholds."""
 
-import json
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,20 +22,22 @@ from compressor.tokenizing.resolving import NAMES
 from compressor.training.settings import TrainSettings
 
 
-def _sample_bytes(default: int) -> Callable[[F], F]:
+def sample_bytes(default: int) -> Callable[[F], F]:
     said = "About how much of the input to use; 0 is all of it."
     return click.option(
         "--sample_bytes", type=click.IntRange(0), default=default, show_default=True, help=said
     )
 
 
-def _cuts_and_codes(values: dict[str, Any]) -> tuple[SplitSettings, CodeSettings]:
+def cuts_and_codes(
+    values: dict[str, Any], scoring: dict[str, Any]
+) -> tuple[SplitSettings, CodeSettings]:
     from compressor.jobs import defaults
 
     if values["recipe"] is not None:
         split, code = fill(SplitSettings, values), fill(CodeSettings, values)
     else:
-        split, code = defaults.for_one_pass(given(values), None)
+        split, code = defaults.for_one_pass(given(values), None, scoring)
     idle_flags.check_cuts(split, is_coded=True)
     return split, code
 
@@ -104,43 +104,14 @@ def train(**values: Any) -> None:
 @click.option("--smoothing", default=0.1, show_default=True, help="Added to every count.")
 @click.option("--at", type=click.Choice(["bytes", "window_starts"]), default="bytes",
               show_default=True, help="Count every byte, or those that open windows.")  # fmt: skip
-@_sample_bytes(0)
+@sample_bytes(0)
 @flags(SplitSettings, CodeSettings, ReadSettings)
 @takes_recipe(cuts=True, codes=True)
 def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
     """Count a corpus's bytes, for --firstbyte_prob_path."""
-    windows = _cuts_and_codes(values) if at != "bytes" else None
+    windows = cuts_and_codes(values, {}) if at != "bytes" else None
     from compressor.fitting.count_prior import count_prior
 
     reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
     counted = count_prior(input_file, output_file, reading, smoothing, size, windows)
     say(f"Wrote {output_file} from {counted:,} bytes")
-
-
-@click.command(cls=CheckedCommand)
-@input_file
-@click.option("--bytes_per_symbol", type=float, help="Aim at this ratio, not at the quantiles.")
-@_sample_bytes(4_000_000)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@flags(
-    SplitSettings, CodeSettings, ReadSettings,
-    skip=("global_threshold", "monotonic_threshold", "segmentation", "segment_size"),
-)  # fmt: skip
-@takes_recipe(cuts=True, codes=True)
-def calibrate(
-    input_file: str, bytes_per_symbol: float | None, as_json: bool, **values: Any
-) -> None:
-    """Find the fixed thresholds for the given quantiles, or for a wanted ratio."""
-    settings = fill(ReadSettings, values), *_cuts_and_codes(values)
-    from compressor.fitting import calibrate as job
-
-    found = job.calibrate(input_file, *settings, values["sample_bytes"] or None, bytes_per_symbol)
-    if as_json:
-        say(json.dumps(asdict(found)))
-        return
-    say(
-        f"{found.bytes_per_symbol:.3f} bytes per symbol on {found.sample_bytes:,} bytes, at "
-        f"quantiles {found.base_global_quantile:.4g} and {found.base_monotonic_quantile:.4g}:\n"
-        f"--global_threshold {found.global_threshold} "
-        f"--monotonic_threshold {found.monotonic_threshold}"
-    )

@@ -33,8 +33,8 @@ _SWITCH_DEFAULT = (
 HELP = {
     "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
     "hf:NAME.",
-    "input_format": "With text, each file is one document. With csv or tsv, .txt files are sheets "
-    "too; in csv quotes enclose a value, and in tsv they are text.",
+    "input_format": "With text, each file is one document, and with lines, each line. With csv or "
+    "tsv, .txt files are sheets too; in csv quotes enclose a value, and in tsv they are text.",
     "include": "Of a folder or glob, read only files with such a name or path. Can be repeated.",
     "exclude": "Leave out files and subfolders with such a name or path. Can be repeated.",
     "revision": "The branch, tag or commit of a Hugging Face dataset.",
@@ -59,7 +59,8 @@ HELP = {
     "compression_model_path": "The model behind the codes.  [default: the one that cuts]",
     "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
     "segmentation": "Cut by scores, after each line, every --segment_size bytes, or never.",
-    "scorer": "Run a transformer, or look its scores up in a table: far faster, and approximate.",
+    "scorer": "Run a transformer in chunks; or as BLT does; or look its scores up in a table.  "
+    "[default: blt for a checkpoint of BLT, else model]",
     "score": "The bits of each word, the bits of each byte, or the entropy of each prediction.  "
     "[default: word for a hashed model such as fast-v1, else surprisal]",
     "base_global_quantile": "Cut where a score is above this quantile of its document's; 1 is "

@@ -95,11 +95,14 @@ def _launch(values: Values) -> Rules:
     if stage == "split":
         yield (_CODING | {"drop_text"}) - {"device"}, "with --stage split"
     if stage == "compress":
-        yield _CUTTING - _CODING, "with --stage compress"
+        yield (_CUTTING | {"keep_scores"}) - _CODING, "with --stage compress"
 
 
 def _export(values: Values) -> Rules:
     is_mixed = 0 < values["compression_rate"] < 1
+    if values["format"] == "blt":
+        coding = {"recipe", "entropy_model_path", "firstbyte_prob_path", "device"}
+        yield {"compression_rate", *coding}, "with --format blt"
     if not is_mixed:
         yield {"mode"}, "unless --compression_rate is between 0 and 1"
     if not values["shuffle"]:
@@ -117,8 +120,10 @@ def _prior(values: Values) -> Rules:
 
 
 def _calibrate(values: Values) -> Rules:
-    if values["bytes_per_symbol"] is not None:
-        yield {"base_global_quantile", "base_monotonic_quantile"}, "with --bytes_per_symbol"
+    if values["bytes_per_symbol"] is not None or values["patch_size"] is not None:
+        yield {"base_global_quantile"}, "with --bytes_per_symbol or --patch_size"
+    if values["patch_size"] is not None:
+        yield _CODING - _CUTTING, "with --patch_size"
 
 
 def _inspect(values: Values) -> Rules:

@@ -1,6 +1,7 @@
 """entropy-window inspect."""
 
 import sys
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from compressor.cli.outputs import FILE, OTHER_READING
 from compressor.cli.terminal import say
 from compressor.display import columns, printable
 from compressor.records.source import ReadSettings
+from compressor.settings import RULE_SETTINGS, SplitSettings
 
 
 @click.command(cls=CheckedCommand)
@@ -40,10 +42,11 @@ from compressor.records.source import ReadSettings
 @click.option("--color/--no_color", default=None, help="[default: on a terminal]")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--html", type=FILE, help="Also write it all as one page.")
+@flags(SplitSettings, skip={field.name for field in fields(SplitSettings)} - {*RULE_SETTINGS})
 @flags(ReadSettings, skip=OTHER_READING)
 def inspect(**values: Any) -> None:
     """Compare recipes, tokenizers and gzip on a sample, and show its text marked by window."""
-    from compressor.analysis import Study, comparison, peers, views
+    from compressor.analysis import Study, comparison, peers, predictability, views
     from compressor.corpus import inputs
     from compressor.outputs.kinds import refuse_own_file
 
@@ -63,6 +66,7 @@ def inspect(**values: Any) -> None:
         model=values["entropy_model_path"],
         recipe=recipes[0] if recipes and not has_codes else None,
         **{key: values[key] for key in ("text_key", "input_format", "include", "exclude")},
+        **{key: values[key] for key in RULE_SETTINGS},
     )
     if values["by"] is not None:
         study.require_field(values["by"])
@@ -75,13 +79,15 @@ def inspect(**values: Any) -> None:
         readers = permissions.common(source.readers() for source in sources)  # it shows their text
         storage.write_bytes(page, views.page(study, found, shown, length).encode(), readers)
     if values["as_json"]:
-        say(found.as_json(summary=study.summary()))
+        bits = predictability.summary(study, values["by"], values["groups"])
+        say(found.as_json(summary=study.summary(), bits_per_byte=bits))
         return
     for name, line in study.summary().items():
         say(f"{name + ':':18}{line}")
     for name, (item,) in zip(("Best:", "Worst:"), study.extremes(1), strict=True):
         say(f"{name:18}{item.ratio:.2f} bytes per symbol, {printable(item.name)}")
-    for title, table in found.tables().items():
+    tables = predictability.tables(study, values["by"], values["groups"]) | found.tables()
+    for title, table in tables.items():
         say(f"\n{printable(title)}:\n{columns(table)}")
     say(f"\n{comparison.NOTE}")
     colour = sys.stdout.isatty() if values["color"] is None else values["color"]

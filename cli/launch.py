@@ -50,6 +50,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     skip=("process_id",),
 )  # fmt: skip
 @shards.drop_text
+@shards.keep_scores
 @recipe_flag
 def launch(**values: Any) -> None:
     """Run every shard of every file, then merge and verify."""

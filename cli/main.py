@@ -18,6 +18,7 @@ import click
 
 import compressor
 from compressor.cli import (
+    calibrate,
     convert,
     evaluate,
     export,
@@ -50,7 +51,7 @@ def program() -> None:
 for _command in (
     shards.run, shards.decompress, shards.split, shards.compress, outputs.merge, outputs.verify,
     outputs.withdraw, inspecting.inspect, outputs.report, fitting.train, fitting.prior,
-    fitting.calibrate, fitting.fit, evaluate.evaluate, export.export, convert.convert,
+    calibrate.calibrate, fitting.fit, evaluate.evaluate, export.export, convert.convert,
     launch.launch, launch.slurm_job, launch.merge_and_verify,
 ):  # fmt: skip
     program.add_command(_command)

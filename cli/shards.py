@@ -16,7 +16,7 @@ from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.outputs.input_log import full_name
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings, SplitSettings
+from compressor.settings import KEPT_SCORES, CodeSettings, SplitSettings
 from compressor.tokenizing.resolving import NAMES
 from compressor.urls import without_secrets
 
@@ -33,6 +33,12 @@ drop_text = click.option(
     is_flag=True,
     help="Store a checksum in place of the text, which the trainer needs.",
 )
+keep_scores = click.option(
+    "--keep_scores",
+    type=click.Choice(KEPT_SCORES),
+    help="Add each document's bits_per_byte. With bytes, also store every score, so that the "
+    "output can be cut again without the model.",
+)
 _output_name = click.option("--output_name", hidden=True)  # how `launch` names one of many
 
 
@@ -41,29 +47,32 @@ def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Launc
 
     asked, held, recipe = given(values), defaults.held_by(shard), values["recipe"]
     usual = {} if "stage" in values else defaults.switches(asked)  # `launch` has them on
+    scoring = {} if name == "compress" else defaults.kept_scoring(shard.input_file)
     split, code = None, None
     if recipe is not None:
         split = None if name == "compress" else fill(SplitSettings, values)
         if name != "split":
             code = defaults.spelled_as_held(fill(CodeSettings, values), recipe, held)
     elif name == "split":
-        split = defaults.for_cuts(asked, held, usual)
+        split = defaults.for_cuts(asked, held, usual | scoring)
     elif name == "compress":
         code = defaults.for_codes(asked, held, usual, shard.input_file, fill(ReadSettings, values))
     else:
-        split, code = defaults.for_one_pass(asked, held)
+        split, code = defaults.for_one_pass(asked, held, scoring)
+    cutting = None
     if split is not None:
         idle_flags.check_cuts(split, is_coded=code is not None)
+        cutting = stages.Split(split, values["keep_scores"], is_scored=bool(scoring))
     if code is None:
-        assert split is not None
-        return stages.Split(split)
+        assert cutting is not None
+        return cutting
     compress = stages.Compress(code, values["drop_text"], recipe)
     if compress.drop_text:
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
         )
         say(warning, err=True)
-    return compress if split is None else stages.Run(stages.Split(split), compress)
+    return compress if cutting is None else stages.Run(cutting, compress)
 
 
 def shard_settings(values: dict[str, Any]) -> ShardSettings:
@@ -138,6 +147,7 @@ def _next_command(name: str, written: str, settings: ShardSettings, values: dict
 @click.command(cls=CheckedCommand, hidden=True)
 @flags(ShardSettings, SplitSettings, ReadSettings, skip=("codebook",), num_processes=None)
 @click.option("--compression_model_path", help="Accepted for launch scripts, and not loaded.")
+@keep_scores
 @_output_name
 @takes_recipe(cuts=True, codes=False)
 def split(**values: Any) -> None:
@@ -159,6 +169,7 @@ def compress(**values: Any) -> None:
 @click.command(cls=CheckedCommand)
 @flags(ShardSettings, SplitSettings, CodeSettings, ReadSettings, num_processes=None)
 @drop_text
+@keep_scores
 @_output_name
 @takes_recipe(cuts=True, codes=True)
 def run(**values: Any) -> None:

@@ -15,7 +15,9 @@ MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while
 SCORES = ("word", "surprisal", "entropy")
 USUAL_QUANTILE = 0.90
 WORD_THRESHOLD = 5.0  # in bits. It is part of fast-v1, and so never changes
-SCORERS = ("model", "table")
+BLT_THRESHOLD = 1.335442066192627 / math.log(2)  # BLT's own default, which it gives in nats
+SCORERS = ("model", "blt", "table")
+KEPT_SCORES = ("document", "bytes")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
 PRECISIONS = ("auto", "fp32", "bf16", "exact")
@@ -24,8 +26,13 @@ CUT_SETTINGS = (
     "scorer", "score", "base_global_quantile", "base_monotonic_quantile", "global_threshold",
     "monotonic_threshold", "chunk_size", "apply_line_split", "precision",
 )  # fmt: skip
-# Of those, the ones that mean nothing to a hashed model: it has one exact way to score.
+RULE_SETTINGS = (
+    "base_global_quantile", "base_monotonic_quantile", "global_threshold", "monotonic_threshold",
+)  # fmt: skip
+SCORING_SETTINGS = ("scorer", "score", "chunk_size", "apply_line_split", "precision")  # the others
+# The ones that mean nothing to a hashed model: it has one exact way to score.
 TRANSFORMER_SETTINGS = ("scorer", "chunk_size", "apply_line_split", "precision")
+CHUNK_SETTINGS = ("chunk_size", "apply_line_split")  # which --scorer blt does not use
 
 
 def default_pack_bits(bits: int) -> int:
@@ -74,8 +81,8 @@ class SplitSettings:
     entropy_model_path: str | None = None
     firstbyte_prob_path: str | None = None
     segmentation: str = "entropy"
-    scorer: str = "model"
-    score: str | None = None  # these three get their defaults in `completed`
+    scorer: str | None = None  # these four get their defaults in `completed`
+    score: str | None = None
     base_global_quantile: float | None = None
     base_monotonic_quantile: float | None = None
     global_threshold: float | None = None
@@ -92,7 +99,7 @@ class SplitSettings:
     def __post_init__(self) -> None:
         if self.segmentation != BY_CODEBOOK or self.codebook is None:
             check_choice("segmentation", self.segmentation, SEGMENTATIONS)
-        check_choice("scorer", self.scorer, SCORERS)
+        check_choice("scorer", self.scorer or "model", SCORERS)
         if self.score is not None:
             check_choice("score", self.score, SCORES)
         check_choice("precision", self.precision, PRECISIONS)
@@ -114,21 +121,31 @@ class SplitSettings:
             "--precision exact needs --scorer model: the table is built with float arithmetic",
         )
 
-    def completed(self, is_hashed: bool = False) -> "SplitSettings":
+    def completed(self, model_kind: str = "transformer") -> "SplitSettings":
         """With the defaults that depend on the kind of model, and then on the score.
 
         Words are cut at a fixed threshold and not by their rise, so that a line is cut in the same
         way wherever it stands. Bytes are cut at both quantiles, as the published method does.
+        BLT's model is scored and cut as BLT does.
         """
-        score = self.score or ("word" if is_hashed else "surprisal")
+        scorer = self.scorer or ("blt" if model_kind == "blt" else "model")
+        if scorer == "blt":
+            require(model_kind == "blt", "--scorer blt needs an entropy model of BLT")
+            require(self.precision != "exact", "--precision exact needs --scorer model")
+        usual = "entropy" if scorer == "blt" else "word" if model_kind == "hashed" else "surprisal"
+        score = self.score or usual
+        by_threshold = {"word": WORD_THRESHOLD}
+        if scorer == "blt":
+            by_threshold["entropy"] = BLT_THRESHOLD
         level, rise = self.base_global_quantile, self.base_monotonic_quantile
         threshold = self.global_threshold
-        if score == "word" and level is None and threshold is None:
-            threshold = WORD_THRESHOLD
+        if level is None and threshold is None:
+            threshold = by_threshold.get(score)
         if rise is None:
-            rise = 1.0 if score == "word" else USUAL_QUANTILE
+            rise = 1.0 if score in by_threshold else USUAL_QUANTILE
         return replace(
             self,
+            scorer=scorer,
             score=score,
             base_global_quantile=USUAL_QUANTILE if level is None else level,
             base_monotonic_quantile=rise,
@@ -148,6 +165,13 @@ class SplitSettings:
             (self.monotonic_threshold, self.base_monotonic_quantile),
         )
         return self.segmentation == "entropy" and any(t is None and q != 1 for t, q in rules)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether the bytes before a byte decide if it opens a segment."""
+        if self.segmentation == "entropy":
+            return self.score == "entropy" and not self.uses_quantiles
+        return self.segmentation != BY_CODEBOOK
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -206,3 +206,16 @@ def next_logits(table: Table, scratch: Scratch, strings: Array, lengths: Array) 
         for head in range(HEADS):
             store(out, 16 * (i * HEADS + head), logits_of(table, head, scratch.inputs, 0))
     return out
+
+
+@kernel
+def entropy_after(table: Table, scratch: Scratch, known: Array, data: Array) -> float:
+    """That of the next byte, when `data` follows the int64 state in `known`, which it moves on."""
+    state = contexts.State(known[0], known[1], known[2], known[3])
+    for byte in data:
+        state = contexts.after(state, byte)
+    known[0], known[1], known[2], known[3] = state
+    look_up(table, state, scratch)
+    out = np.empty(1, np.float32)
+    _entropies(table, scratch.inputs, scratch.slots, np.empty(32, np.uint16), out)
+    return float(out[0])

@@ -30,7 +30,9 @@ class Measures:
     bytes_per_symbol: float
     spread: tuple[float, float]  # the documents' 10th and 90th percentiles
     mixed_bytes_per_symbol: float  # what a trainer gets, with the raw documents of the mix
-    edit_distance: float  # between the symbols before and after deleting characters; 0 to 1
+    # Between the symbols before and after deleting characters; 0 to 1. It is left out for kept
+    # scores, since it would need their model.
+    edit_distance: float | None
     collisions: Collisions
 
 
@@ -56,7 +58,7 @@ class Comparison:
             "Bytes per symbol": lambda m: f"{m.bytes_per_symbol:.2f}",
             "10th to 90th percentile": lambda m: "{:.2f} to {:.2f}".format(*m.spread),
             f"In a {self.mixing_rate:g} mix": lambda m: f"{m.mixed_bytes_per_symbol:.2f}",
-            "Edit distance": lambda m: f"{m.edit_distance:.2f}",
+            "Edit distance": lambda m: "" if m.edit_distance is None else f"{m.edit_distance:.2f}",
             "Colliding segments": lambda m: f"{m.collisions.segment_share:.0%}",
         }
         found = self.overall.compressors
@@ -101,14 +103,17 @@ def compare(
     distances = {}
     for candidate in chosen:
         counts = np.array([max(1, len(symbols)) for symbols in candidate.encode(texts)])
-        distances[candidate.name] = moved = _edit_distances(candidate, *edited)
+        moved = None
+        if candidate.name != study.name or study.items[0].scores is None:
+            distances[candidate.name] = moved = _edit_distances(candidate, *edited)
         collisions_in = _collision_finder(candidate, texts)
         for group, (_, some) in zip(found, groups, strict=True):
             ratio = float(sizes[some].sum() / counts[some].sum())
             low, high = np.quantile(sizes[some] / counts[some], (0.1, 0.9)).tolist()
             mixed = 1 / (mixing_rate / ratio + 1 - mixing_rate)
+            distance = None if moved is None else float(moved[some].mean())
             group.compressors[candidate.name] = Measures(
-                ratio, (low, high), mixed, float(moved[some].mean()), collisions_in(some)
+                ratio, (low, high), mixed, distance, collisions_in(some)
             )
     return Comparison(field, mixing_rate, found[0], found[1:], distances)
 

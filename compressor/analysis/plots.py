@@ -15,6 +15,7 @@ from compressor.analysis.study import Item, Study
 from compressor.analysis.views import COLOURS
 from compressor.display import printable
 from compressor.evaluation import showing
+from compressor.kernels.arrays import Array
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 RATIO = "bytes per symbol (higher is denser)"
@@ -55,19 +56,28 @@ def _name_rows(axis: Any, names: list[str]) -> None:
 
 
 def ratios(study: Study, field: str) -> Figure:
+    return _by_document(study, field, np.array([item.ratio for item in study.items]), RATIO)
+
+
+def bits_per_byte(study: Study, field: str) -> Figure:
+    label = "the model's bits per byte (higher is less predictable)"
+    return _by_document(study, field, study.bits_per_byte, label)
+
+
+def _by_document(study: Study, field: str, figures: Array, label: str) -> Figure:
     figure, (left, right) = _figure()
-    left.hist([item.ratio for item in study.items], bins=25, color=BLUE)
-    left.set(title="By document", xlabel=RATIO, ylabel="documents")
+    left.hist(figures, bins=25, color=BLUE)
+    left.set(title="By document", xlabel=label, ylabel="documents")
     groups = groups_of(study, field, MOST_GROUPS)
     for row, (_, numbers) in enumerate(groups):
-        values = [study.items[number].ratio for number in numbers]
+        values = figures[numbers]
         right.scatter(
             values, row + np.linspace(-0.2, 0.2, len(values)), s=12, color=BLUE, alpha=0.6
         )
         right.vlines(np.median(values), row - 0.35, row + 0.35, color=ORANGE)
     _name_rows(right, [name[:24] for name, _ in groups])
     right.title.set(**_drawable(f"By {field}, with medians"))
-    right.set(xlabel=RATIO)
+    right.set(xlabel=label)
     return figure
 
 

@@ -19,16 +19,17 @@ from compressor.coding.fuzzy import FuzzyCoder
 from compressor.corpus import inputs
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.errors import CompressorError, require
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.models.checkpoint import locate
-from compressor.outputs import added_fields, folder_recipe
+from compressor.outputs import added_fields, folder_recipe, kept_scores
 from compressor.outputs.sources import manifests_of
 from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe
 from compressor.records import record, sampling
 from compressor.records.record import Record
 from compressor.records.source import ReadSettings
-from compressor.settings import CUT_SETTINGS, SplitSettings, given_options
+from compressor.settings import CUT_SETTINGS, SCORING_SETTINGS, SplitSettings, given_options
+from compressor.splitting.describing import describe
 from compressor.storage import StrPath, path_of
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolving import find
@@ -51,6 +52,8 @@ class Item:
     starts: Array = field(
         default_factory=lambda: np.zeros(0, np.int64)
     )  # of a fuzzy one's segments
+    scores: Array | None = None  # these two, if the record has kept them
+    bits_per_byte: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -78,12 +81,18 @@ class Study:
         input_format: str = "auto",
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        base_global_quantile: float | None = None,
+        base_monotonic_quantile: float | None = None,
+        global_threshold: float | None = None,
+        monotonic_threshold: float | None = None,
     ) -> "Study":
         """A sample of an output (its stored symbols), of plain text, or of the bundled text.
 
         `model` scores the text, and should be the one that split the output. `recipe` codes plain
-        text; an output must have been made by it.
+        text; an output must have been made by it. With a quantile or a threshold, the text is cut
+        again, by the scores that it has kept if it has any.
         """
+        rules = given_options(SplitSettings, locals())
         how = ReadSettings(**given_options(ReadSettings, locals()))
         name = str(bundled.SAMPLE_TEXT if path is None else path)
         sources = inputs.find(name, how)
@@ -92,10 +101,11 @@ class Study:
         model = None if model is None else os.fspath(model)
         asked = None if recipe is None else find(recipe)
         if asked is not None and asked.cuts.get("segmentation") == "entropy":
-            split = asked.split_settings({"entropy_model_path": model})
+            split = asked.split_settings({"entropy_model_path": model} | rules)
         else:
             held, prior = stored_model(folder_recipe.model_home(path_of(label), job), job)
-            flags = {key: job[key] for key in CUT_SETTINGS if key in job}
+            taken = SCORING_SETTINGS if rules else CUT_SETTINGS
+            flags = {key: job[key] for key in taken if key in job} | rules
             split = SplitSettings(
                 entropy_model_path=model or held, firstbyte_prob_path=prior, **flags
             )
@@ -106,13 +116,29 @@ class Study:
             reader = documents_for(sources, Tokenizer(asked, None, Codec.of(asked, {})))
         else:
             reader = documents_without_recipe(sources, None, Splitter(split))
-        documents = reader.read(list(sampling.sample(sources, sample_bytes)))
-        items = [_item(d, number) for number, d in enumerate(documents) if d and len(d.symbols)]
+        sampled = sampling.sample(sources, kept_scores.stored_size(sources, sample_bytes))
+        mark = kept_scores.mark_of(describe(split))
+        items = [
+            _item(document, number, mark, "keep_scores" in job)
+            for number, document in enumerate(reader.read(list(sampled)))
+            if document and len(document.symbols)
+        ]
         require(items, f"{name} has no text")
         unnamed = "stored" if job else model or bundled.DEFAULT_MODEL
         has_recipe = asked or (coded and not reader.codec.coder.suits_any_cuts)
         known = reader.tokenizer.recipe if has_recipe else None
-        return cls(items, reader.codec, split, known, asked.name if asked else unnamed)
+        study = cls(items, reader.codec, split, known, asked.name if asked else unnamed)
+        return study._cut_again() if rules else study
+
+    def _cut_again(self) -> "Study":
+        require(not self.codec.coder.finds_cuts, "this recipe cuts by no scores")
+        starts = [self.splitter.cut(scores) for scores in self.scores]
+        coded = self.codec.encode_batch([item.text for item in self.items], starts)
+        items = [
+            replace(item, symbols=symbols, starts=cuts)
+            for item, symbols, cuts in zip(self.items, coded, starts, strict=True)
+        ]
+        return replace(self, items=items, name="cut again")
 
     @cached_property
     def splitter(self) -> Splitter:
@@ -127,8 +153,19 @@ class Study:
 
     @cached_property
     def scores(self) -> list[Array]:
-        """Each item's scores, computed once."""
-        return self.splitter.scores_batch(item.text for item in self.items)
+        """Each item's scores: those that it has kept, or else the model's."""
+        kept = [item.scores for item in self.items if item.scores is not None]
+        return kept if len(kept) == len(self.items) else self._scored[0].rows()
+
+    @cached_property
+    def bits_per_byte(self) -> Array:
+        """Each item's mean surprisal: the higher, the less the model can predict it."""
+        kept = [item.bits_per_byte for item in self.items]
+        return self._scored[1] if None in kept else np.array(kept)
+
+    @cached_property
+    def _scored(self) -> tuple[Ragged, Array]:
+        return self.splitter.scores_and_bits(Ragged.of_texts([item.text for item in self.items]))
 
     @cached_property
     def text_bytes(self) -> int:
@@ -230,18 +267,25 @@ class Study:
         return self.text_bytes / sum(map(len, coded))
 
 
-def _item(document: Document, number: int) -> Item:
+def _item(document: Document, number: int, mark: str, has_bits: bool) -> Item:
     text = document.raw().tobytes()
     hidden = (
         *added_fields.TRAINER_KEYS,
         added_fields.SEGMENTS,
         added_fields.DROPPED,
         document.codec.field_name,
+        *kept_scores.FIELDS["bytes"][1:],
     )
     shown = {key: value for key, value in document.fields.items() if key not in hidden}
     values = dict(_short_values(shown))
     name = next((str(values[key]) for key in _NAME_FIELDS if key in values), f"document {number}")
-    item = Item(name, text, document.symbols, values)
+    source, raw = document.where
+    try:
+        scores = kept_scores.scores_in(document.fields, len(text), mark)
+    except CompressorError as problem:
+        raise CompressorError(f"{source.where(raw)}: {problem}") from None
+    bits = kept_scores.read_bits(document.fields) if has_bits or scores is not None else None
+    item = Item(name, text, document.symbols, values, scores=scores, bits_per_byte=bits)
     return item if document.starts is None else replace(item, starts=document.starts)
 
 

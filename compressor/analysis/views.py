@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from compressor.analysis import peers
-from compressor.analysis.comparison import NOTE, Comparison
+from compressor.analysis.comparison import NOTE, Comparison, Table
+from compressor.analysis.predictability import tables as predictability_tables
 from compressor.analysis.study import Item, Study
 from compressor.display import escape, printable
 
@@ -86,11 +87,19 @@ def recipes_table(study: Study, field: str | None, recipes: Iterable[str] = peer
 
 
 def comparison(found: Comparison) -> Html:
-    titled = (
+    return Html(f"{_titled(found.tables())}<p>{NOTE}</p>")
+
+
+def predictability(study: Study, field: str | None = None) -> Html:
+    """The model's bits per byte by a field's values, and the documents at each end."""
+    return Html(_titled(predictability_tables(study, field)))
+
+
+def _titled(tables: dict[str, Table]) -> str:
+    return "".join(
         f'<h4 class="tex2jax_ignore mathjax_ignore">{escape(title)}</h4>{table(rows, header)}'
-        for title, (header, *rows) in found.tables().items()
+        for title, (header, *rows) in tables.items()
     )
-    return Html(f"{''.join(titled)}<p>{NOTE}</p>")
 
 
 def page(study: Study, found: Comparison, items: Iterable[Item], length: int) -> str:
@@ -99,5 +108,6 @@ def page(study: Study, found: Comparison, items: Iterable[Item], length: int) ->
     windows = (windows_html(study, item, 0, length) for item in items)
     return (
         f"<!doctype html><html lang=en><meta charset=utf-8><title>entropy-window</title>"
-        f"<style>{style}</style>{table(study.summary().items())}{comparison(found)}{''.join(windows)}"
+        f"<style>{style}</style>{table(study.summary().items())}{comparison(found)}"
+        f"{predictability(study, found.field)}{''.join(windows)}"
     )

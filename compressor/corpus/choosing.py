@@ -50,8 +50,8 @@ def choose(name: str, tree: Tree, settings: ReadSettings, output_dir: Path | Non
     if not chosen:
         named = " that --include and --exclude allow" * bool(settings.include or settings.exclude)
         raise CompressorError(
-            f"{name} has no JSONL, JSON, Parquet, Arrow, CSV or .txt files{named}; to make each "
-            "file a document, pass --input_format text"
+            f"{name} has no JSONL, JSON, Parquet, Arrow, CSV or .txt files{named}; pass "
+            "--input_format text to make each file a document, or lines to make each line one"
         )
     stems = Counter(files.split_name(found.label)[0] for found in chosen)
     is_mirrored = not tree.pattern or max(stems.values()) > 1
@@ -109,10 +109,12 @@ class _Choice:
                 self._data.append(found)
             elif role is Role.SHEET:
                 self._sheets.append(found)
-            elif role is Role.MISNAMED and self._names_its_suffix(found):
+            elif role in (Role.MISNAMED, Role.OTHER_FORMAT) and self._names_its_suffix(found):
                 self._data.append(found)
             elif role is Role.MISNAMED:
                 raise self._undecided(found, "holds records, though its name tells no format")
+            elif role is Role.OTHER_FORMAT:
+                raise self._undecided(found, "is not plain lines, by its name")
             elif role is Role.UNREADABLE:
                 kind_said = impostors.kind_by_name(found.path)
                 raise CompressorError(

@@ -25,7 +25,7 @@ from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting.describing import describe
-from compressor.storage import is_url, path_of
+from compressor.storage import path_of
 from compressor.text import as_array
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
@@ -68,11 +68,8 @@ def _codec_beside(
     if coded := [(path_of(label), manifest) for label, manifest in outputs if manifest.codebook]:
         return Codec(folder_codebook.of_output(*coded[0]), CodeSettings(), pack_bits)
     label = sources[0].label
-    folder = (
-        None
-        if output_sources.contents(label) is None and is_url(label)
-        else folder_codebook.home_of(path_of(label))
-    )
+    has_folder = output_sources.contents(label) is not None or os.path.exists(label)
+    folder = folder_codebook.home_of(path_of(label)) if has_folder else None
     if folder is not None and codebooks.present(folder):
         return Codec.load(codebook=str(folder), pack_bits=pack_bits)
     model, prior = None, None

@@ -19,6 +19,7 @@ class Role(Enum):
     OUTPUT = "outputs"
     SHEET = "sheets or notes"  # CSV, TSV or .txt: as often beside a corpus as the corpus
     MISNAMED = "records under another suffix"
+    OTHER_FORMAT = "not plain lines"
     UNREADABLE = "data in a format that is not read"
     HIDDEN = "hidden"
     METADATA = "metadata, having no text field"
@@ -46,6 +47,8 @@ def role_of(tree: Tree, folder: Folder, name: str, settings: ReadSettings) -> Ro
         return Role.HIDDEN if suffix or may_be_packed_json else None
     if {name + layout.MANIFEST, name + layout.PARTS} & folder.entries.keys() and suffix:
         return Role.OUTPUT
+    if settings.input_format == "lines" and not impostors.kind_by_name(name):
+        return _role_as_lines(label, folder.entries[name].size)
     if suffix in (*files.SHEETS, files.PLAIN_TEXT):
         return Role.SHEET
     if suffix == ".json" and not compression:
@@ -58,6 +61,18 @@ def role_of(tree: Tree, folder: Folder, name: str, settings: ReadSettings) -> Ro
     if may_be_packed_json and _may_hold_records(label):
         return Role.DATA
     return Role.MISNAMED if _holds_records(label, settings) else Role.OTHER
+
+
+def _role_as_lines(label: str, size: int | None) -> Role:
+    """Any text is data, unless it is a note, or its suffix shows records of another format."""
+    stem, suffix, _ = files.split_name(label)
+    if suffix == ".json" and _is_metadata(label, size, None):
+        return Role.METADATA
+    if suffix not in ("", files.PLAIN_TEXT):
+        return Role.OTHER_FORMAT
+    if is_note(label) or _LISTS.fullmatch(stem) or not files.is_regular(label):
+        return Role.OTHER
+    return Role.OTHER if b"\0" in (decoded_head(label, 1024) or b"") else Role.DATA
 
 
 def is_note(label: str) -> bool:

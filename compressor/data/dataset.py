@@ -1,7 +1,7 @@
 """CompressedDataset: files to packed training samples."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from compressor import file_systems, storage
 from compressor.coding import codebooks
 from compressor.corpus import inputs
+from compressor.corpus.copies import Input
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.data import mixing
 from compressor.data.batches import Sample
@@ -29,6 +30,7 @@ from compressor.kernels.arrays import Array
 from compressor.outputs import completeness
 from compressor.outputs.manifest import Counts
 from compressor.recipes.folder import refuse_added_tokens
+from compressor.records import in_memory
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
 from compressor.text import as_integers
@@ -59,7 +61,8 @@ class _Position:
 
 
 class CompressedDataset(IterableDataset[Sample]):
-    """Samples for proxy-compression training, from outputs of ours or from plain text.
+    """Samples for proxy-compression training, from outputs of ours, files of text, a dataset of
+    `datasets` or a list of texts.
 
     A sample has `input_ids`, `labels` (unshifted; -100 on padding), `position_ids` (0 where a
     document or the sample begins) and `document_ids` (from 0; -1 on padding). Each is [seq_len], or
@@ -80,7 +83,7 @@ class CompressedDataset(IterableDataset[Sample]):
 
     def __init__(
         self,
-        paths: storage.StrPath | Sequence[storage.StrPath],
+        paths: storage.StrPath | Iterable[Any],
         seq_len: int | None = 2048,
         *,
         weights: Sequence[float] | None = None,
@@ -116,13 +119,8 @@ class CompressedDataset(IterableDataset[Sample]):
         self._asked_place = rank, world_size
         require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
         check_at_least(0, seed=seed, equal_length=equal_length or 0, shuffle_bytes=shuffle_bytes)
-        names = [paths] if isinstance(paths, str | os.PathLike) else paths
         self._reading = ReadSettings(**given_options(ReadSettings, locals()))
-        require(names, "paths is empty")
-        inputs.refuse_idle_settings([os.fspath(name) for name in names], self._reading)
-        self._groups = [inputs.expand(os.fspath(name), self._reading) for name in names]
-        for group in self._groups:
-            completeness.refuse(inputs.faults(group))
+        self._groups = _groups_of(paths, self._reading)
         self._shares = None
         if weights is not None:
             require(len(weights) == len(self._groups), "give one weight for each of the paths")
@@ -130,7 +128,8 @@ class CompressedDataset(IterableDataset[Sample]):
         self.seq_len, self._equal_length = seq_len, equal_length
         self._shuffle, self._seed = shuffle, seed
         self._buffer_bytes = shuffle_bytes if shuffle else 1 << 20
-        sources = [source for group in self._sources() for source in group]
+        groups = self._sources()
+        sources = [source for group in groups for source in group]
         ways = (recipe, tokenizer, codec or splitter)
         require(
             sum(way is not None for way in ways) < 2,
@@ -169,7 +168,7 @@ class CompressedDataset(IterableDataset[Sample]):
                 self._identities, asdict(schedule), seq_len, shuffle,
                 self._buffer_bytes, seed, equal_length or False, codebook, self.codec.pack_bits,
                 *([tokenizer.fingerprint] if tokenizer else []),
-                *([self._shares, list(map(len, self._groups))] if self._shares else []),
+                *([self._shares, list(map(len, groups))] if self._shares else []),
             ])  # fmt: skip
 
         self._key = key_with(self.codec.fingerprint, self._schedule)
@@ -277,12 +276,16 @@ class CompressedDataset(IterableDataset[Sample]):
 
     def _sources(self) -> list[list[Source]]:
         """Those of each of the paths."""
-        return [inputs.open_all(group, self._reading) for group in self._groups]
+        return [
+            [group] if isinstance(group, Source) else inputs.open_all(group, self._reading)
+            for group in self._groups
+        ]
 
     @cached_property
     def _totals(self) -> list[Counts]:
-        totals = [self._documents.totals(group) for group in self._sources()]
-        for group, counts in zip(self._groups, totals, strict=True):
+        groups = self._sources()
+        totals = [self._documents.totals(group) for group in groups]
+        for group, counts in zip(groups, totals, strict=True):
             require(
                 counts.text_bytes or not self._shares, f"{group[0].label} has a weight and no text"
             )
@@ -403,6 +406,31 @@ class CompressedDataset(IterableDataset[Sample]):
                         yield document, draws[at.document]
                     at.document += 1
             at.buffer, at.cursor, at.document = at.buffer + 1, cursor, 0
+
+
+def _groups_of(paths: Any, how: ReadSettings) -> list[list[Input] | Source]:
+    """One for each of the paths, any of which may be a dataset or a list of texts instead."""
+    is_one = isinstance(paths, str | os.PathLike) or in_memory.is_dataset(paths)
+    given = [paths] if is_one else list(paths)
+    require(given, "paths is empty")
+    if not is_one and in_memory.are_texts(given):
+        given = [given]
+    names = [os.fspath(one) for one in given if isinstance(one, str | os.PathLike)]
+    if names:
+        inputs.refuse_idle_settings(names, how)
+    groups: list[list[Input] | Source] = []
+    for one in given:
+        if isinstance(one, str | os.PathLike):
+            found = inputs.expand(os.fspath(one), how)
+            completeness.refuse(inputs.faults(found))
+            groups.append(found)
+        else:
+            require(
+                isinstance(one, list | tuple) or in_memory.is_dataset(one),
+                f"paths takes names, datasets and lists of texts, not {type(one).__name__}",
+            )
+            groups.append(in_memory.Rows(one, how))
+    return groups
 
 
 def _worker() -> tuple[int, int]:

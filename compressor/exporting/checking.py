@@ -19,8 +19,9 @@ def verify(folder: ExportFolder) -> Work:
     whole = folder.whole()
     folder.check(whole, thorough=True)
     listed = {name for shard in whole.shards for name in shard.files}
+    places = {*SPLITS, *(name.rpartition("/")[0] for name in listed)}
     found = {
-        f"{split}/{name}" for split in SPLITS for name in storage.names_in(folder.path / split)
+        f"{place}/{name}" for place in places for name in storage.names_in(folder.path / place)
     }
     # Readers keep indexes of their own beside shards, so only more shards are a fault.
     suffixes = {name.rpartition(".")[2] for name in listed}
@@ -33,6 +34,8 @@ def verify(folder: ExportFolder) -> Work:
 def check_tokenizer(folder: ExportFolder, work: Work) -> None:
     """By what it does and not by checksums, since users add to its config and chat template."""
     path, settings = folder.path, work.job.settings
+    if "recipe" not in settings:  # its shards hold text
+        return
     remedy = "; to mend it, call Tokenizer.load(RECIPE).save(FOLDER, overwrite=True)"
     for name in (recipe_folder.FILE_NAME, codebooks.FILE_NAME, CONFIG):
         require((path / name).is_file(), f"{path / name} is missing{remedy}")

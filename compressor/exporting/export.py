@@ -2,8 +2,9 @@
 
 import logging
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -16,9 +17,9 @@ from compressor.corpus import inputs
 from compressor.corpus.documents import documents_for
 from compressor.data.order import START
 from compressor.errors import CompressorError, require
-from compressor.exporting import checking, writers
+from compressor.exporting import blt, checking, writers
 from compressor.exporting.folder import ExportFolder, Place, Shard, Work
-from compressor.exporting.samples import Coded, Samples
+from compressor.exporting.samples import Coded, Ids, Samples
 from compressor.exporting.settings import ExportSettings
 from compressor.jobs.settings import USUAL_WORKERS, ShardSettings
 from compressor.kernels.arrays import Array
@@ -53,17 +54,23 @@ def export(
         "--output_dir is the input's own folder; give the export another",
     )
     sources = inputs.find(shard.input_file, how, folder.path if folder.is_local else None)
-    tokenizer = Tokenizer.load(recipe or _implied_recipe(sources, folder, loading), **loading)
-    documents = documents_for(sources, tokenizer)
-    documents.refuse_unreadable(sources)
-    dtype = _integer_type(settings, tokenizer.vocab_size)
-    samples, versions = Samples(documents, settings, dtype), _versions(sources)
-    about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
-    about |= {"recipe": tokenizer.fingerprint, "text_key": how.text_key, "encoding": how.encoding}
-    if how.input_format == "tsv":
-        about["input_format"] = "tsv"
-    if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
-        about["pack_bits"] = codec.pack_bits
+    samples: Samples
+    writer: Callable[[Path], writers.Writer]
+    if settings.format == "blt":
+        about, tokenizer, writer = blt.described(sources), None, partial(blt.Arrow, dtype=blt.ENTRY)
+        samples = blt.Entropies(settings, about)
+    else:
+        tokenizer = Tokenizer.load(recipe or _implied_recipe(sources, folder, loading), **loading)
+        documents = documents_for(sources, tokenizer)
+        documents.refuse_unreadable(sources)
+        dtype = _integer_type(settings, tokenizer.vocab_size)
+        samples = Ids(documents, settings, dtype)
+        writer = partial(writers.WRITERS[settings.format], dtype=dtype)
+        about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
+        about["recipe"] = tokenizer.fingerprint
+        if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
+            about["pack_bits"] = codec.pack_bits
+    about, versions = about | how.recorded(), _versions(sources)
     if shard.num_processes > 1 and not settings.shuffle:
         about["in_order"] = True  # in formats 2 and 3 the processes took turns
     job = Job("export", storage.digest(versions), shard.num_processes, asdict(settings) | about)
@@ -91,9 +98,7 @@ def export(
         skipped, place = work.skipped, cast(Place | None, work.next)
         while place is not None:
             name = f"{index:05}-{len(work.shards) + len(unsaved):05}"
-            splits = [
-                _Split(staging / split / name, job.settings, folder, readers) for split in SPLITS
-            ]
+            splits = [_Split(staging / split / name, writer, folder, readers) for split in SPLITS]
             try:
                 more_skipped, place = _fill(splits, by_shard)
                 if is_due := place is None or _is_due(work, unsaved, splits, len(sources)):
@@ -104,7 +109,7 @@ def export(
                 if not work.shards:
                     folder.withdraw(job, index)
                 raise
-            if index == 0 and not work.shards:
+            if tokenizer and index == 0 and not work.shards:
                 _save_tokenizer(tokenizer, folder, staging / "tokenizer", settings.format)
             unsaved += [split.publish() for split in splits if split.writer]
             skipped += more_skipped
@@ -208,27 +213,27 @@ class _Split:
     def __init__(
         self,
         stem: Path,
-        settings: Mapping[str, Any],
+        open_writer: Callable[[Path], writers.Writer],
         folder: ExportFolder,
         readers: permissions.Readers,
     ) -> None:
         self._readers = readers
-        self._kind, self._folder, self._stem = writers.WRITERS[settings["format"]], folder, stem
-        self._dtype, self._documents = np.dtype(settings["dtype"]).newbyteorder("<"), 0
+        self._open_writer, self._folder, self._stem, self._documents = open_writer, folder, stem, 0
         self.writer: writers.Writer | None = None
 
     def add(self, ids: Array, lengths: Array, documents: int) -> None:
         if documents:
             if self.writer is None:
                 self._stem.parent.mkdir(exist_ok=True)
-                self.writer = self._kind(self._stem, self._dtype)
+                self.writer = self._open_writer(self._stem)
             self.writer.add(ids, lengths)
             self._documents += documents
 
     def publish(self) -> Shard:
         assert self.writer is not None
         split = self._stem.parent.name
-        paths = {f"{split}/{path.name}": path for path in self.writer.finish()}
+        staging = self._stem.parent.parent
+        paths = {path.relative_to(staging).as_posix(): path for path in self.writer.finish()}
         for path in paths.values():
             permissions.restrict(path, self._readers)
         files = {name: self._folder.publish(path, name) for name, path in paths.items()}

@@ -1,6 +1,7 @@
 """One process's documents as ids, in the order of the export."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -57,17 +58,16 @@ class Coded(NamedTuple):
         return ids, self.lengths[kept], int(documents)
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     records: Buffer
     draws: Array
     stored_bytes: int
     next: Place
 
 
-class Samples:
-    def __init__(self, documents: Documents, settings: ExportSettings, dtype: Any) -> None:
-        self._documents, self._settings, self._dtype = documents, settings, dtype
-        self._mix = Schedule(((0, settings.compression_rate, settings.mode),)).at(0)
+class Samples(ABC):
+    def __init__(self, settings: ExportSettings) -> None:
+        self._settings = settings
 
     def read(
         self, sources: Sequence[Source], index: int, count: int, start: Place, threads: int,
@@ -80,7 +80,7 @@ class Samples:
 
     def _groups(
         self, sources: Sequence[Source], index: int, count: int, start: Place
-    ) -> Iterator[_Group]:
+    ) -> Iterator[Group]:
         """The order and the draws depend only on the place, so a resumed run has the same."""
         settings = self._settings
         number, cursor, at = start.buffer, start.cursor, start.document
@@ -97,12 +97,29 @@ class Samples:
                 stop = min(stop, at + _GROUP_RECORDS, len(buffer))
                 records = [buffer[i] for i in places[at:stop].tolist()]
                 stored, place = int(ends[stop] - ends[at]), Place(number, cursor, stop)
-                yield _Group(records, draws[at:stop], stored, place)
+                yield Group(records, draws[at:stop], stored, place)
                 at = stop
             buffer.clear()  # before the next is read
             number, cursor, at = number + 1, after, 0
 
-    def _code(self, group: _Group) -> Coded:
+    @abstractmethod
+    def _code(self, group: Group) -> Coded: ...
+
+    def _are_validation(self, checksums: Iterator[int], count: int) -> Array:
+        """By the text alone, so copies stay together. Those that `fit` holds out come first."""
+        if not self._settings.validation_share:
+            return np.zeros(count, np.bool_)
+        rest, lot = np.divmod(np.fromiter(checksums, np.int64), ONE_IN)
+        return lot / ONE_IN + rest / 2**32 < self._settings.validation_share
+
+
+class Ids(Samples):
+    def __init__(self, documents: Documents, settings: ExportSettings, dtype: Any) -> None:
+        super().__init__(settings)
+        self._documents, self._dtype = documents, dtype
+        self._mix = Schedule(((0, settings.compression_rate, settings.mode),)).at(0)
+
+    def _code(self, group: Group) -> Coded:
         """Plain text that is all compressed stays in arrays. Anything else goes one by one."""
         is_all_compressed = mixing.chances(*self._mix)[0] == 1
         plain = self._documents.code_plain(group.records) if is_all_compressed else None
@@ -117,7 +134,7 @@ class Samples:
         is_validation = self._are_validation(checksums, len(lengths))
         return Coded(ids, lengths, np.ones_like(lengths), is_validation, group.next)
 
-    def _code_each(self, group: _Group) -> Coded:
+    def _code_each(self, group: Group) -> Coded:
         documents, by_record = self._documents.read(group.records, threads=1), []
         for document, draws in zip(documents, group.draws, strict=True):
             by_record.append([] if document is None else self._samples_of(document, draws))
@@ -132,13 +149,6 @@ class Samples:
             document.check()
         forms = document.raw, lambda: document.symbols
         return mixing.samples(*forms, *self._mix, draws, document.codec.is_portable)
-
-    def _are_validation(self, checksums: Iterator[int], count: int) -> Array:
-        """By the text alone, so copies stay together. Those that `fit` holds out come first."""
-        if not self._settings.validation_share:
-            return np.zeros(count, np.bool_)
-        rest, lot = np.divmod(np.fromiter(checksums, np.int64), ONE_IN)
-        return lot / ONE_IN + rest / 2**32 < self._settings.validation_share
 
 
 def _checksum(document: Document) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from compressor.errors import require
 from compressor.settings import check_at_least, check_choice
 
-FORMATS = ("megatron", "nanotron", "bin", "parquet")
+FORMATS = ("megatron", "nanotron", "bin", "parquet", "blt")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,9 +22,17 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.folder import OutputFolder
 from compressor.recipes.folder import BORROWED_PRIOR, stored_model
 from compressor.recipes.recipe import CODING_FLAGS, Recipe, settings_from
+from compressor.records import opening
 from compressor.records.files import split_name
+from compressor.records.listing import Tree
 from compressor.records.source import ReadSettings
-from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, CodeSettings, SplitSettings
+from compressor.settings import (
+    BY_CODEBOOK,
+    CUT_SETTINGS,
+    SCORING_SETTINGS,
+    CodeSettings,
+    SplitSettings,
+)
 from compressor.splitting import describing
 
 log = logging.getLogger(__name__)
@@ -75,13 +83,34 @@ def switches(given: Mapping[str, Any]) -> Flags:
     return dict.fromkeys(SWITCHES, not names_a_path)
 
 
-def for_one_pass(given: Mapping[str, Any], held: Held | None) -> tuple[SplitSettings, CodeSettings]:
-    """One model that is named serves both to cut and to code."""
+def kept_scoring(name: str) -> Flags:
+    """If this input is an output that has kept every score: the flags that scored it."""
+    if opening.is_streamed(name):
+        return {}
+    outputs = [output_sources.output_named(name)]
+    if (tree := Tree(os.path.expanduser(name))).pattern or outputs == [None]:
+        folder = OutputFolder(storage.path_of(tree.base or "."))
+        marks = (folder.path / mark for mark in (layout.INPUT_LOG, layout.IN_OUTPUT))
+        is_ours = storage.is_folder(folder.path) and any(mark.exists() for mark in marks)
+        outputs = [*folder.outputs()[:1]] if is_ours else []
+    for output in filter(None, outputs):
+        settings = _latest_job(output, overwrite=False)
+        if settings.get("keep_scores") == "bytes":
+            model, prior = stored_model(folder_recipe.model_home(output.path, settings), settings)
+            flags = {flag: settings[flag] for flag in SCORING_SETTINGS if flag in settings}
+            return flags | {"entropy_model_path": model, "firstbyte_prob_path": prior}
+    return {}
+
+
+def for_one_pass(
+    given: Mapping[str, Any], held: Held | None, scoring: Flags
+) -> tuple[SplitSettings, CodeSettings]:
+    """One model that is named serves both to cut and to code. `scoring` is from `kept_scoring`."""
     model = given.get("compression_model_path")
     if model is None and given.get("codebook"):
         codebook = codebooks.named(given["codebook"], given.get("output_window_size"))
         model = bundled_name(codebook.about["source"].get("model"))
-    split = for_cuts(given, held, {"entropy_model_path": model})
+    split = for_cuts(given, held, {"entropy_model_path": model} | scoring)
     prior = None if split.firstbyte_prob_path == BORROWED_PRIOR else split.firstbyte_prob_path
     following = {"compression_model_path": split.entropy_model_path, "firstbyte_prob_path": prior}
     if "compression_model_path" in given or "codebook" in given:

@@ -12,7 +12,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import require
 from compressor.models.checkpoint import locate
-from compressor.outputs import folder_codebook, folder_recipe
+from compressor.outputs import folder_codebook, folder_recipe, kept_scores
 from compressor.outputs import sources as output_sources
 from compressor.outputs.folder import OutputFolder
 from compressor.outputs.sources import manifests_of
@@ -23,6 +23,7 @@ from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting import describing, methods
 
 if TYPE_CHECKING:
+    from compressor.jobs.cutting import Cutter
     from compressor.jobs.transforms import Transform
     from compressor.tokenizing.codec import Codec, LastCodec
     from compressor.tokenizing.splitter import Splitter
@@ -58,27 +59,41 @@ class Launchable(Stage, Protocol):
 class Split:
     """entropy-split: add each record's cuts."""
 
-    name, growth = "split", 1.2
+    name = "split"
 
-    def __init__(self, settings: SplitSettings) -> None:
+    def __init__(
+        self, settings: SplitSettings, keep_scores: str | None = None, is_scored: bool = False
+    ) -> None:
+        """`is_scored` says that the input has kept its scores, so that no model is needed."""
         self._settings, self._cuts = settings, describing.describe(settings)
-        self._method = methods.choose(settings)
+        self.keep_scores = keep_scores
+        require(
+            keep_scores is None or settings.segmentation == "entropy",
+            "--keep_scores has no effect where no model makes the cuts; leave it out",
+        )
+        self.growth = 1.2 + (kept_scores.GROWTH if keep_scores == "bytes" and not is_scored else 0)
+        self._method = None if is_scored else methods.choose(settings)
         self.switches = {"apply_line_split": settings.apply_line_split}
         self.model_device = self._method.device if self._method else None
 
     def describe(self, source: Source) -> dict[str, Any]:
-        return dict(self._cuts)
+        return self._cuts | ({"keep_scores": self.keep_scores} if self.keep_scores else {})
 
     @cached_property
     def splitter(self) -> "Splitter":
-        from compressor.tokenizing.splitter import loaded
+        from compressor.tokenizing.splitter import Splitter, loaded
 
-        return loaded(self._settings)
+        return loaded(self._settings) if self._method else Splitter(self._settings)
+
+    def cutter(self, source: Source) -> "Cutter":
+        from compressor.jobs.cutting import Cutter
+
+        return Cutter(self.splitter, self.keep_scores, kept_scores.are_in(source))
 
     def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import AddCuts
 
-        return AddCuts(self.splitter, source.settings.text_key)
+        return AddCuts(self.cutter(source), source.settings.text_key)
 
     def store_model(self, source: Source, folder: OutputFolder) -> None:
         recipe_folder.store_model(folder.path, self._cuts, self._settings)
@@ -143,6 +158,8 @@ class Compress(_WithCodec):
             earlier.get("cut_codebook") in (None, self.coding.get("codebook")),
             f"{source.label} was split by a fitted recipe; pass the same --recipe to compress it",
         )
+        if "keep_scores" in earlier:
+            earlier = earlier | {"keep_scores": "document"}
         return {**earlier, **self.coding}
 
     def codec(self, folder: OutputFolder, new_codebook: bool) -> "Codec":
@@ -179,7 +196,11 @@ class Run:
 
     def __init__(self, split: Split, compress: Compress) -> None:
         self._split, self._compress = split, compress
-        self.growth = compress.growth
+        require(
+            not (compress.drop_text and split.keep_scores == "bytes"),
+            "--keep_scores bytes is of no use without the text that --drop_text leaves out",
+        )
+        self.growth = compress.growth + (kept_scores.GROWTH if split.keep_scores == "bytes" else 0)
         self.switches: dict[str, bool] = {}
         self.model_device = split.model_device or compress.model_device
 
@@ -189,8 +210,8 @@ class Run:
     def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> "Transform":
         from compressor.jobs.transforms import CutAndCode
 
-        splitter, codec = self._split.splitter, self._compress.codec(folder, new_codebook)
-        return CutAndCode(splitter, codec, source.settings.text_key, self._compress.drop_text)
+        cutter, codec = self._split.cutter(source), self._compress.codec(folder, new_codebook)
+        return CutAndCode(cutter, codec, source.settings.text_key, self._compress.drop_text)
 
     def store_model(self, source: Source, folder: OutputFolder) -> None:
         self._split.store_model(source, folder)

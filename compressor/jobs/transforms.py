@@ -10,6 +10,7 @@ import numpy as np
 
 from compressor.corpus.verify import decode_records
 from compressor.errors import CompressorError
+from compressor.jobs.cutting import Cutter, drop_scores
 from compressor.jobs.pacing import Pace, pace_of
 from compressor.kernels.arrays import Ragged
 from compressor.outputs import added_fields
@@ -17,7 +18,6 @@ from compressor.outputs.manifest import Counts
 from compressor.records import record
 from compressor.records.record import Record
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.splitter import Splitter
 
 log = logging.getLogger(__name__)
 Outcome = Record | CompressorError
@@ -38,6 +38,7 @@ class _Block(NamedTuple):
     keys: list[str]  # under which each has its text
     texts: Ragged
     starts: Ragged | None = None
+    scores: Ragged | None = None  # that the records have kept
     # Records whose own `text` field would be taken for our copy, if the symbols came after it.
     keep_text_last: Sequence[Record] = ()
 
@@ -88,18 +89,29 @@ def _put_segments(block: _Block, starts: Ragged) -> None:
     record.set_field(block.records, added_fields.SEGMENTS, record.raw_values(stored))
 
 
+def _pace(cutter: Cutter, codec: Codec | None) -> Pace:
+    return pace_of(None if cutter.is_scored else cutter.splitter, codec)
+
+
 class AddCuts(_AddField):
-    def __init__(self, splitter: Splitter, text_key: str | None) -> None:
-        super().__init__(added_fields.SEGMENTS, text_key, pace_of(splitter, None))
-        self._splitter = splitter
+    def __init__(self, cutter: Cutter, text_key: str | None) -> None:
+        super().__init__(added_fields.SEGMENTS, text_key, _pace(cutter, None))
+        self._cutter, self._warned = cutter, cutter.is_scored  # new cuts are then what is wanted
+
+    def _take(self, records: list[Record]) -> _Block:
+        block = super()._take(records)
+        return block._replace(scores=self._cutter.stored_scores(records, block.texts))
 
     def _add(self, block: _Block) -> Counts:
-        starts = self._splitter.split_joined(block.texts, self.pace.block_threads)
+        threads = self.pace.block_threads
+        starts = self._cutter.cut(block.records, block.texts, block.scores, threads)
         _put_segments(block, starts)
         return Counts(segments=len(starts.values))
 
 
 class _AddSymbols(_AddField):
+    _earlier_fields: Sequence[str] = ()
+
     def __init__(self, codec: Codec, text_key: str | None, drop_text: bool, pace: Pace) -> None:
         super().__init__(codec.field_name, text_key, pace)
         self._codec, self._drop_text, self.codebook = codec, drop_text, codec.fingerprint
@@ -107,6 +119,9 @@ class _AddSymbols(_AddField):
 
     def _take(self, records: list[Record]) -> _Block:
         block = super()._take(list(map(dict.copy, records)))
+        for name in self._earlier_fields:  # places for them, since the text's copy must come later
+            for fields in block.records:
+                fields.setdefault(name, record.value(None))
         list(map(methodcaller("pop", added_fields.SEGMENTS, None), block.records))
         keys, names = set(block.keys), set().union(*block.records)
         is_alike = len(keys) == 1 and all(map(contains, block.records, block.keys))
@@ -152,23 +167,32 @@ class CodeAtStoredCuts(_AddSymbols):
         return block._replace(starts=added_fields.read_each_segments(records, sizes))
 
     def _add(self, block: _Block) -> Counts:
+        drop_scores(block.records)
         return self._code(block, block.starts)
 
 
 class CutAndCode(_AddSymbols):
-    def __init__(
-        self, splitter: Splitter, codec: Codec, text_key: str | None, drop_text: bool
-    ) -> None:
-        super().__init__(codec, text_key, drop_text, pace_of(splitter, codec))
-        self._splitter = splitter
+    def __init__(self, cutter: Cutter, codec: Codec, text_key: str | None, drop_text: bool) -> None:
+        super().__init__(codec, text_key, drop_text, _pace(cutter, codec))
+        self._cutter, self._earlier_fields = cutter, cutter.fields
+
+    def _take(self, records: list[Record]) -> _Block:
+        block = super()._take(records)
+        return block._replace(scores=self._cutter.stored_scores(records, block.texts))
 
     def _add(self, block: _Block) -> Counts:
-        if self._splitter.is_implied_by(self._codec):
+        cutter, records, texts = self._cutter, block.records, block.texts
+        if cutter.splitter.is_implied_by(self._codec):
+            drop_scores(records)
             return self._code(block, None)
-        if self.pace.is_timed:  # each alone, so that where blocks fall cannot move a cut
-            each = [self._splitter.split(text.tobytes()) for text in block.texts.rows()]
-            return self._code(block, Ragged.of_integers(each))
-        return self._code(block, self._splitter.split_joined(block.texts, self.pace.block_threads))
+        if self.pace.is_timed and block.scores is None and records:
+            # Each alone, so that where blocks fall cannot move a cut.
+            each = [
+                cutter.cut([fields], texts.part(i, i + 1), None, 1)
+                for i, fields in enumerate(records)
+            ]
+            return self._code(block, Ragged.concatenate(each))
+        return self._code(block, cutter.cut(records, texts, block.scores, self.pace.block_threads))
 
 
 class RestoreText:

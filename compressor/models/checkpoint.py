@@ -43,6 +43,10 @@ class Checkpoint:
         """If not, it is a transformer."""
         return self.config.get("kind") == HASHED
 
+    @property
+    def kind(self) -> str:
+        return HASHED if self.is_hashed else "blt" if self.first_byte_id else "transformer"
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the settings and weight files. A copy goes by that of its original."""
@@ -108,9 +112,8 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             copy_of = None
             if config["version"] == COPY_VERSION:
                 copy_of = config["original"], config["hash"]
-            found = Checkpoint(
-                folder, config["model"], (folder / WEIGHTS,), is_ours=True, copy_of=copy_of
-            )
+            about = folder, config["model"], (folder / WEIGHTS,), config.get("first_byte_id", 0)
+            found = Checkpoint(*about, is_ours=True, copy_of=copy_of)
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
         elif isinstance(config.get("args"), dict):  # as facebook/blt-entropy is published

@@ -36,7 +36,8 @@ class CpuTiles:
         read = tiles.rows
         assert read is not None
         # One array for all answers: small ones kept between a tile's large buffers split the heap.
-        answers = np.empty((len(read), 256) if kind == "all" else len(read), np.float32)
+        shape = (len(read), 256) if kind == "all" else len(read)
+        answers = np.empty(shape, np.complex64 if kind == "both" else np.float32)
 
         def answer(start: int) -> None:
             stop = start + tiles.size

@@ -66,12 +66,16 @@ class ExactModel:
         gaps = self._gaps(ids[:, :-1], torch.arange(length, device=self.device), attend)
         frequencies = self._exp2(gaps.clone(), VALUE_BITS)
         total = frequencies.sum(-1)
-        if kind == "surprisal":
-            gap = gaps.gather(-1, ids[:, 1:, None])[..., 0]
-        else:
-            gap = (frequencies * gaps).sum(-1).div_(total).floor_()
-        log_total = torch.searchsorted(self._t["log2_steps"], total).double()
-        return (gap * 2.0**-VALUE_BITS + log_total * 2.0**-LOG_BITS).float()
+        log_total = torch.searchsorted(self._t["log2_steps"], total).double() * 2.0**-LOG_BITS
+
+        def bits(by_entropy: bool) -> Tensor:
+            if by_entropy:
+                gap = (frequencies * gaps).sum(-1).div_(total).floor_()
+            else:
+                gap = gaps.gather(-1, ids[:, 1:, None])[..., 0]
+            return (gap * 2.0**-VALUE_BITS + log_total).float()
+
+        return torch.complex(bits(True), bits(False)) if kind == "both" else bits(kind == "entropy")
 
     def new_cache(self, nodes: int) -> Tensor:
         c = self.config

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from compressor import telemetry
 from compressor.errors import CompressorError, require
+from compressor.kernels import contexts
 from compressor.kernels import hashed as kernels
 from compressor.kernels.arrays import Array, Ragged
 from compressor.models import hashed
@@ -24,6 +26,8 @@ LEAST_GPU_BYTES = 1 << 20  # under "auto", a smaller batch is not worth the way 
 
 class HashedScorer:
     """Under the device "auto", the first large batch is timed on the GPU and on `cores` threads."""
+
+    scores_first_byte = False
 
     def __init__(self, arrays: hashed.Arrays, device: str, cores: int) -> None:
         self._arrays, self._table, self._cores = arrays, hashed.for_kernels(arrays), cores
@@ -47,6 +51,18 @@ class HashedScorer:
             with suppress(*allowed), telemetry.span("device", device=self.device):
                 return self._twin.score(texts, by_entropy)
         return self._on_cpu(texts, by_entropy, threads)
+
+    def score_both(self, texts: Ragged, threads: int) -> tuple[Array, Array]:
+        return self.score(texts, "entropy", threads), self.score(texts, "surprisal", threads)
+
+    def follower(self) -> Callable[[bytes], float]:
+        state, scratch = np.zeros(len(contexts.State._fields), np.int64), kernels.new_scratch()
+
+        def follow(data: bytes) -> float:
+            return kernels.entropy_after(self._table, scratch, state, np.frombuffer(data, np.uint8))
+
+        follow(bytes([contexts.END]))
+        return follow
 
     def _on_cpu(self, texts: Ragged, by_entropy: bool, threads: int) -> Array:
         scores = np.empty(len(texts.values), np.float32)

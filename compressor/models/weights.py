@@ -39,14 +39,14 @@ _RENAMES = (
 _MOST_SPECIAL_TOKENS = 64
 
 
-def load(checkpoint: Checkpoint) -> ByteModel:
-    """The model in fp32 on the CPU, with only the 256 byte ids of its vocabulary."""
+def load(checkpoint: Checkpoint, all_ids: bool = False) -> ByteModel:
+    """The model in fp32 on the CPU. Of its vocabulary it has the 256 bytes, or `all_ids`."""
     require(
         not checkpoint.is_hashed, f"{checkpoint.folder} holds a hashed model, not a transformer"
     )
     try:
         tensors = {_rename(name, checkpoint): t for name, t in _read(checkpoint).items()}
-        return _assemble(tensors, checkpoint)
+        return _assemble(tensors, checkpoint, all_ids)
     except pickle.UnpicklingError:
         reason = "it is damaged, or holds objects other than tensors, which are never loaded"
     except KeyError as problem:
@@ -65,9 +65,10 @@ def save(model: ByteModel, folder: Path) -> None:
 
 def save_copy(original: Checkpoint, folder: Path) -> None:
     """The model alone, without the optimiser's state and the settings of its training run."""
-    model = load(original)
+    model = load(original, all_ids=original.kind == "blt")
     save(model, folder)
     config = {"format": FORMAT, "version": COPY_VERSION, "model": asdict(model.config)}
+    config["first_byte_id"] = original.first_byte_id
     hashes = {"original": original.fingerprint, "hash": locate(folder).fingerprint}
     storage.write_json(folder / CONFIG, config | hashes)
 
@@ -99,7 +100,7 @@ def _rename(name: str, checkpoint: Checkpoint) -> str:
     return name
 
 
-def _assemble(tensors: dict[str, Tensor], checkpoint: Checkpoint) -> ByteModel:
+def _assemble(tensors: dict[str, Tensor], checkpoint: Checkpoint, all_ids: bool) -> ByteModel:
     settings, first = checkpoint.config, checkpoint.first_byte_id
     vocabulary, dim = tensors["tok_embeddings.weight"].shape
     require(
@@ -108,8 +109,9 @@ def _assemble(tensors: dict[str, Tensor], checkpoint: Checkpoint) -> ByteModel:
     )
     if settings.get("weight_tying"):
         tensors.setdefault("output.weight", tensors["tok_embeddings.weight"])
-    for name in ("tok_embeddings.weight", "output.weight"):
-        tensors[name] = tensors[name][first : first + 256]
+    if not all_ids:
+        for name in ("tok_embeddings.weight", "output.weight"):
+            tensors[name] = tensors[name][first : first + 256]
     head_dim = len(tensors["layers.0.attention.wq.weight"]) // settings["n_heads"]
     config = ModelConfig(
         dim=dim,
@@ -122,7 +124,7 @@ def _assemble(tensors: dict[str, Tensor], checkpoint: Checkpoint) -> ByteModel:
         **{k: settings[k] for k in ("norm_eps", "rope_theta", "sliding_window") if k in settings},
     )
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's seed
-        model = ByteModel(config)
+        model = ByteModel(config, vocabulary if all_ids else 256)
     expected = model.state_dict()
     extra = sorted(tensors.keys() - expected.keys())
     require(not extra, f"it has tensors this architecture lacks: {', '.join(extra[:3])}")

@@ -25,10 +25,7 @@ def job_for(
     An edit that keeps the input's size can escape its quick hash. Overwriting then starts the next
     revision of the job, so that no part of the old input is joined to one of the new.
     """
-    how_read = {"text_key": source.settings.text_key, "encoding": source.settings.encoding}
-    if source.settings.input_format == "tsv":
-        how_read["input_format"] = "tsv"
-    plain = Job(stage, identity, count, {**settings, **how_read})
+    plain = Job(stage, identity, count, {**settings, **source.settings.recorded()})
     hub = (source.settings.revision or "", source.commit) if source.commit else None
     asked = replace(plain, divides_groups=count > 1 and source.has_groups, hub=hub)
     same = [claim.job for claim in now.with_work() if not plain.changes_since(claim.job)]

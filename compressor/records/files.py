@@ -15,7 +15,8 @@ from compressor.records.remote import RemoteFile
 
 COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
 TABLES = (".parquet", ".pq", ".arrow", ".feather", ".ipc")
-FORMATS = (".jsonl", ".ndjson", ".json", *TABLES)
+WET = ".wet"
+FORMATS = (".jsonl", ".ndjson", ".json", *TABLES, WET)
 SHEET_FORMATS = ("csv", "tsv")  # as --input_format names them
 SHEETS, PLAIN_TEXT = (".csv", ".tsv"), ".txt"  # as often notes beside a corpus as the corpus
 

@@ -3,16 +3,17 @@
 import re
 
 from compressor.errors import CompressorError
+from compressor.records import files
 
 HEAD_BYTES = 512
 LFS_POINTER = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`"
 _UNPACK = "unpack it first"
 _OPENING = rb"(\xef\xbb\xbf)?\s*"
-_WARC = "a WARC or WET file of Common Crawl, which is not read; convert it to JSONL or Parquet"
+_WARC = "a WARC file, of which only Common Crawl's WET files are read, if they are named *.wet"
 _MDS = "an MDS shard of MosaicML Streaming, which is not read; convert it to JSONL or Parquet"
 _CONVERT = "in a format that is not read; convert it to JSONL or Parquet"
 _BY_SUFFIX = {
-    "warc|wet": _WARC,
+    "warc|wat": _WARC,
     "mds": _MDS,
     "zip|tar|tgz|7z|rar": f"an archive; {_UNPACK}",
     "lz4|br|snappy": "packed in a way that is not read; use gzip, zstd, xz or bz2",
@@ -54,5 +55,6 @@ def kind_by_name(name: str) -> str | None:
 
 def refuse(label: str, head: bytes) -> None:
     is_mds = kind_by_name(label) == _MDS  # a large shard's mark lies past its head
-    if kind := _MDS if is_mds else kind_of(head):
+    kind = _MDS if is_mds else kind_of(head)
+    if kind and (kind, files.split_name(label)[1]) != (_WARC, files.WET):
         raise CompressorError(f"{label} is {kind}")

@@ -1,10 +1,12 @@
-"""JSONL and JSON arrays. Positions are offsets into the text as UTF-8."""
+"""JSONL, JSON arrays and plain lines. Positions are offsets into the text as UTF-8."""
 
 import codecs
 import tempfile
 from collections.abc import Iterator
 from functools import cached_property
 from typing import IO
+
+import msgspec
 
 from compressor.errors import CompressorError, require
 from compressor.records import files
@@ -59,7 +61,7 @@ class JsonSource(StoredSource):
             origin, number = position, 0
             while position < stop and (line := stream.readline(min(limit, END) + 6)):
                 position += len(line)
-                data = line.removeprefix(codecs.BOM_UTF8).strip(WHITESPACE)
+                data = self._trimmed(line.removeprefix(codecs.BOM_UTF8))
                 if len(data) > limit or (len(line) > limit + 5 and not line.endswith(b"\n")):
                     self.stop_at_oversized(RawRecord(b"", position, number, origin))
                     spill = tempfile.TemporaryFile()  # noqa: SIM115 (it leaves with the record)
@@ -74,6 +76,9 @@ class JsonSource(StoredSource):
                 number += 1
         if stop != END and position < stop:
             raise CompressorError(f"{self.label} became shorter while it was being read")
+
+    def _trimmed(self, line: bytes) -> bytes:
+        return line.strip(WHITESPACE)
 
     def line_number(self, record: RawRecord) -> int:
         """Lines before the share are counted only when a message needs them."""
@@ -119,6 +124,23 @@ class JsonSource(StoredSource):
                 not scan.skip(WHITESPACE),
                 f"{self.label}, line {scan.line + 1}: text follows the array's closing ]",
             )
+
+
+class Lines(JsonSource):
+    """--input_format lines: each line that is not blank is the text of a record."""
+
+    _is_array = False
+
+    def read(self, start: int, stop: int) -> Iterator[RawRecord]:
+        for raw in self._lines(start, stop):
+            try:
+                text = raw.data.decode()
+                yield raw._replace(data=msgspec.json.encode({"text": text})) if text else raw
+            except UnicodeError:
+                yield raw._replace(fault="it is not UTF-8; name the encoding with --encoding")
+
+    def _trimmed(self, line: bytes) -> bytes:
+        return line.rstrip(b"\r\n") if line.strip(WHITESPACE) else b""
 
 
 class _Scanner:

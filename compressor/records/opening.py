@@ -6,7 +6,7 @@ from pathlib import Path
 from compressor import storage
 from compressor.errors import CompressorError, require
 from compressor.records import files, impostors, reading, record, text_files
-from compressor.records.json_sources import JsonSource
+from compressor.records.json_sources import JsonSource, Lines
 from compressor.records.source import ReadSettings, Source
 from compressor.records.streams import TextStream
 
@@ -40,6 +40,12 @@ def open_file(file: files.File, settings: ReadSettings) -> Source:
         from compressor.records.columnar import ArrowFile, ParquetFile
 
         return (ParquetFile if is_parquet else ArrowFile)(file, settings)
+    if suffix == files.WET:
+        from compressor.records.wet import WetFile
+
+        return WetFile(file, settings)
+    if settings.input_format == "lines":
+        return Lines(file, settings)
     is_sheet = settings.input_format in files.SHEET_FORMATS or suffix in files.SHEETS
     if is_sheet and not holds_records(file, settings):
         from compressor.records.sheets import Sheet

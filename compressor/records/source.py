@@ -15,7 +15,7 @@ from compressor.settings import check_at_least, check_choice
 
 END = 1 << 62  # a position past any input
 BAD_RECORD_POLICIES = ("stop", "skip")
-INPUT_FORMATS = ("auto", "text", "csv", "tsv")
+INPUT_FORMATS = ("auto", "text", "lines", "csv", "tsv")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,13 @@ class ReadSettings:
             "a".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
             raise CompressorError(f"--encoding {self.encoding} is not a text encoding") from None
+
+    def recorded(self) -> dict[str, str | None]:
+        """What a job records of these. Other formats show in the input's name or hash."""
+        found = {"text_key": self.text_key, "encoding": self.encoding}
+        if self.input_format in ("tsv", "lines"):
+            found["input_format"] = self.input_format
+        return found
 
 
 class RawRecord(NamedTuple):

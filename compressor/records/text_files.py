@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from compressor import storage
-from compressor.errors import first_line, require
+from compressor.errors import CompressorError, first_line, require
 from compressor.permissions import EVERYONE, Readers, common, readers_of
 from compressor.records import files, impostors
 from compressor.records.listing import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
@@ -81,6 +81,8 @@ class TextFiles(Source):
             data = self._content(self.file_of(raw), _PEEK_BYTES if is_long else limit + 1)
         except OSError as problem:
             return raw._replace(fault=problem.strerror or first_line(problem))
+        except CompressorError as problem:
+            return raw._replace(fault=str(problem).removeprefix(self.file_of(raw)).lstrip(": "))
         if impostors.kind_of(data[:64]) == impostors.LFS_POINTER:
             return raw._replace(fault=f"it is {impostors.LFS_POINTER}", is_text=False)
         encoding = encoding_of(data, self.settings.encoding or "utf-8")
@@ -103,7 +105,7 @@ class TextFiles(Source):
 
     def _content(self, label: str, most: int) -> bytes:
         file = files.named(label)
-        if self.settings.input_format != "text" and files.split_name(label)[2]:
+        if files.split_name(label)[2] and not impostors.kind_by_name(label):
             with TextStream(file, "utf-8").open() as stream:
                 return stream.read(most)
         return files.head(file, min(most, file.size() + 1))

@@ -7,7 +7,13 @@ from compressor import storage
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.models.checkpoint import locate
-from compressor.settings import BY_CODEBOOK, CUT_SETTINGS, TRANSFORMER_SETTINGS, SplitSettings
+from compressor.settings import (
+    BY_CODEBOOK,
+    CHUNK_SETTINGS,
+    CUT_SETTINGS,
+    TRANSFORMER_SETTINGS,
+    SplitSettings,
+)
 
 # The settings among a description's keys; the others are fingerprints.
 FLAGS = ("segmentation", "segment_size", *CUT_SETTINGS)
@@ -22,12 +28,15 @@ def describe(split: SplitSettings) -> dict[str, Any]:
         described["cut_codebook"] = codebooks.named(split.codebook or "", None).fingerprint
     if split.segmentation == "entropy":
         checkpoint = locate(split.entropy_model_path)
-        checkpoint.check_chunk_size(split.chunk_size)
+        split = split.completed(checkpoint.kind)
+        unused: tuple[str, ...] = TRANSFORMER_SETTINGS if checkpoint.is_hashed else ()
+        if split.scorer == "blt":
+            unused = CHUNK_SETTINGS
+        else:
+            checkpoint.check_chunk_size(split.chunk_size)
         described["entropy_model"] = checkpoint.fingerprint
         prior = priors.for_model(checkpoint, split.firstbyte_prob_path)
         described["entropy_prior"] = storage.digest(prior)
-        split = split.completed(checkpoint.is_hashed)
-        unused = TRANSFORMER_SETTINGS if checkpoint.is_hashed else ()
         described |= {name: getattr(split, name) for name in CUT_SETTINGS if name not in unused}
     return described
 

@@ -37,9 +37,12 @@ def choose(settings: SplitSettings) -> Method | None:
     """None if the cuts need no scores."""
     if settings.segmentation != "entropy":
         return None
-    if locate(settings.entropy_model_path).is_hashed:
+    kind = locate(settings.entropy_model_path).kind
+    if kind == "hashed":
         on_cpu = settings.device == "cpu" or (settings.device == "auto" and not has_gpu_driver())
         return Method(_hashed, device=None if on_cpu else settings.device)
+    if settings.completed(kind).scorer == "blt":
+        return Method(_blt, 3, settings.device)
     if settings.scorer == "table":
         return Method(_table)
     make, cost = {
@@ -57,6 +60,21 @@ def _hashed(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings
 
     arrays, cores = hashed.read(checkpoint, hashed.TEXT), settings.num_threads or default_threads()
     return Engine(HashedScorer(arrays, settings.device, cores), hashed.num_parameters(arrays))
+
+
+def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
+    """As in BLT, a GPU computes in bf16."""
+    from compressor.models import devices, weights
+    from compressor.models.blt import BltScorer
+
+    with devices.own_threads():
+        device, model = devices.choose_device(settings.device), weights.load(checkpoint, True)
+    is_usual = settings.precision == "auto" and device.type == "cuda" and devices.has_bf16(device)
+    usual = SplitSettings.chunk_size
+    batch = usual * (settings.max_entropy_batch_size or devices.usual_batch(device, usual))
+    threads = settings.num_threads or default_threads()
+    scorer = BltScorer(model, device, is_usual or settings.precision == "bf16", batch, threads)
+    return Engine(scorer, model.config.num_parameters)
 
 
 def _table(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:

@@ -7,17 +7,14 @@ import numpy as np
 from compressor.kernels.arrays import Array
 
 
-def patch_lengths(
-    starts: Sequence[Array], sizes: Sequence[int], seq_len: int, longest: int | None
-) -> Array:
-    """A row is bos, the text's segments, and what follows up to the byte after the last id.
+def patch_lengths(starts: Sequence[Array], seq_len: int, longest: int | None) -> Array:
+    """A row is bos and the text's segments, of which the last goes on to the row's end.
 
     BLT's decoder looks one id ahead, which is why a row sums to seq_len + 1 before its zeros.
     """
     rows = []
-    for cuts, size in zip(starts, sizes, strict=True):
-        inner = 1 + np.append(cuts, size)
-        lengths = np.diff([0, *inner[inner <= seq_len], seq_len + 1])
+    for cuts in starts:
+        lengths = np.diff([0, *(1 + cuts), seq_len + 1])
         if longest is not None:
             counts = -(-lengths // longest)
             lengths, last = np.full(counts.sum(), longest), lengths - (counts - 1) * longest

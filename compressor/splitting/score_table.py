@@ -30,6 +30,7 @@ class ScoreTable:
 
     def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
         """`kind` was fixed when the table was built."""
+        require(kind != "both", "a table of entropies has no bits per byte; use --scorer model")
         automaton.score_spans(self._table, data, begins, ends, out)
 
 

@@ -10,6 +10,7 @@ from compressor.kernels import cuts, words
 from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.chunks import chunk_spans
 from compressor.settings import SplitSettings
+from compressor.splitting.streaming import Follower
 from compressor.threads import in_groups
 
 if TYPE_CHECKING:
@@ -21,20 +22,30 @@ SLAB_BYTES = 8 << 20  # the most text whose prefixes are shared at once; bounds 
 
 class TextScorer(Protocol):
     device: str
+    scores_first_byte: bool  # if not, the prior scores it
 
     def score(self, texts: Ragged, kind: str, threads: int) -> Array:
         """Each byte's "surprisal" or "entropy" as float32. That of a text's first may be unset."""
 
+    def score_both(self, texts: Ragged, threads: int) -> tuple[Array, Array]:
+        """The entropies and the surprisals."""
+
+    def follower(self) -> Follower:
+        """For one new text."""
+
 
 class ChunkScorer:
     """Gives the texts to a transformer or its table in chunks. Those have their own threads."""
+
+    scores_first_byte = False
 
     def __init__(self, scorer: "Scorer", settings: SplitSettings, device: str) -> None:
         self._scorer, self.device = scorer, device
         self._chunking = settings.chunk_size, settings.apply_line_split
 
     def score(self, texts: Ragged, kind: str, threads: int) -> Array:
-        data, scores = texts.values, np.empty(len(texts.values), np.float32)
+        data = texts.values
+        scores = np.zeros(len(data), np.complex64 if kind == "both" else np.float32)
         begins, ends = chunk_spans(data, texts.bounds, *self._chunking)
         slabs = [*begins.searchsorted(range(0, len(data), SLAB_BYTES)), len(begins)]
         for low, high in pairwise(slabs):
@@ -43,6 +54,29 @@ class ChunkScorer:
                 spans = begins[low:high] - origin, ends[low:high] - origin
                 self._scorer.score(data[slab], *spans, kind, scores[slab])
         return scores
+
+    def score_both(self, texts: Ragged, threads: int) -> tuple[Array, Array]:
+        both = self.score(texts, "both", threads)
+        return both.real.copy(), both.imag.copy()
+
+    def follower(self) -> Follower:
+        """Scores the present chunk again for each call, which the chunk's size bounds."""
+        size, ends_at_lines = self._chunking
+        before, chunk = b"", b""  # a chunk has the byte before it as context
+
+        def follow(data: bytes) -> float:
+            nonlocal before, chunk
+            chunk += data
+            begun = chunk.rfind(b"\n") + 1 if ends_at_lines else 0
+            begun += (len(chunk) - begun) // size * size
+            if begun:
+                before, chunk = chunk[begun - 1 : begun], chunk[begun:]
+            span = np.frombuffer(before + chunk + b"?", np.uint8)  # no entropy depends on its byte
+            scores = np.empty(len(span), np.float32)
+            self._scorer.score(span, np.array([0]), np.array([len(span)]), "entropy", scores)
+            return float(scores[-1])
+
+        return follow
 
 
 def first_byte_scores(prior: Prior | None, kind: str) -> Array:
@@ -58,15 +92,34 @@ def score_documents(
     texts: Ragged, scorer: TextScorer, first_byte: Array, settings: SplitSettings, threads: int = 1
 ) -> Ragged:
     scores = scorer.score(texts, settings.byte_score, threads)
+    first = None if scorer.scores_first_byte else first_byte
+    return finished(texts, scores, first, settings.score == "word", threads)
+
+
+def finished(
+    texts: Ragged, scores: Array, first_byte: Array | None, by_word: bool, threads: int
+) -> Ragged:
+    """From a scorer's scores, which it changes."""
 
     def finish(first: int, stop: int) -> None:
         bounds = texts.bounds[first : stop + 1]
-        cuts.score_first_bytes(texts.values, bounds, first_byte, scores)
-        if settings.score == "word":
+        if first_byte is not None:
+            cuts.score_first_bytes(texts.values, bounds, first_byte, scores)
+        if by_word:
             words.gather(texts.values, bounds, scores)
 
     in_groups(finish, texts, threads)
     return Ragged(scores, texts.bounds)
+
+
+def means(scores: Ragged) -> Array:
+    """Each text's, or NaN for an empty one."""
+    sizes = np.diff(scores.bounds)
+    has_text, found = sizes > 0, np.full(len(sizes), np.nan)
+    if has_text.any():
+        sums = np.add.reduceat(scores.values, scores.bounds[:-1][has_text], dtype=np.float64)
+        found[has_text] = sums / sizes[has_text]
+    return found
 
 
 def cut_documents(scores: Ragged, rules: Array, threads: int = 1) -> Ragged:

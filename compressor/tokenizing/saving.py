@@ -167,7 +167,7 @@ def _require_room(tokenizer: "Tokenizer", folder: Path) -> None:
     """An export takes its own tokenizer again, which mends a damaged copy, and no other."""
     if kinds.kind_of(folder) is FolderKind.EXPORT and storage.is_local(folder):
         settings = kinds.export_job(folder).settings
-        made_by = settings["recipe"], settings["vocab_size"]
+        made_by = settings.get("recipe"), settings.get("vocab_size")
         if made_by == (tokenizer.fingerprint, tokenizer.vocab_size):
             return
     kinds.require_room(folder, FolderKind.RECIPE)

@@ -1,6 +1,5 @@
 """Splitter: text to scores to segment starts."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,20 +15,19 @@ from compressor.kernels import cuts
 from compressor.kernels.arrays import Array, Ragged
 from compressor.models.checkpoint import bundled_name, locate
 from compressor.settings import BY_CODEBOOK, SplitSettings, check_at_least, given_options
-from compressor.splitting import methods, patches
+from compressor.splitting import methods, patches, scoring
 from compressor.splitting.scoring import (
     cut_documents,
     cut_rules,
     first_byte_scores,
     score_documents,
 )
+from compressor.splitting.streaming import CutStream
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_flat
 from compressor.threads import default_threads
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolving import find
-
-log = logging.getLogger(__name__)
 
 
 class Splitter:
@@ -38,14 +36,17 @@ class Splitter:
     def __init__(self, settings: SplitSettings) -> None:
         """Use `Splitter.load`."""
         self._loaded: dict[int, methods.Engine] = {}  # by process id
-        self._fingerprint, self._has_warned = None, False
-        self._method, self.settings = methods.choose(settings), settings.completed()
-        if self._method:
+        self._fingerprint = None
+        self._method = methods.choose(settings)
+        if self._method is None:
+            self.settings = settings.completed()
+        else:
             self._checkpoint = locate(settings.entropy_model_path)
-            self._checkpoint.check_chunk_size(settings.chunk_size)
-            self.settings = settings.completed(self._checkpoint.is_hashed)
+            self.settings = settings.completed(self._checkpoint.kind)
+            if self.settings.scorer != "blt":
+                self._checkpoint.check_chunk_size(settings.chunk_size)
             self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
-            self._first_byte = first_byte_scores(self._prior, settings.byte_score)
+            self._first_byte = first_byte_scores(self._prior, self.settings.byte_score)
             self._fingerprint = self._checkpoint.fingerprint
         self._rules = cut_rules(self.settings)
         self._codec = None
@@ -120,6 +121,25 @@ class Splitter:
             return Ragged.of_integers([codec.offsets(symbols)[:, 0].copy() for symbols in coded])
         return Ragged.of_integers([self._plain_starts(text) for text in texts.rows()])
 
+    def scores_and_bits(self, texts: Ragged, threads: int | None = None) -> tuple[Ragged, Array]:
+        """For a job: the scores, and each text's mean surprisal."""
+        threads, scorer = threads or self._threads(), self._engine().scorer
+        if self.settings.score != "entropy":
+            scores = self._score(texts, threads)
+            return scores, scoring.means(scores)
+        with telemetry.span("scoring", len(texts.values), scorer.device):
+            entropies, surprisals = scorer.score_both(texts, threads)
+
+        def finished(scores: Array, kind: str) -> Ragged:
+            first = None if scorer.scores_first_byte else first_byte_scores(self._prior, kind)
+            return scoring.finished(texts, scores, first, False, threads)
+
+        return finished(entropies, "entropy"), scoring.means(finished(surprisals, "surprisal"))
+
+    def cut_joined(self, scores: Ragged, threads: int | None = None) -> Ragged:
+        """For a job: `cut` for each text. It loads no model."""
+        return cut_documents(scores, self._rules, threads or self._threads())
+
     def _score(self, texts: Ragged, threads: int) -> Ragged:
         scorer = self._engine().scorer
         with telemetry.span("scoring", len(texts.values), scorer.device):
@@ -138,18 +158,30 @@ class Splitter:
         """[texts, patches]: the `patch_lengths` of `transformers`' BLT, for rows of `seq_len` ids
         that are bos, a text's bytes, and any eos or padding. By default the longest just fits."""
         check_at_least(1, seq_len=seq_len, max_patch_length=max_patch_length)
-        settings, batch = self.settings, as_batch(texts)
-        by_surprisal = settings.segmentation == "entropy" and settings.score != "entropy"
-        if (settings.uses_quantiles or by_surprisal or self._codec) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "These cuts depend on bytes that BLT has yet to predict, and so give them away. "
-                "Load the Splitter with score='entropy', a global_threshold, and "
-                "base_monotonic_quantile=1 or a monotonic_threshold"
-            )
-        sizes = list(map(len, batch))
-        width = seq_len or 1 + max(sizes, default=0)
-        return patches.patch_lengths(self.split_batch(batch), sizes, width, max_patch_length)
+        self._require_causal()
+        batch = as_batch(texts)
+        width = seq_len or 1 + max(map(len, batch), default=0)
+        # One more byte shows whether the next opens a patch. Which byte it is makes no difference.
+        starts = self.split_batch([text[: width - 1] + b"?" for text in batch])
+        return patches.patch_lengths(starts, width, max_patch_length)
+
+    def stream(self) -> CutStream:
+        """Cuts one text as it is generated, at a constant cost for each byte."""
+        self._require_causal()
+        if self._method is None:
+            return CutStream(self.settings, self._rules, None, 0)
+        scorer = self._engine().scorer
+        follow = scorer.follower()
+        first = follow(b"") if scorer.scores_first_byte else float(self._first_byte[0])
+        return CutStream(self.settings, self._rules, follow, first)
+
+    def _require_causal(self) -> None:
+        require(
+            self.settings.is_causal,
+            "these cuts depend on bytes that are yet to be predicted, and would give them away. "
+            "Load the Splitter with score='entropy', a global_threshold, and "
+            "base_monotonic_quantile=1 or a monotonic_threshold",
+        )
 
     def is_implied_by(self, codec: Codec) -> bool:
         """Whether the codec's windows end at these cuts anyway, so that it needs no starts."""

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from compressor import storage, telemetry
+from compressor import bundled, storage, telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, hashed_codebooks
 from compressor.corpus import inputs
@@ -48,6 +48,9 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         pieces = corpus.whole(streams, settings.shares, MOST_BYTES, rng)
     folder.mkdir(parents=True, exist_ok=True)
     size, width = sum(map(len, pieces)), settings.output_window_size
+    usual = hashed.read(checkpoint.locate(None), hashed.TEXT)
+    before = _said(_bits(HashedScorer(usual, "cpu", 1), held_out))
+    log.info("Held-out bits per byte before training, by %s: %s", bundled.DEFAULT_MODEL, before)
     log.info("Training a hashed model on %s bytes", f"{size:,}")
     with telemetry.span("training", size):
         text = hashed_table.train(pieces, _row_bits(size, TEXT_ROW_BITS), rng, "Learning the text")
@@ -56,13 +59,8 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         windows = Windows.of(sample, _cut(sample, scorer), min(width, TUNED_BITS))
         row_bits = _row_bits(size, WINDOW_ROW_BITS)
         table = hashed_table.train(windows.pieces(), row_bits, rng, "Learning the windows")
-    bits = {
-        name: float(scorer.score(Ragged.of_texts(some), "surprisal", 1).mean(dtype=np.float64))
-        for name, some in held_out.items()
-        if some
-    }
-    said = ", ".join(f"{name} {value:.3f}" for name, value in bits.items())
-    log.info("Held-out bits per byte: %s", said or "too little text")
+    bits = _bits(scorer, held_out)
+    log.info("Held-out bits per byte: %s", _said(bits))
     about = {"preset": settings.preset, "weight": settings.weight, "seed": settings.seed}
     summary = {"settings": about, "history": [{"bytes": size, "held_out": bits}]}
     with telemetry.span("writing"):
@@ -70,6 +68,18 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         build, readers = partial(_codebook, windows), corpus.readers(streams)
         publishing.publish(settings, save, build, windows.prior, summary, readers)
         (folder / checkpoint.TRAINING_STATE).unlink(missing_ok=True)  # of an overwritten run
+
+
+def _bits(scorer: HashedScorer, held_out: dict[str, list[bytes]]) -> dict[str, float]:
+    return {
+        name: float(scorer.score(Ragged.of_texts(some), "surprisal", 1).mean(dtype=np.float64))
+        for name, some in held_out.items()
+        if some
+    }
+
+
+def _said(bits: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.3f}" for name, value in bits.items()) or "too little text"
 
 
 def _codebook(windows: Windows, request: codebooks.Request) -> ArrayFile:
@@ -84,7 +94,7 @@ def _row_bits(size: int, most: int) -> int:
 
 
 def _cut(texts: Ragged, scorer: HashedScorer) -> Ragged:
-    split, threads = SplitSettings().completed(is_hashed=True), default_threads()
+    split, threads = SplitSettings().completed("hashed"), default_threads()
     first_byte = scoring.first_byte_scores(None, "surprisal")
     scores = scoring.score_documents(texts, scorer, first_byte, split, threads)
     return scoring.cut_documents(scores, scoring.cut_rules(split), threads)

@@ -143,6 +143,8 @@ class _Run:
             loss_of = nn.parallel.DistributedDataParallel(loss_of, broadcast_buffers=False)
         with telemetry.span("data_load"):
             held_out = {stream.name: stream.held_out() for stream in self.streams}
+        if self.step == 0 and ranks.rank == 0:
+            self.held_out_bits(held_out)
         with Progress("Training", settings.steps, " steps", self.step) as progress:
             while self.step < settings.steps:
                 rng = np.random.default_rng([settings.seed, self.step, ranks.rank])
@@ -168,12 +170,13 @@ class _Run:
                     progress.update(self.step)
                     recorder.progress(fraction=self.step / settings.steps)
                 if ranks.rank == 0:
-                    self.validate(held_out, float(np.mean(losses)))
+                    entry = {"step": self.step, "training": float(np.mean(losses))}
+                    self.history.append(entry | {"held_out": self.held_out_bits(held_out)})
                     recorder.event("validation", **self.history[-1])
                     with telemetry.span("checkpoint_save"):
                         self.save()
 
-    def validate(self, held_out: dict[str, list[bytes]], training_loss: float) -> None:
+    def held_out_bits(self, held_out: dict[str, list[bytes]]) -> dict[str, float]:
         with telemetry.span("validation", device=str(self.ranks.device)):
             probe = self.probe()
             bits = {
@@ -181,9 +184,9 @@ class _Run:
                 for name, pieces in held_out.items()
                 if pieces
             }
-        self.history.append({"step": self.step, "training": training_loss, "held_out": bits})
         said = ", ".join(f"{name} {value:.3f}" for name, value in bits.items())
         log.info("Step %d, held-out bits per byte: %s", self.step, said or "too little text")
+        return bits
 
     def publish(self) -> None:
         summary = {"settings": self.job.settings, "history": self.history}

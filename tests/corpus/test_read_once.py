@@ -130,12 +130,12 @@ def test_split_does_not_choose_among_files(data, refusal, read):
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [
-        ("CC-MAIN-00000.warc.wet.gz", gzip.compress(WET, mtime=0), "WET file of Common Crawl"),
-        ("crawl.jsonl", WET, "WET file of Common Crawl"),
+        ("CC-MAIN-00000.warc.gz", gzip.compress(WET, mtime=0), "Common Crawl's WET files"),
+        ("crawl.jsonl", WET, "Common Crawl's WET files"),
         ("shard.00000.mds", MDS, "MDS shard"),
         ("shard.00000.mds.zstd", pa.compress(MDS, "zstd", asbytes=True), "MDS shard"),
     ],
-    ids=["wet", "misnamed", "mds", "packed mds"],
+    ids=["warc", "misnamed", "mds", "packed mds"],
 )
 def test_other_corpus_formats_are_named(name, content, kind, data, refusal):
     (data / "a.jsonl").unlink()

@@ -34,13 +34,16 @@ def test_scores_match_the_original_classes(path, kind):
 
 
 def assert_matches_patcher(folder, patcher):
-    data = "".join(TEXTS[:3]).encode()[:700]  # longer than the sliding window
-    ids = torch.tensor(list(data))
+    data = "".join(TEXTS[:3]).encode()[:1300]  # longer than the window, and than a block of 1,024
+    ids = torch.tensor([1, *(byte + 4 for byte in data)])
     with torch.no_grad():
-        logits = patcher.eval()(ids[None, :-1] + 4)[2][0, :, 4:260]
-    expected = -logits.log_softmax(-1)[range(len(ids) - 1), ids[1:]] / math.log(2)
-    found = Splitter.load(folder, chunk_size=1024, **WHOLE).scores(data)
-    np.testing.assert_allclose(found[1:], expected, atol=0.01)
+        blocks = [patcher.eval()(block[None]) for block in ids[:-1].split(1024)]
+        logits = patcher(ids[None, 1:700])[2][0, :, 4:260]
+    entropies = torch.cat([block[0][0] for block in blocks]) / math.log(2)
+    np.testing.assert_allclose(Splitter.load(folder).scores(data), entropies, atol=0.001)
+    expected = -logits.log_softmax(-1)[range(699), ids[2:701] - 4] / math.log(2)
+    in_chunks = Splitter.load(folder, scorer="model", chunk_size=1024, **WHOLE)
+    np.testing.assert_allclose(in_chunks.scores(data[:700])[1:], expected, atol=0.01)
 
 
 def new_patcher(**options):
