@@ -49,8 +49,8 @@ def calibrate(input_file: str, as_json: bool, **values: Any) -> None:
         split = replace(split, monotonic_threshold=None)
     if not has_rise and for_patches:
         split = replace(split, base_monotonic_quantile=1.0)
-    kind = locate(split.entropy_model_path).kind
-    moves_rise = not has_rise and split.completed(kind).base_monotonic_quantile != 1
+    completed = locate(split.entropy_model_path).completed(split)
+    moves_rise = not has_rise and completed.base_monotonic_quantile != 1
     aim = job.Aim(values["bytes_per_symbol"], values["patch_size"], moves_rise)
     size = values["sample_bytes"] or None
     found = job.calibrate(input_file, fill(ReadSettings, values), split, code, size, aim)

@@ -121,19 +121,18 @@ class SplitSettings:
             "--precision exact needs --scorer model: the table is built with float arithmetic",
         )
 
-    def completed(self, model_kind: str = "transformer") -> "SplitSettings":
+    def completed(self, usual_score: str = "surprisal", is_blt: bool = False) -> "SplitSettings":
         """With the defaults that depend on the kind of model, and then on the score.
 
         Words are cut at a fixed threshold and not by their rise, so that a line is cut in the same
         way wherever it stands. Bytes are cut at both quantiles, as the published method does.
         BLT's model is scored and cut as BLT does.
         """
-        scorer = self.scorer or ("blt" if model_kind == "blt" else "model")
+        scorer = self.scorer or ("blt" if is_blt else "model")
         if scorer == "blt":
-            require(model_kind == "blt", "--scorer blt needs an entropy model of BLT")
+            require(is_blt, "--scorer blt needs an entropy model of BLT")
             require(self.precision != "exact", "--precision exact needs --scorer model")
-        usual = "entropy" if scorer == "blt" else "word" if model_kind == "hashed" else "surprisal"
-        score = self.score or usual
+        score = self.score or ("entropy" if scorer == "blt" else usual_score)
         by_threshold = {"word": WORD_THRESHOLD}
         if scorer == "blt":
             by_threshold["entropy"] = BLT_THRESHOLD

@@ -100,7 +100,9 @@ def reader(ew, tmp_path, monkeypatch):
 SLOW_PAGES = [pytest.param(f"docs/{p}.md", marks=pytest.mark.slow) for p in ("tokenizer", "export")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/trainer.md", *SLOW_PAGES])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/library.md", "docs/trainer.md", "docs/blt.md", *SLOW_PAGES]
+)
 def test_the_python_in_the_docs_runs(page, ew, reader):
     write_jsonl(reader / "data" / "a.jsonl", records())
     ew("run", "--input_file", "data", "--output_dir", "out")

@@ -1,5 +1,4 @@
-"""How well the model predicts each document. Junk stands out at both ends: repeated lines cost
-almost no bits, and encoded or garbled text costs many."""
+"""How well the model predicts each document. Encoded or garbled text costs the most bits."""
 
 from typing import Any
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from compressor import bundled, storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.settings import SplitSettings
 
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
@@ -44,8 +45,13 @@ class Checkpoint:
         return self.config.get("kind") == HASHED
 
     @property
-    def kind(self) -> str:
-        return HASHED if self.is_hashed else "blt" if self.first_byte_id else "transformer"
+    def is_blt(self) -> bool:
+        return self.first_byte_id > 0
+
+    def completed(self, split: SplitSettings) -> SplitSettings:
+        """The settings with this model's defaults."""
+        has_words = self.is_hashed and self.config.get("has_words", True)
+        return split.completed("word" if has_words else "surprisal", self.is_blt)
 
     @cached_property
     def fingerprint(self) -> str:

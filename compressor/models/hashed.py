@@ -23,10 +23,11 @@ MOST_ROW_BITS = 24  # a slot has 32 bits, and its tag takes eight
 Arrays = dict[str, Array]  # one table's "rows", "heads" and "biases"
 
 
-def save(text: Arrays, windows: Arrays, folder: Path) -> None:
+def save(text: Arrays, windows: Arrays, folder: Path, has_words: bool = True) -> None:
     arrays = named(TEXT, text) | named(WINDOWS, windows)
     ArrayFile.of({"version": FILE_VERSION, "kind": HASHED}, arrays).write(folder / WEIGHTS)
-    config = {"format": FORMAT, "version": HASHED_VERSION, "model": {"kind": HASHED}}
+    model = {"kind": HASHED} if has_words else {"kind": HASHED, "has_words": False}
+    config = {"format": FORMAT, "version": HASHED_VERSION, "model": model}
     storage.write_json(folder / CONFIG, config)
 
 

@@ -65,7 +65,7 @@ def save(model: ByteModel, folder: Path) -> None:
 
 def save_copy(original: Checkpoint, folder: Path) -> None:
     """The model alone, without the optimiser's state and the settings of its training run."""
-    model = load(original, all_ids=original.kind == "blt")
+    model = load(original, all_ids=original.is_blt)
     save(model, folder)
     config = {"format": FORMAT, "version": COPY_VERSION, "model": asdict(model.config)}
     config["first_byte_id"] = original.first_byte_id

@@ -28,7 +28,7 @@ def describe(split: SplitSettings) -> dict[str, Any]:
         described["cut_codebook"] = codebooks.named(split.codebook or "", None).fingerprint
     if split.segmentation == "entropy":
         checkpoint = locate(split.entropy_model_path)
-        split = split.completed(checkpoint.kind)
+        split = checkpoint.completed(split)
         unused: tuple[str, ...] = TRANSFORMER_SETTINGS if checkpoint.is_hashed else ()
         if split.scorer == "blt":
             unused = CHUNK_SETTINGS

@@ -37,11 +37,11 @@ def choose(settings: SplitSettings) -> Method | None:
     """None if the cuts need no scores."""
     if settings.segmentation != "entropy":
         return None
-    kind = locate(settings.entropy_model_path).kind
-    if kind == "hashed":
+    checkpoint = locate(settings.entropy_model_path)
+    if checkpoint.is_hashed:
         on_cpu = settings.device == "cpu" or (settings.device == "auto" and not has_gpu_driver())
         return Method(_hashed, device=None if on_cpu else settings.device)
-    if settings.completed(kind).scorer == "blt":
+    if checkpoint.completed(settings).scorer == "blt":
         return Method(_blt, 3, settings.device)
     if settings.scorer == "table":
         return Method(_table)

@@ -42,7 +42,7 @@ class Splitter:
             self.settings = settings.completed()
         else:
             self._checkpoint = locate(settings.entropy_model_path)
-            self.settings = settings.completed(self._checkpoint.kind)
+            self.settings = self._checkpoint.completed(settings)
             if self.settings.scorer != "blt":
                 self._checkpoint.check_chunk_size(settings.chunk_size)
             self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)

@@ -15,6 +15,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, hashed_codebooks
 from compressor.corpus import inputs
 from compressor.errors import require
+from compressor.kernels import words
 from compressor.kernels.arrays import Ragged
 from compressor.models import checkpoint, hashed
 from compressor.models.hashed_scorer import HashedScorer
@@ -30,6 +31,7 @@ from compressor.training.windows import Windows
 log = logging.getLogger(__name__)
 MOST_BYTES, MOST_SAMPLE_BYTES = 256_000_000, 64_000_000  # of text that each table learns from
 TEXT_ROW_BITS, WINDOW_ROW_BITS, LEAST_ROW_BITS = 18, 16, 10
+LONGEST_WORD = 40  # bytes
 TUNED_BITS = 16  # wider codebooks cost more to build, and start windows in much the same places
 
 
@@ -56,7 +58,10 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
         text = hashed_table.train(pieces, _row_bits(size, TEXT_ROW_BITS), rng, "Learning the text")
         scorer = HashedScorer(text, "cpu", default_threads())
         sample = Ragged.of_texts(pieces[: len(pieces) * MOST_SAMPLE_BYTES // size])
-        windows = Windows.of(sample, _cut(sample, scorer), min(width, TUNED_BITS))
+        if not (has_words := _has_words(sample)):
+            log.info("This text has no words, so the model cuts it by each byte's surprisal")
+        cuts = _cut(sample, scorer, "word" if has_words else "surprisal")
+        windows = Windows.of(sample, cuts, min(width, TUNED_BITS))
         row_bits = _row_bits(size, WINDOW_ROW_BITS)
         table = hashed_table.train(windows.pieces(), row_bits, rng, "Learning the windows")
     bits = _bits(scorer, held_out)
@@ -64,7 +69,7 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
     about = {"preset": settings.preset, "weight": settings.weight, "seed": settings.seed}
     summary = {"settings": about, "history": [{"bytes": size, "held_out": bits}]}
     with telemetry.span("writing"):
-        save = partial(hashed.save, text, table)
+        save = partial(hashed.save, text, table, has_words=has_words)
         build, readers = partial(_codebook, windows), corpus.readers(streams)
         publishing.publish(settings, save, build, windows.prior, summary, readers)
         (folder / checkpoint.TRAINING_STATE).unlink(missing_ok=True)  # of an overwritten run
@@ -93,8 +98,15 @@ def _row_bits(size: int, most: int) -> int:
     return min(max(size.bit_length(), LEAST_ROW_BITS), most)
 
 
-def _cut(texts: Ragged, scorer: HashedScorer) -> Ragged:
-    split, threads = SplitSettings().completed("hashed"), default_threads()
+def _has_words(texts: Ragged) -> bool:
+    """DNA has none: a whole line of it is one word, which the score "word" never cuts."""
+    lengths = np.ones(len(texts.values), np.float32)
+    words.gather(texts.values, texts.bounds, lengths)
+    return bool(lengths[lengths > LONGEST_WORD].sum(dtype=np.float64) < len(lengths) / 2)
+
+
+def _cut(texts: Ragged, scorer: HashedScorer, score: str) -> Ragged:
+    split, threads = SplitSettings().completed(score), default_threads()
     first_byte = scoring.first_byte_scores(None, "surprisal")
     scores = scoring.score_documents(texts, scorer, first_byte, split, threads)
     return scoring.cut_documents(scores, scoring.cut_rules(split), threads)

@@ -160,7 +160,7 @@ def test_the_stored_example_is_cut_again(stage):
         "--patch_size 3 --recipe code-v1",
         "--bytes_per_symbol 3.5 --score entropy --base_monotonic_quantile 1",
         "--bytes_per_symbol 2.5 --score surprisal --output_window_size 12",
-        "--bytes_per_symbol 4 --output_window_size 32",
+        "--bytes_per_symbol 2.2 --output_window_size 32",
     ],
 )
 def test_what_calibrate_prints_gives_what_it_promises(flags, stage, ew, tmp_path):

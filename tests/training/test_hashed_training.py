@@ -1,13 +1,14 @@
 """train --preset hashed."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
 
 from compressor import Codec, Splitter, Tokenizer
 from compressor.training.windows import Windows
-from tests.helpers import TEXTS, contents, write_jsonl
+from tests.helpers import TEXTS, contents, exported_texts, write_jsonl
 
 
 def test_it_learns_its_corpus_and_gives_the_same_model_again(ew, tmp_path):
@@ -58,3 +59,18 @@ def test_the_codebook_lists_the_commonest_openings(splitter):
     spelled = zip(*tree.spell(np.arange(512)), strict=True)
     found = [counts[string[:length].tobytes()] for string, length in spelled]
     assert found == sorted(counts.values(), reverse=True)[:512]
+
+
+def test_text_without_words_goes_from_training_to_export(ew, tmp_path, out):
+    rng, reads, model = np.random.default_rng(0), tmp_path / "reads.txt", tmp_path / "model"
+    lines = ["".join(rng.choice(list("ACGT"), 150, p=[0.4, 0.1, 0.1, 0.4])) for _ in range(2000)]
+    reads.write_text("\n".join(lines))
+    source = ["--input_file", reads, "--input_format", "lines"]
+    said = ew("train", *source, "--output_dir", model, "--preset", "hashed")
+    before, after = map(float, re.findall(r"Held-out bits per byte.* (\S+)", said))
+    assert before > 4 and 1.7 < after < 2.1
+    assert len(Splitter.load(model).split(lines[0])) > 10
+    ew("run", *source, "--output_dir", out, "--recipe", model)
+    export = ["--output_dir", tmp_path / "export", "--format", "parquet", "--no_shuffle"]
+    ew("export", "--input_file", out, *export)
+    assert exported_texts(tmp_path / "export") == lines
