@@ -4,7 +4,7 @@ import numpy as np
 
 from compressor.kernels.arrays import Array
 from compressor.kernels.intrinsics import lowest_bit
-from compressor.kernels.jit import brief_kernel, inner_kernel, kernel
+from compressor.kernels.jit import brief_kernel, float_kernel, inner_kernel, kernel
 from compressor.kernels.vectors import above, load
 
 _LANES = 64
@@ -68,6 +68,18 @@ def score_first_bytes(data: Array, bounds: Array, by_byte: Array, scores: Array)
     for t in range(len(bounds) - 1):
         if bounds[t] < bounds[t + 1]:
             scores[bounds[t]] = by_byte[data[bounds[t]]]
+
+
+@float_kernel
+def means(scores: Array, bounds: Array) -> Array:
+    """Each text's mean score, or NaN for an empty one."""
+    found = np.empty(len(bounds) - 1)
+    for t in range(len(found)):
+        text, total = scores[bounds[t] : bounds[t + 1]], 0.0
+        for i in range(len(text)):
+            total += text[i]
+        found[t] = total / len(text)
+    return found
 
 
 @inner_kernel

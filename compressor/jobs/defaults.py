@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from compressor import bundled, storage
+from compressor import bundled, file_systems, storage
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.corpus import inputs
@@ -90,8 +90,9 @@ def kept_scoring(name: str) -> Flags:
     outputs = [output_sources.output_named(name)]
     if (tree := Tree(os.path.expanduser(name))).pattern or outputs == [None]:
         folder = OutputFolder(storage.path_of(tree.base or "."))
-        marks = (folder.path / mark for mark in (layout.INPUT_LOG, layout.IN_OUTPUT))
-        is_ours = storage.is_folder(folder.path) and any(mark.exists() for mark in marks)
+        is_folder = file_systems.retried(lambda: storage.is_folder(folder.path))
+        names = storage.names_in(folder.path) if is_folder else ()
+        is_ours = layout.INPUT_LOG in names or layout.IN_OUTPUT in names
         outputs = [*folder.outputs()[:1]] if is_ours else []
     for output in filter(None, outputs):
         settings = _latest_job(output, overwrite=False)

@@ -112,16 +112,6 @@ def finished(
     return Ragged(scores, texts.bounds)
 
 
-def means(scores: Ragged) -> Array:
-    """Each text's, or NaN for an empty one."""
-    sizes = np.diff(scores.bounds)
-    has_text, found = sizes > 0, np.full(len(sizes), np.nan)
-    if has_text.any():
-        sums = np.add.reduceat(scores.values, scores.bounds[:-1][has_text], dtype=np.float64)
-        found[has_text] = sums / sizes[has_text]
-    return found
-
-
 def cut_documents(scores: Ragged, rules: Array, threads: int = 1) -> Ragged:
     def cut_group(first: int, stop: int) -> Ragged:
         return Ragged(*cuts.cut_each(scores.values, scores.bounds[first : stop + 1], rules))

@@ -126,7 +126,7 @@ class Splitter:
         threads, scorer = threads or self._threads(), self._engine().scorer
         if self.settings.score != "entropy":
             scores = self._score(texts, threads)
-            return scores, scoring.means(scores)
+            return scores, cuts.means(*scores)
         with telemetry.span("scoring", len(texts.values), scorer.device):
             entropies, surprisals = scorer.score_both(texts, threads)
 
@@ -134,7 +134,7 @@ class Splitter:
             first = None if scorer.scores_first_byte else first_byte_scores(self._prior, kind)
             return scoring.finished(texts, scores, first, False, threads)
 
-        return finished(entropies, "entropy"), scoring.means(finished(surprisals, "surprisal"))
+        return finished(entropies, "entropy"), cuts.means(*finished(surprisals, "surprisal"))
 
     def cut_joined(self, scores: Ragged, threads: int | None = None) -> Ragged:
         """For a job: `cut` for each text. It loads no model."""

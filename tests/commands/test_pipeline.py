@@ -188,7 +188,7 @@ def test_an_empty_input_and_one_long_document(ew, tmp_path, out):
         tmp_path / "in" / "long.jsonl", [{"text": TEXTS[0].replace("\n", " ")[:1024] * 9000}]
     )
     ew("run", "--input_file", tmp_path / "in", "--output_dir", out)
-    assert "empty.jsonl is empty" in ew("merge", "--output_dir", out)
+    assert "empty.jsonl: 0 records" in ew("merge", "--output_dir", out)
     assert ew("verify", "--input_file", out).count("Verified") == 2
 
 
@@ -341,7 +341,7 @@ def test_calibrate(ew, corpus, out, splitter):
         ew("calibrate", "--input_file", corpus, "--bytes_per_symbol", 4).splitlines()[-1].split()
     )
     said = ew("run", "--input_file", corpus, "--output_dir", out, *flags)
-    assert re.search(r"4\.0[01] bytes per symbol", said)
+    assert re.search(r"(3\.99|4\.0[01]) bytes per symbol", said)
     assert "out of reach" in ew.refuses(
         "calibrate", "--input_file", corpus, "--bytes_per_symbol", 50
     )

@@ -5,6 +5,7 @@ import pickle
 import shutil
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -43,7 +44,7 @@ def wide(plain, tmp_path_factory):
 def export(ew, plain, out):
     def command(*flags, source=plain, to=out, format="bin", call=ew, has_dtype=True):
         recipe = GENERAL * (source == plain)
-        if format == "bin" and has_dtype and source.name.startswith(("wide", "damaged")):
+        if format == "bin" and has_dtype and Path(source).name.startswith(("wide", "damaged")):
             recipe += ["--dtype", "uint32"]
         return call("export", "--input_file", source, "--output_dir", to, "--format", format,
                     *recipe, *flags)  # fmt: skip

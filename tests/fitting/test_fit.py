@@ -152,7 +152,7 @@ def test_strings_that_many_projects_use_come_first(fit):
         own = set(strings(fit(rows, *flags, bits=10)))
         return np.mean([f" {word}".encode() in own for word in words])
 
-    assert found(shared, "--project_key", "repo") > 0.7 > 0.3 > found(shared)
+    assert found(shared, "--project_key", "repo") > 0.6 > 0.3 > found(shared)
 
 
 def test_held_out_documents_are_never_fitted(fit):

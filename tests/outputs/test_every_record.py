@@ -227,7 +227,7 @@ def test_unfinished_jobs_of_format_1_resume(first_release, ew, tmp_path):
 def test_dataset_states_of_format_1_resume(first_release):
     for case in json.loads((DATA / "format-1-unfinished" / "states.json").read_text()):
         path, options = f"in/{case['file']}", {"splitter": LINES, **case["options"]}
-        with pytest.raises(CompressorError, match=r"pass codec=Codec.load\('code-v1'\)"):
+        with pytest.raises(CompressorError, match=r"saved with codec=Codec.load\('code-v1'\)"):
             CompressedDataset(path, **options).load_state_dict(case["state"])
         codec = Codec.load("code-v1", pack_bits=options.get("pack_bits"))
         dataset = CompressedDataset(path, codec=codec, **options)

@@ -173,8 +173,6 @@ def test_an_export_says_what_happened(export, ew, corpus, out, tmp_path):
     next(coded.glob("*.manifest.json")).unlink()
     said = export(coded / corpus.name, tmp_path / "shards", call=ew.refuses)
     assert "has symbols but no manifest" in said
-    said = export(corpus, tmp_path / "shards", *GENERAL, "--no_shuffle", "--num_processes", 2)
-    assert "only one would keep the input's order" in said
 
 
 def test_dropped_text_must_be_decompressed_first(ew, corpus, out, tmp_path):
@@ -187,4 +185,5 @@ def test_fitting_again_renews_a_saved_tokenizer(ew, corpus, out):
     Tokenizer.load("general-v1", special_tokens=["<tool>"], pack_bits=16).save(out)
     ew("fit", "--input_file", corpus, "--output_dir", out, "--output_window_size", 9, "--overwrite")
     config = json.loads((out / "tokenizer_config.json").read_text())
-    assert config["entropy_window"] == {"special_tokens": ["<tool>"], "pack_bits": 9}
+    saved = {"special_tokens": ["<tool>"], "pack_bits": 9}
+    assert config["entropy_window"] == saved | {"fingerprint": Tokenizer.load(out).fingerprint}

@@ -94,7 +94,7 @@ def test_every_command_follows_the_subfolders(ew, tmp_path, monkeypatch, make_mo
     assert ew.call("report", "out", "--json", "--archive", "report.zip")[0] == 0
     assert {shard["output"] for shard in json.loads(ew.stdout)["shards"]} == set(names)
     assert "x/deep/er/a.jsonl.manifest.json" in zipfile.ZipFile("report.zip").namelist()
-    assert "12 documents" in ew("export", "--input_file=out", "--output_dir=x", "--format=bin")
+    assert "12 documents" in ew("export", "--input_file=out", "--output_dir=x", "--format=megatron")
     assert "12" in ew("inspect", "--input_file", "out/x/..")
     (tmp_path / "out" / "x" / "a.jsonl").unlink()
     assert "x/a.jsonl is missing" in ew.refuses("verify", "--input_file", "out")
