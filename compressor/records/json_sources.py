@@ -133,6 +133,9 @@ class Lines(JsonSource):
 
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
         for raw in self._lines(start, stop):
+            is_only_line = (raw.origin, raw.line) == (0, 0) and b"\r" in raw.data
+            if is_only_line and raw.resume >= self._text.length():
+                raise CompressorError(f"{self.label} ends its lines with CR alone; save it with LF")
             try:
                 text = raw.data.decode()
                 yield raw._replace(data=msgspec.json.encode({"text": text})) if text else raw

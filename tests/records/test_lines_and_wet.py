@@ -46,6 +46,8 @@ def test_bad_lines_and_other_formats_are_named(ew, corpus, out):
     run = ["run", "--output_dir", out, "--input_format", "lines", "--input_file"]
     assert "chunk.1.jsonl is not plain lines" in ew.refuses(*run, corpus.parent)
     assert "a.txt, line 2: it is not UTF-8" in ew.refuses(*run, bad)
+    bad.write_bytes(b"one\rtwo\r")
+    assert "ends its lines with CR alone" in ew.refuses(*run, bad)
 
 
 def test_a_tree_may_hold_compressed_files(read, ew, tmp_path, out):
