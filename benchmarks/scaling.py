@@ -10,7 +10,7 @@ from benchmarks import common, corpora
 from benchmarks.common import Table
 from compressor import telemetry
 from compressor.cli import main
-from compressor.outputs.folder import OutputFolder
+from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import Recorder
 from compressor.reporting import runs
 

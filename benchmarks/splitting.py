@@ -46,7 +46,7 @@ def measure() -> Table:
 def agreement() -> Table:
     texts, codec = common.texts()[::12], Codec.load("code-v1")
     size, rows, reference = common.size(texts), [], {}
-    ways = [("precision", p) for p in ("fp32", "auto", "bf16", "exact")] + [("scorer", "table")]
+    ways = [("precision", p) for p in ("fp32", "auto", "bf16", "exact")]
     for flag, value in ways:
         splitter = Splitter.load(entropy_model_path="code-v1", device="cpu", **{flag: value})
         splitter.scores("compile the kernels")

@@ -14,7 +14,7 @@ from compressor.jobs.settings import ShardSettings
 from compressor.records.source import ReadSettings
 
 if TYPE_CHECKING:
-    from compressor.exporting.folder import Work
+    from compressor.exporting.export_folder import Work
 
 _HELP = {
     "input_file": "An output, or any input.",

@@ -59,7 +59,7 @@ HELP = {
     "compression_model_path": "The model behind the codes.  [default: the one that cuts]",
     "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
     "segmentation": "Cut by scores, after each line, every --segment_size bytes, or never.",
-    "scorer": "Run a transformer in chunks; or as BLT does; or look its scores up in a table.  "
+    "scorer": "Run a transformer in chunks, or as BLT does.  "
     "[default: blt for a checkpoint of BLT, else model]",
     "score": "The bits of each word, the bits of each byte, or the entropy of each prediction.  "
     "[default: word for a hashed model such as fast-v1, else surprisal]",

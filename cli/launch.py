@@ -93,7 +93,7 @@ def merge_and_verify(output_dir: str, output_name: str) -> None:
     """What a worker does for each output."""
     from compressor.cluster import finishing
     from compressor.corpus.verify import Verifier
-    from compressor.outputs.folder import OutputFolder
+    from compressor.outputs.output_folder import OutputFolder
 
     verifier = kept("verifier", lambda: Verifier(CodeSettings()))
     counts = finishing.merge_and_verify(OutputFolder.open(output_dir), output_name, verifier)

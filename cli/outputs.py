@@ -41,9 +41,9 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
     """Join the parts of every output in a folder."""
     from compressor.corpus import rechunk
     from compressor.outputs import completeness
-    from compressor.outputs.folder import OutputFolder
     from compressor.outputs.layout import TRAINER_GLOB
     from compressor.outputs.merge import merge_folder
+    from compressor.outputs.output_folder import OutputFolder
 
     folder = OutputFolder(output_dir)
     merged = merge_folder(folder, keep_parts)
@@ -66,7 +66,7 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @click.argument("outputs", nargs=-1, required=True, type=click.Path(path_type=Path))
 def withdraw(outputs: tuple[Path, ...]) -> None:
     """Take outputs, such as out/a.jsonl, out of their folder's corpus. Nothing is deleted."""
-    from compressor.outputs.folder import OutputFolder
+    from compressor.outputs.output_folder import OutputFolder
 
     for path in outputs:
         folder = OutputFolder(path.parent.resolve()).lineage()[-1]
@@ -82,7 +82,7 @@ def withdraw(outputs: tuple[Path, ...]) -> None:
 def verify(input_file: str, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
     from compressor.corpus.verify import verify_all
-    from compressor.exporting.folder import ExportFolder
+    from compressor.exporting.export_folder import ExportFolder
 
     if (exported := ExportFolder(input_file)).is_export():
         from compressor.exporting import checking

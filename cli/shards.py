@@ -21,7 +21,7 @@ from compressor.tokenizing.resolving import NAMES
 from compressor.urls import without_secrets
 
 if TYPE_CHECKING:
-    from compressor.jobs.stages import Launchable
+    from compressor.jobs.stage import AddingStage
 
 PATH_FLAGS = ("entropy_model_path", "compression_model_path", "firstbyte_prob_path", "codebook")
 DECODING_SKIPS = (
@@ -42,8 +42,11 @@ keep_scores = click.option(
 _output_name = click.option("--output_name", hidden=True)  # how `launch` names one of many
 
 
-def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Launchable":
-    from compressor.jobs import defaults, stages
+def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "AddingStage":
+    from compressor.jobs import defaults
+    from compressor.jobs.compress import Compress
+    from compressor.jobs.run import Run
+    from compressor.jobs.split import Split
 
     asked, held, recipe = given(values), defaults.held_by(shard), values["recipe"]
     usual = {} if "stage" in values else defaults.switches(asked)  # `launch` has them on
@@ -62,17 +65,17 @@ def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Launc
     cutting = None
     if split is not None:
         idle_flags.check_cuts(split, is_coded=code is not None)
-        cutting = stages.Split(split, values["keep_scores"], is_scored=bool(scoring))
+        cutting = Split(split, values["keep_scores"], is_scored=bool(scoring))
     if code is None:
         assert cutting is not None
         return cutting
-    compress = stages.Compress(code, values["drop_text"], recipe)
+    compress = Compress(code, values["drop_text"], recipe)
     if compress.drop_text:
         warning = (
             "Warning: the proxy-compression trainer needs the text that --drop_text leaves out"
         )
         say(warning, err=True)
-    return compress if cutting is None else stages.Run(cutting, compress)
+    return compress if cutting is None else Run(cutting, compress)
 
 
 def shard_settings(values: dict[str, Any]) -> ShardSettings:
@@ -105,11 +108,13 @@ def command_words(num_processes: int) -> tuple[str, ...]:
 
 def _run_shard(name: str, values: dict[str, Any]) -> None:
     settings, reading = shard_settings(values), fill(ReadSettings, values)
-    from compressor.jobs import runner, stages
+    from compressor.jobs import runner
+    from compressor.jobs.decompress import Decompress
+    from compressor.jobs.stage import Stage
 
-    stage: stages.Stage
+    stage: Stage
     if name == "decompress":
-        stage = stages.Decompress(fill(CodeSettings, values), settings.num_processes == 1)
+        stage = Decompress(fill(CodeSettings, values), settings.num_processes == 1)
     else:
         stage = kept("stage", lambda: stage_for(name, values, settings))
     place = f"shard {settings.process_id} of {settings.num_processes}"

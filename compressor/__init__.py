@@ -1,10 +1,8 @@
 """Lossless neural compression of text into fixed-width symbols."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from compressor import moved
 from compressor.errors import CompressorError
 
 if TYPE_CHECKING:
@@ -14,8 +12,6 @@ if TYPE_CHECKING:
 
 __version__ = "2.0.0"
 __all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
-
-sys.meta_path.append(moved.Finder())
 
 # Loaded on first use, so that --help and a finished shard do not wait for Numba.
 _HOMES = {

@@ -16,7 +16,7 @@ SCORES = ("word", "surprisal", "entropy")
 USUAL_QUANTILE = 0.90
 WORD_THRESHOLD = 5.0  # in bits. It is part of fast-v1, and so never changes
 BLT_THRESHOLD = 1.335442066192627 / math.log(2)  # BLT's own default, which it gives in nats
-SCORERS = ("model", "blt", "table")
+SCORERS = ("model", "blt")
 KEPT_SCORES = ("document", "bytes")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
@@ -99,7 +99,7 @@ class SplitSettings:
     def __post_init__(self) -> None:
         if self.segmentation != BY_CODEBOOK or self.codebook is None:
             check_choice("segmentation", self.segmentation, SEGMENTATIONS)
-        check_choice("scorer", self.scorer or "model", SCORERS)
+        check_choice("scorer", self.scorer or "model", (*SCORERS, "table"))  # of stored cuts
         if self.score is not None:
             check_choice("score", self.score, SCORES)
         check_choice("precision", self.precision, PRECISIONS)
@@ -115,10 +115,6 @@ class SplitSettings:
             segment_size=self.segment_size,
             max_entropy_batch_size=self.max_entropy_batch_size,
             num_threads=self.num_threads,
-        )
-        require(
-            (self.scorer, self.precision) != ("table", "exact"),
-            "--precision exact needs --scorer model: the table is built with float arithmetic",
         )
 
     def completed(self, usual_score: str = "surprisal", is_blt: bool = False) -> "SplitSettings":

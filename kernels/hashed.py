@@ -125,8 +125,8 @@ def _surprisals(
         _prefetch_rows(table, ahead, i, 1, 4)
         high = total(weights_of(load(gaps, 32 * i, 16)))
         low = total(weights_of(load(gaps, 32 * i + 16, 16)))
-        own = gaps[u(32 * i + (text[i] >> 4))] + gaps[u(32 * i + 16 + (text[i] & 15))]
-        units = np.int32(own) + LOGS[high >> 4] + LOGS[low >> 4]
+        target_gap = gaps[u(32 * i + (text[i] >> 4))] + gaps[u(32 * i + 16 + (text[i] & 15))]
+        units = np.int32(target_gap) + LOGS[high >> 4] + LOGS[low >> 4]
         out[i] = np.float32(units) * np.float32(1 / UNIT)
 
 

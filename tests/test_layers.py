@@ -1,16 +1,10 @@
-"""Imports point down the table in docs/development.md, and earlier names keep working."""
+"""Imports point down the table in docs/development.md."""
 
 import ast
-import json
-import pickle
 from graphlib import TopologicalSorter
-from importlib import import_module
-
-import pytest
 
 import compressor
-from compressor import moved
-from tests.helpers import DATA, ROOT
+from tests.helpers import ROOT
 
 PACKAGE = ROOT / "compressor"
 LAYERS = (
@@ -28,8 +22,6 @@ def imports_of(name):
                 assert not getattr(node, "level", 0)
                 opening = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 found |= {opening + alias.name for alias in node.names}
-    assert not {name.rpartition(".")[0] for name in found} & moved.NEW_NAMES.keys()
-    assert not found & moved.NEW_NAMES.keys()
     parts = {name.split(".")[1] for name in found if name.startswith("compressor.")}
     return {"tokenizing" if part in compressor._HOMES else part for part in parts} - {name}
 
@@ -42,19 +34,3 @@ def test_imports_point_down_and_form_no_circle():
     assert {name for name in graph if (PACKAGE / name).is_dir()} == {*level, "bundled"}
     upward = [(a, b) for a in graph for b in graph[a] if level.get(b, 0) > level.get(a, 0)]
     assert not upward
-
-
-@pytest.mark.parametrize("old", moved.NEW_NAMES)
-def test_a_moved_module_keeps_its_old_name(old):
-    assert import_module(old) is import_module(moved.NEW_NAMES[old])
-
-
-def test_pickles_of_an_earlier_release():
-    stored = json.loads((DATA / "format-2" / "pickles.json").read_text())
-    text = stored.pop("text")
-    for name, case in stored.items():
-        thing = pickle.loads(case["pickle"].replace("ROOT", str(ROOT)).encode("latin-1"))
-        for copy in (thing, pickle.loads(pickle.dumps(thing))):
-            gives = copy.split if isinstance(copy, compressor.Splitter) else copy.encode
-            assert gives(text).tolist() == case["gives"], name
-    assert copy.special_tokens["<tool>"] == 22 and copy.vocab_size == 576

@@ -45,7 +45,7 @@ def rivals(
     study: "Study", recipes: Iterable[str], others: Iterable[str] = (), fuzzy: bool = False
 ) -> list[Candidate]:
     """The study's own symbols, the recipes, and the other tokenizers or else our regex BPEs."""
-    found = [_own(study)]
+    found = [_of_study(study)]
     if fuzzy and study.codec.coder.is_lossless:
         found.append(candidates.from_codec("fuzzy", study.splitter, study.model_codec(fuzzy=True)))
     found += [candidates.from_recipe(name) for name in dict.fromkeys(recipes) if name != study.name]
@@ -55,7 +55,7 @@ def rivals(
     return found + (given or list(map(_bpe, bundled.REFERENCE_BPES)))
 
 
-def _own(study: "Study") -> Candidate:
+def _of_study(study: "Study") -> Candidate:
     """Its documents keep their stored symbols, and other text is coded as they were."""
     stored = {item.text: item.symbols for item in study.items}
 
@@ -66,11 +66,13 @@ def _own(study: "Study") -> Candidate:
         is_stored = all(text in stored for text in texts)
         return [stored[text] for text in texts] if is_stored else anew().encode(texts)
 
-    own = Candidate(study.name, study.codec.vocab_size, encode, True)
+    candidate = Candidate(study.name, study.codec.vocab_size, encode, True)
     if study.codec.coder.is_lossless:
-        return own
+        return candidate
     cuts = {item.text: item.starts for item in study.items}
-    return replace(own, segments=(lambda texts: [cuts[t] for t in texts], study.codec.encode_batch))
+    return replace(
+        candidate, segments=(lambda texts: [cuts[t] for t in texts], study.codec.encode_batch)
+    )
 
 
 def judged(study: "Study", recipes: Iterable[str] = RECIPES) -> evaluate.Evaluation:

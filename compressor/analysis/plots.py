@@ -122,14 +122,14 @@ def trade_offs(
     widths: Iterable[int] = (8, 10, 12, 14, 16),
 ) -> Figure:
     figure, axes = _figure()
-    own, by_model = study.text_bytes / len(study.symbols), "the model's cuts and lossless codes"
+    ratio, by_model = study.text_bytes / len(study.symbols), "the model's cuts and lossless codes"
     curves: dict[str, dict[Any, float]] = {
         "quantile of the scores (1 makes no cuts)": study.ratio_by_quantile(quantiles),
         "window width in bits": study.ratio_by_width(widths),
     }
     for axis, (name, curve) in zip(axes, curves.items(), strict=True):
         axis.plot(list(curve), list(curve.values()), "o-", color=BLUE, label=by_model)
-        axis.axhline(own, color=ORANGE, linestyle="--", label=f"the study's symbols, {own:.2f}")
+        axis.axhline(ratio, color=ORANGE, linestyle="--", label=f"the study's symbols, {ratio:.2f}")
         axis.set(xlabel=name, ylabel="bytes per symbol")
         axis.legend(frameon=False)
     return figure

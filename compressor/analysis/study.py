@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,8 +22,8 @@ from compressor.kernels.arrays import Array, Ragged
 from compressor.models.checkpoint import locate
 from compressor.outputs import added_fields, folder_recipe, kept_scores
 from compressor.outputs.sources import manifests_of
-from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe
+from compressor.recipes.recipe_folder import stored_model
 from compressor.records import record, sampling
 from compressor.records.record import Record
 from compressor.records.source import ReadSettings
@@ -210,13 +209,6 @@ class Study:
     def require_field(self, name: str) -> None:
         found = sorted({key for item in self.items for key in item.fields})
         require(name in found, f"no document has a short field {name!r}; there are {found[:20]}")
-
-    def ratios_by(self, field: str) -> dict[str, list[float]]:
-        """Each document's bytes per symbol, grouped by a field's value; largest group first."""
-        groups = defaultdict(list)
-        for item in self.items:
-            groups[str(item.fields.get(field, "(none)"))].append(item.ratio)
-        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
     def extremes(self, count: int = 5) -> tuple[list[Item], list[Item]]:
         """The best and the worst documents."""

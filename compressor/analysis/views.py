@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from compressor.analysis import peers
 from compressor.analysis.comparison import NOTE, Comparison, Table
 from compressor.analysis.predictability import tables as predictability_tables
 from compressor.analysis.study import Item, Study
@@ -77,13 +76,6 @@ def extremes_table(study: Study, count: int = 5) -> Html:
         for item in items
     )
     return table(rows, ("", "bytes per symbol", "bytes", "document", "begins with"))
-
-
-def recipes_table(study: Study, field: str | None, recipes: Iterable[str] = peers.RECIPES) -> Html:
-    """Bytes per symbol of the study's symbols, other recipes and BPE, by a field's values."""
-    tables = study.compare(recipes, by=field).tables()
-    header, *rows = tables["Overall" if field is None else "Bytes per symbol"]
-    return table(rows, header)
 
 
 def comparison(found: Comparison) -> Html:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from compressor.outputs import merge
 from compressor.outputs.contents import Contents, DataFile
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import LOGS
 from compressor.outputs.manifest import Counts
+from compressor.outputs.output_folder import OutputFolder
 
 if TYPE_CHECKING:
     from compressor.corpus.verify import Verifier

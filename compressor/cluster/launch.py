@@ -13,7 +13,7 @@ from compressor.cluster.steps import Merge, Step
 from compressor.coding import codebooks
 from compressor.errors import require
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Launchable
+from compressor.jobs.stage import AddingStage
 from compressor.outputs import claims, completeness, folder_codebook
 from compressor.outputs.contents import Contents
 from compressor.outputs.manifest import Counts, Job
@@ -27,7 +27,7 @@ MOST_TAILS = 10
 
 
 def launch(
-    stage: Launchable,
+    stage: AddingStage,
     shard: ShardSettings,
     reading: ReadSettings,
     settings: LaunchSettings,
@@ -147,7 +147,7 @@ def _count_gpus(device: str | None, here: bool) -> int:
     return torch.cuda.device_count() if devices.choose_device(device).type == "cuda" else 0
 
 
-def _prepare(stage: Launchable, planned: Plan, overwrite: bool, here: bool) -> None:
+def _prepare(stage: AddingStage, planned: Plan, overwrite: bool, here: bool) -> None:
     """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
     folder = planned.work.folder
     if planned.work.tasks:

@@ -14,12 +14,12 @@ from compressor.errors import require
 from compressor.jobs import assigning
 from compressor.jobs.announcing import Announcement
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Launchable
+from compressor.jobs.stage import AddingStage
 from compressor.outputs import claims
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records.source import ReadSettings, Source
 from compressor.storage import is_url
 
@@ -74,7 +74,7 @@ class Plan:
 
 
 def make(
-    stage: Launchable,
+    stage: AddingStage,
     shard: ShardSettings,
     reading: ReadSettings,
     launch: LaunchSettings,

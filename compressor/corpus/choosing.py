@@ -18,9 +18,9 @@ from compressor.corpus.copies import Input, without_copies, without_own_outputs
 from compressor.corpus.file_roles import Role
 from compressor.errors import CompressorError, require
 from compressor.outputs import kinds, layout, manifest
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Entry
 from compressor.outputs.kinds import FolderKind
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records import files, impostors
 from compressor.records.listing import ANY_DEPTH, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import ReadSettings

@@ -12,8 +12,8 @@ from compressor import storage
 from compressor.errors import CompressorError
 from compressor.outputs import layout, manifest, sources
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Entry
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records import files, reading, record
 from compressor.records.source import ReadSettings
 from compressor.records.streams import BUFFER_BYTES, TextStream

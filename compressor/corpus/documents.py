@@ -19,8 +19,8 @@ from compressor.outputs import added_fields, folder_codebook, folder_recipe
 from compressor.outputs import sources as output_sources
 from compressor.outputs.manifest import Counts, Manifest
 from compressor.outputs.sources import manifests_of
-from compressor.recipes.folder import stored_model
 from compressor.recipes.recipe import Recipe, coding_of
+from compressor.recipes.recipe_folder import stored_model
 from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
 from compressor.settings import CodeSettings, SplitSettings

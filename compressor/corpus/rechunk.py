@@ -14,10 +14,10 @@ from compressor.outputs import (
 )
 from compressor.outputs.completeness import hash_of
 from compressor.outputs.contents import Contents, DataFile
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Counts, Job, Manifest
+from compressor.outputs.output_folder import OutputFolder
 from compressor.progress import Progress
-from compressor.recipes.folder import carry_model
+from compressor.recipes.recipe_folder import carry_model
 from compressor.records import record
 
 

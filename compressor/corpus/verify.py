@@ -10,8 +10,8 @@ from compressor.corpus import inputs
 from compressor.errors import BadRecord, CompressorError, require
 from compressor.outputs import added_fields, completeness, folder_codebook, same_input
 from compressor.outputs import sources as output_sources
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Counts, Manifest
+from compressor.outputs.output_folder import OutputFolder
 from compressor.progress import Progress
 from compressor.records import reading, record
 from compressor.records.record import Record

@@ -29,7 +29,7 @@ from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.kernels.arrays import Array
 from compressor.outputs import completeness
 from compressor.outputs.manifest import Counts
-from compressor.recipes.folder import refuse_added_tokens
+from compressor.recipes.recipe_folder import refuse_added_tokens
 from compressor.records import in_memory
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of

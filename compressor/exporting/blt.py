@@ -19,7 +19,7 @@ from compressor.exporting.settings import ExportSettings
 from compressor.exporting.writers import Writer
 from compressor.kernels.arrays import Array
 from compressor.outputs import kept_scores
-from compressor.outputs.sources import manifests_of
+from compressor.outputs.sources import settings_of
 from compressor.records import reading, record
 from compressor.records.source import Source
 from compressor.splitting.describing import cuts_in
@@ -34,7 +34,7 @@ def described(sources: Sequence[Source]) -> dict[str, Any]:
     """The settings of the export. Its `threshold` is BLT's, if one gives the splits' cuts."""
     found: dict[str, dict[str, Any]] = {}
     for source in sources:
-        settings = next((manifest.job.settings for manifest in manifests_of(source)), {})
+        settings = settings_of(source)
         require(
             (settings.get("keep_scores"), settings.get("score")) == ("bytes", "entropy"),
             f"{source.label} has no entropies; split the text with --score entropy "

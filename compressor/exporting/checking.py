@@ -5,10 +5,10 @@ import json
 from compressor import storage
 from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.exporting.folder import ExportFolder, Work
+from compressor.exporting.export_folder import ExportFolder, Work
 from compressor.outputs.layout import SPLITS
-from compressor.recipes import folder as recipe_folder
-from compressor.recipes.folder import CONFIG, LOADER, STOCK, TEMPLATE
+from compressor.recipes import recipe_folder
+from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE
 from compressor.settings import default_pack_bits
 from compressor.tokenizing import saving
 from compressor.tokenizing.tokenizer import Tokenizer

@@ -18,7 +18,7 @@ from compressor.corpus.documents import documents_for
 from compressor.data.order import START
 from compressor.errors import CompressorError, require
 from compressor.exporting import blt, checking, writers
-from compressor.exporting.folder import ExportFolder, Place, Shard, Work
+from compressor.exporting.export_folder import ExportFolder, Place, Shard, Work
 from compressor.exporting.samples import Coded, Ids, Samples
 from compressor.exporting.settings import ExportSettings
 from compressor.jobs.settings import USUAL_WORKERS, ShardSettings
@@ -28,7 +28,7 @@ from compressor.outputs.layout import NANOGPT_SIZE, SPLITS
 from compressor.outputs.manifest import Job
 from compressor.outputs.sources import manifests_of
 from compressor.progress import Progress
-from compressor.recipes.folder import holds_recipe
+from compressor.recipes.recipe_folder import holds_recipe
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import default_pack_bits

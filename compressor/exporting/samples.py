@@ -12,7 +12,7 @@ from compressor.corpus.documents import Document, Documents
 from compressor.data import mixing
 from compressor.data.mixing import Schedule
 from compressor.data.order import Buffer, Order
-from compressor.exporting.folder import Place
+from compressor.exporting.export_folder import Place
 from compressor.exporting.settings import ExportSettings
 from compressor.kernels import packing
 from compressor.kernels.arrays import Array

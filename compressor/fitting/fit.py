@@ -19,7 +19,7 @@ from compressor.fitting.within_cuts import choose_strings
 from compressor.models.checkpoint import locate
 from compressor.outputs import folder_recipe, kinds
 from compressor.outputs.sources import manifests_of
-from compressor.recipes import folder
+from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, own_cuts
 from compressor.records import holding_out
 from compressor.records.source import ReadSettings, Source
@@ -44,7 +44,7 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     target = storage.path_of(settings.output_dir)
     kinds.require_room(target, kinds.FolderKind.RECIPE)
     if not settings.overwrite:
-        folder.refuse_another(target)
+        recipe_folder.refuse_another(target)
     sources = [inputs.find(name, reading) for name in settings.input_file]
     require(
         all(
@@ -93,18 +93,20 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     recipe = Recipe(settings.output_dir, cuts, coding_of(codebook))
     kinds.require_room(target, kinds.FolderKind.RECIPE)  # again, since fitting takes a while
     if not settings.overwrite:
-        folder.refuse_another(target, recipe)
-    saved = folder.saved_options(target)
+        recipe_folder.refuse_another(target, recipe)
+    saved = recipe_folder.saved_options(target)
     readers = permissions.common(source.readers() for group in sources for source in group)
     if earlier is None or saved is not None:  # a tokenizer that was saved there is renewed
         with tempfile.TemporaryDirectory() as name:
-            folder.write(Path(name), recipe, codebook, split)
+            recipe_folder.write(Path(name), recipe, codebook, split)
             special_tokens = tuple(saved.special_tokens) if saved else ()
-            stored = replace(folder.read(Path(name), recipe.name), special_tokens=special_tokens)
+            stored = replace(
+                recipe_folder.read(Path(name), recipe.name), special_tokens=special_tokens
+            )
             saving.save(Tokenizer(stored, None, Codec.of(stored, {})), target, True, readers)
     else:
-        with folder.replacing(target, readers=readers) as staged:
-            folder.write(staged, recipe, codebook, split)
+        with recipe_folder.replacing(target, readers=readers) as staged:
+            recipe_folder.write(staged, recipe, codebook, split)
     return Fitted(recipe, codes, sum(map(len, text.texts)) / symbols)
 
 

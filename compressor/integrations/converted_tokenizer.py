@@ -14,8 +14,8 @@ from compressor import bundled, ids, storage
 from compressor.coding import vocabulary
 from compressor.errors import CompressorError, first_line, require
 from compressor.integrations.transformers import EntropyWindowTokenizer
-from compressor.recipes import folder as recipe_folder
-from compressor.recipes.folder import CONFIG, STOCK, TEMPLATE
+from compressor.recipes import recipe_folder
+from compressor.recipes.recipe_folder import CONFIG, STOCK, TEMPLATE
 from compressor.tokenizing import saving, templates
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolving import find

@@ -10,7 +10,7 @@ from compressor import ids, storage
 from compressor.coding.vocabulary import LLAMA_CPP_CONTROLS
 from compressor.errors import require
 from compressor.integrations.converted_tokenizer import MORE_TEMPLATES
-from compressor.recipes.folder import CONFIG, STOCK, TEMPLATE
+from compressor.recipes.recipe_folder import CONFIG, STOCK, TEMPLATE
 
 # llama.cpp wants at least one merge. This one never applies, since no merge makes its parts.
 _IDLE_MERGE = "<pad> <pad>"

@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizer
 from compressor import ids as special
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
-from compressor.recipes import folder as recipe_folder
+from compressor.recipes import recipe_folder
 from compressor.tokenizing import saving, templates
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.tokenizer import Tokenizer

@@ -12,8 +12,8 @@ from compressor.jobs.assigning import Assigned
 from compressor.jobs.settings import ShardSettings
 from compressor.outputs import claims, input_log, kinds, layout
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Change, Entry, Origin, Selection, is_gone
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records.listing import Tree, is_named_by
 from compressor.records.source import ReadSettings
 

@@ -12,13 +12,13 @@ from compressor.corpus.copies import Input
 from compressor.errors import CompressorError, first_line, require
 from compressor.jobs import naming
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Stage
+from compressor.jobs.stage import Stage
 from compressor.outputs import claims, completeness, input_log, layout, sources
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Entry
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records.files import split_name
 from compressor.records.source import ReadSettings, Source
 from compressor.urls import without_secrets

@@ -1,21 +1,18 @@
-"""A block of records: parsed, transformed, and turned into output lines and rejects."""
+"""A block of records: parsed, given to the stage, and turned into output lines and rejects."""
 
 import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from compressor import telemetry
 from compressor.errors import CompressorError
+from compressor.jobs.stage import Outcome, Stage
 from compressor.outputs.manifest import Counts
 from compressor.records import reading, record
 from compressor.records.source import RawRecord, Source
 from compressor.records.streams import BUFFER_BYTES
 from compressor.urls import without_secrets
-
-if TYPE_CHECKING:
-    from compressor.jobs.transforms import Outcome, Transform
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Done:
     seconds: float
 
 
-def process(source: Source, transform: "Transform", block: list[RawRecord]) -> Done:
+def process(source: Source, stage: Stage, block: list[RawRecord]) -> Done:
     outcomes: list[Outcome] = []
     began, size = time.perf_counter(), sum(len(raw.data) for raw in block)
     with telemetry.span("parsing", size):
@@ -39,7 +36,7 @@ def process(source: Source, transform: "Transform", block: list[RawRecord]) -> D
                 outcomes.append(problem)
                 if source.stops_at(raw):
                     break
-    results, counts = transform([fields for fields in outcomes if isinstance(fields, dict)])
+    results, counts = stage.process([fields for fields in outcomes if isinstance(fields, dict)])
     result = iter(results)
     outcomes = [next(result) if isinstance(outcome, dict) else outcome for outcome in outcomes]
     pairs = zip(block, outcomes, strict=False)

@@ -19,9 +19,9 @@ from compressor.models.checkpoint import bundled_name, locate
 from compressor.outputs import folder_codebook, folder_recipe, layout
 from compressor.outputs import sources as output_sources
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
-from compressor.recipes.folder import BORROWED_PRIOR, stored_model
+from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe, settings_from
+from compressor.recipes.recipe_folder import BORROWED_PRIOR, stored_model
 from compressor.records import opening
 from compressor.records.files import split_name
 from compressor.records.listing import Tree
@@ -57,8 +57,8 @@ def held_by(shard: ShardSettings) -> Held:
     folder = OutputFolder(storage.path_of(shard.output_dir))
     if not storage.is_folder(folder.path):
         return Held(folder, {})
-    own = folder.output(shard.output_name or split_name(shard.input_file)[0] + layout.DATA)
-    settings = _latest_job(own, shard.overwrite)
+    output = folder.output(shard.output_name or split_name(shard.input_file)[0] + layout.DATA)
+    settings = _latest_job(output, shard.overwrite)
     if not settings:
         names = set(storage.names_in(folder.path))
         unfinished_first = sorted(folder.outputs(), key=lambda o: o.parts_folder.name not in names)

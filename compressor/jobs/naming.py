@@ -12,10 +12,10 @@ from compressor.corpus.copies import Input
 from compressor.errors import CompressorError
 from compressor.outputs import layout
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Entry, full_name
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records.source import Source
 from compressor.urls import without_secrets
 

@@ -5,14 +5,16 @@ once. Where it decides how floats round, it must fall in the same places in ever
 is estimated from the model. Wide windows are coded exactly, and their blocks are timed.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from compressor.coding import codebooks
 from compressor.jobs.settings import CORES_FOR_A_GPU, USUAL_WORKERS
 from compressor.splitting import methods
 from compressor.threads import default_threads
-from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.splitter import Splitter
+
+if TYPE_CHECKING:
+    from compressor.tokenizing.codec import Codec
+    from compressor.tokenizing.splitter import Splitter
 
 SMALLEST, LARGEST, QUICK = 4 << 10, 8 << 20, 2 << 20
 MOST_WORKERS = 16  # one thread reads and writes for them all
@@ -43,7 +45,7 @@ class Pace(NamedTuple):
         return max(SMALLEST, min(fitting, MOST_GROWTH * size, LARGEST))
 
 
-def pace_of(splitter: Splitter | None, codec: Codec | None) -> Pace:
+def pace_of(splitter: "Splitter | None", codec: "Codec | None") -> Pace:
     models = []  # the transformers, which are slow
     method = splitter and methods.choose(splitter.settings)
     if splitter is not None and method and method.cost:

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,21 +15,18 @@ from compressor.jobs import assigning, blocks
 from compressor.jobs.announcing import Announcement
 from compressor.jobs.assigning import Assignment
 from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stages import Stage
+from compressor.jobs.stage import Stage
 from compressor.outputs import claims, completeness, folder_codebook, journal, same_input
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.journal import Checkpoint, Journal
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts, Share
+from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import Recorder
 from compressor.progress import Progress
 from compressor.records import reading
 from compressor.records.source import END, ReadSettings
 from compressor.threads import ordered_map
-
-if TYPE_CHECKING:
-    from compressor.jobs.transforms import Transform
 
 log = logging.getLogger(__name__)
 
@@ -125,8 +121,8 @@ class _Shard:
     def _make(self, now: Contents, recorder: Recorder) -> tuple[Share, Path]:
         settings, folder, job = self._settings, self._folder, self._job
         is_begun = any(claim.job == job for claim in now.begun)
-        transform = self._stage.load(self._source, folder, settings.overwrite or is_begun)
-        state = self._starting_state(transform)
+        self._stage.load(self._source, folder, settings.overwrite or is_begun)
+        state = self._starting_state()
         before = self._published()
         try:
             turn = claims.register(folder, self._output, job, settings.overwrite, self._work)
@@ -139,7 +135,7 @@ class _Shard:
                     shards=settings.num_processes,
                 )  # fmt: skip
                 with self._reading():
-                    self._write(work, transform, recorder)
+                    self._write(work, recorder)
                 work.publish(self._target, job, self._source.label, turn)
             except BaseException:
                 work.rescue()
@@ -160,10 +156,10 @@ class _Shard:
                 return path, stat.st_ino, stat.st_mtime_ns
         return None
 
-    def _starting_state(self, transform: "Transform") -> Checkpoint:
+    def _starting_state(self) -> Checkpoint:
         stamp = self._source.stamp()
         if (saved := journal.load(self._work)) is not None:
-            if saved.codebook != transform.codebook:
+            if saved.codebook != self._stage.codebook:
                 message = f"the codebook changed since {self._output.path} was begun"
                 require(self._settings.overwrite, f"{message}; {claims.REMEDY}")
             elif same_input.up_to(self._source, saved.share, saved.position):
@@ -175,17 +171,17 @@ class _Shard:
         with self._reading():
             start, stop = divide(self._index, self._settings.num_processes)
         share = Share(self._index, start, stop, stamp, 0, Counts())
-        return Checkpoint(transform.codebook, transform.pace.block_bytes, start, share)
+        return Checkpoint(self._stage.codebook, self._stage.pace.block_bytes, start, share)
 
-    def _write(self, work: Journal, transform: "Transform", recorder: Recorder) -> None:
-        """The shard loop: read blocks, transform them on threads, and write them in order."""
+    def _write(self, work: Journal, recorder: Recorder) -> None:
+        """The shard loop: read blocks, process them on threads, and write them in order."""
         source, settings, state = self._source, self._settings, work.state
-        share, start, pace = state.share, state.share.start, transform.pace
+        share, start, pace = state.share, state.share.start, self._stage.pace
         size = pace.block_bytes if pace.is_timed else state.block_bytes
         pending = reading.blocks(
             source, state.position, share.stop, settings.data_batch_size, lambda: size
         )
-        process, named = partial(blocks.process, source, transform), 0
+        process, named = partial(blocks.process, source, self._stage), 0
         workers = pace.workers if settings.num_workers is None else settings.num_workers
         workers = min(workers, 1) if pace.uses_all_cores else workers
         place = f"[{self._index}/{settings.num_processes}]"

@@ -79,8 +79,8 @@ class Twin:
             return self._entropies(logits)
         every = torch.arange(len(slots), device=self._device)
         gaps, weights = _softmax(torch.stack((logits[:, 0], logits[every, 1 + (targets >> 4)]), 1))
-        own = gaps[every, 0, targets >> 4] + gaps[every, 1, targets & 15]
-        return own + self._logs[weights.sum(2) >> 4].sum(1)
+        target_gap = gaps[every, 0, targets >> 4] + gaps[every, 1, targets & 15]
+        return target_gap + self._logs[weights.sum(2) >> 4].sum(1)
 
     def _entropies(self, logits: Tensor) -> Tensor:
         gaps, weights = _softmax(logits)

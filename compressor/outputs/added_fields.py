@@ -1,4 +1,4 @@
-"""The fields we add to a record, and reading them back."""
+"""The fields we add to a record, and reading them back. Importing it loads no Numba."""
 
 import zlib
 from collections.abc import Collection, Sequence
@@ -7,9 +7,7 @@ from operator import itemgetter
 import msgspec
 import numpy as np
 
-from compressor.coding import stored_symbols
 from compressor.errors import BadRecord
-from compressor.kernels import packing
 from compressor.kernels.arrays import Array, Ragged
 from compressor.records import record
 from compressor.records.record import Record
@@ -28,13 +26,17 @@ class Dropped(msgspec.Struct, omit_defaults=True):
     nested: bool = False
 
 
-def write_segments(starts: Ragged, sizes: Array) -> Ragged:
-    """The field of each text, as a JSON string."""
-    return Ragged(*packing.write_lengths(*starts, sizes))
+def write_segments(records: Sequence[Record], starts: Ragged, sizes: Array) -> None:
+    from compressor.kernels import packing
+
+    stored = Ragged(*packing.write_lengths(*starts, sizes))
+    record.set_field(records, SEGMENTS, record.raw_values(stored))
 
 
 def read_each_segments(records: Sequence[Record], sizes: Array) -> Ragged:
     """The starts of each record, whose text has that size. Raises if any record is bad."""
+    from compressor.kernels import packing
+
     try:
         stored = b",".join(map(itemgetter(SEGMENTS), records))
         packed = Ragged.of_texts(_from_base64(b"[%b]" % stored))
@@ -55,6 +57,8 @@ def read_segments(fields: Record, size: int) -> Array:
 
 
 def read_symbols(fields: Record, bits: int, pack_bits: int | None = None) -> Array:
+    from compressor.coding import stored_symbols
+
     stored = record.string(fields, stored_symbols.name(bits))
     return stored_symbols.read(stored, bits, stored_symbols.choose_pack_bits(bits, pack_bits))
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from compressor.errors import CompressorError, require
 from compressor.outputs import manifest, same_input
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Claim, Job, Share
+from compressor.outputs.output_folder import OutputFolder
 from compressor.records.source import Source
 
 REMEDY = "pass --overwrite to replace it, or use another --output_dir"

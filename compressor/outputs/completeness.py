@@ -16,10 +16,10 @@ from compressor import file_systems, storage
 from compressor.errors import CompressorError, require
 from compressor.outputs import folder_recipe, input_log, layout
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.input_log import Entry
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job, Manifest
+from compressor.outputs.output_folder import OutputFolder
 from compressor.threads import ordered_map
 
 log = logging.getLogger(__name__)

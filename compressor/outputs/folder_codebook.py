@@ -13,9 +13,9 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
+from compressor.outputs.output_folder import OutputFolder
 
 
 def existing(request: codebooks.Request, folder: OutputFolder, may_add: bool) -> ArrayFile | None:

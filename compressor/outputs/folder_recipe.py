@@ -10,11 +10,11 @@ from compressor.arrayfile import ArrayFile
 from compressor.errors import CompressorError, require
 from compressor.outputs import folder_codebook
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
-from compressor.recipes.folder import BORROWED_PRIOR, model_folder, stored_model
+from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
+from compressor.recipes.recipe_folder import BORROWED_PRIOR, model_folder, stored_model
 from compressor.splitting.describing import cuts_in
 
 log = logging.getLogger(__name__)

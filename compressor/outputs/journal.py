@@ -20,9 +20,9 @@ from msgspec.structs import replace
 from compressor import storage, telemetry
 from compressor.errors import CompressorError
 from compressor.outputs import manifest
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
+from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.writing import Sink, read_start, write
 from compressor.permissions import Readers
 from compressor.urls import without_secrets

@@ -11,7 +11,7 @@ import numpy as np
 from compressor import storage
 from compressor.errors import BadRecord
 from compressor.kernels.arrays import Array, Ragged
-from compressor.outputs.sources import manifests_of
+from compressor.outputs.sources import settings_of
 from compressor.records import record
 from compressor.records.record import Record
 from compressor.records.source import Source
@@ -39,6 +39,13 @@ def write_scores(records: Sequence[Record], scores: Ragged, mark: str) -> None:
     record.set_field(records, SCORED_BY, [record.value(mark)] * len(records))
     rows = Ragged(scores.values.astype(_TYPE, copy=False), scores.bounds).rows()
     record.set_field(records, SCORES, (record.value(row.view(np.uint8).data) for row in rows))
+
+
+def drop_scores(records: Sequence[Record]) -> None:
+    for fields in records:
+        if SCORES in fields:
+            del fields[SCORES]
+            fields.pop(SCORED_BY, None)
 
 
 def read_bits(fields: Record) -> float | None:
@@ -77,7 +84,7 @@ def scores_in(fields: Record, size: int, mark: str) -> Array | None:
 
 def are_in(source: Source) -> bool:
     """Whether a manifest says that its records have every byte's score."""
-    return any(m.job.settings.get("keep_scores") == "bytes" for m in manifests_of(source)[:1])
+    return settings_of(source).get("keep_scores") == "bytes"
 
 
 def stored_size(sources: Sequence[Source], text_bytes: int | None) -> int | None:

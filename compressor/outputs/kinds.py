@@ -13,7 +13,7 @@ from compressor.errors import CompressorError, require
 from compressor.models import checkpoint
 from compressor.outputs import input_log, layout, manifest
 from compressor.outputs.manifest import Job
-from compressor.recipes import folder as recipe_folder
+from compressor.recipes import recipe_folder
 
 
 class FolderKind(Enum):

@@ -10,9 +10,9 @@ from compressor.errors import CompressorError, require
 from compressor.outputs import completeness, folder_codebook, layout, manifest, same_input, writing
 from compressor.outputs.completeness import Fault
 from compressor.outputs.contents import Contents, DataFile
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Claim, Content, Counts, Manifest, Share
+from compressor.outputs.output_folder import OutputFolder
 
 
 def merge_folder(folder: OutputFolder, keep_parts: bool = False) -> list[DataFile]:

@@ -12,8 +12,8 @@ import msgspec
 
 from compressor import storage, telemetry
 from compressor.errors import first_line
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import TELEMETRY
+from compressor.outputs.output_folder import OutputFolder
 
 log = logging.getLogger(__name__)
 SUFFIX = ".spans"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from compressor import storage
 from compressor.outputs import layout
@@ -44,3 +45,8 @@ def data_files(label: str, thorough: bool = False) -> list[DataFile]:
 def manifests_of(source: Source) -> list[Manifest]:
     """Those of its file or its parts, if it is an output of ours."""
     return [file.manifest for file in data_files(source.label)] if source.is_output else []
+
+
+def settings_of(source: Source) -> dict[str, Any]:
+    """Those of the job that wrote it; empty if none of ours did."""
+    return next((manifest.job.settings for manifest in manifests_of(source)), {})

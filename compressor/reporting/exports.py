@@ -12,8 +12,8 @@ import msgspec
 from compressor import storage
 from compressor.display import printable
 from compressor.errors import CompressorError
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import INPUT_LOG, LOGS, MANIFEST, PARTS, TELEMETRY
+from compressor.outputs.output_folder import OutputFolder
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary

@@ -12,9 +12,9 @@ from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.outputs import completeness
 from compressor.outputs.contents import Contents
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Counts, Job
+from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING
 from compressor.reporting.runs import Run
 from compressor.settings import default_pack_bits

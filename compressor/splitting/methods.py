@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from compressor.coding.prior import Prior
+from compressor.errors import CompressorError
 from compressor.models.checkpoint import Checkpoint, locate
 from compressor.settings import SplitSettings
 from compressor.threads import default_threads, has_gpu_driver
@@ -29,7 +30,9 @@ class Engine(NamedTuple):
 @dataclass(frozen=True)
 class Method:
     load: Callable[[Checkpoint, Prior | None, SplitSettings], Engine]
-    cost: int = 0  # a transformer's time for each byte and parameter, where the tree takes 1
+    check: Callable[[Checkpoint], object]  # refuses a damaged model, and keeps nothing
+    # Relative time for each byte and parameter. None for a model too fast to need planning.
+    cost: int | None = None
     device: str | None = None  # the device that was asked for, if torch may run on it
 
 
@@ -40,18 +43,30 @@ def choose(settings: SplitSettings) -> Method | None:
     checkpoint = locate(settings.entropy_model_path)
     if checkpoint.is_hashed:
         on_cpu = settings.device == "cpu" or (settings.device == "auto" and not has_gpu_driver())
-        return Method(_hashed, device=None if on_cpu else settings.device)
+        return Method(_hashed, _read_hashed, device=None if on_cpu else settings.device)
     if checkpoint.completed(settings).scorer == "blt":
-        return Method(_blt, 3, settings.device)
+        return Method(_blt, _read_transformer, 3, settings.device)
     if settings.scorer == "table":
-        return Method(_table)
+        return Method(_table, _read_transformer)
     make, cost = {
         "auto": (_tuned, 1),
         "bf16": (_tuned, 2),
         "fp32": (_plain_batches, 3),
         "exact": (_exact_batches, 14),
     }[settings.precision]
-    return Method(partial(_transformer, make), cost, settings.device)
+    return Method(partial(_transformer, make), _read_transformer, cost, settings.device)
+
+
+def _read_hashed(checkpoint: Checkpoint) -> object:
+    from compressor.models import hashed
+
+    return hashed.read(checkpoint, hashed.TEXT)
+
+
+def _read_transformer(checkpoint: Checkpoint) -> object:
+    from compressor.models import weights
+
+    return weights.load(checkpoint)
 
 
 def _hashed(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
@@ -78,11 +93,11 @@ def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -
 
 
 def _table(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
-    from compressor.splitting import score_table
-    from compressor.splitting.scoring import ChunkScorer
-
-    table = score_table.load(checkpoint, prior, settings)
-    return Engine(ChunkScorer(table, settings, "cpu"), table.num_parameters)
+    """Formats 1 to 3 may name it. What it cut is read without it."""
+    raise CompressorError(
+        "the scorer 'table' was removed in 2.0, so no new text can be cut this way. fast-v1 is "
+        "faster and predicts better"
+    )
 
 
 def _transformer(

@@ -35,7 +35,7 @@ class TextScorer(Protocol):
 
 
 class ChunkScorer:
-    """Gives the texts to a transformer or its table in chunks. Those have their own threads."""
+    """Gives the texts to a transformer in chunks. It has threads of its own."""
 
     scores_first_byte = False
 

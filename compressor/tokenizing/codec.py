@@ -99,10 +99,6 @@ class Codec:
         return self.coder.num_parameters
 
     @property
-    def is_fitted(self) -> bool:
-        return not self.coder.suits_any_cuts
-
-    @property
     def listed(self) -> ListedCoder | None:
         """The coder, if each symbol stands for a string that it lists."""
         is_whole = self.symbols_per_code == 1 and self.coder.is_lossless

@@ -12,9 +12,9 @@ from compressor.coding import codebooks
 from compressor.errors import CompressorError
 from compressor.models.checkpoint import holds_model
 from compressor.outputs import folder_recipe
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.kinds import FolderKind, kind_of
-from compressor.recipes import folder as recipe_folder
+from compressor.outputs.output_folder import OutputFolder
+from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, own_cuts, settings_from
 from compressor.settings import CodeSettings, SplitSettings
 from compressor.splitting.describing import describe

@@ -14,8 +14,8 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.outputs import kinds
 from compressor.outputs.kinds import FolderKind
 from compressor.permissions import EVERYONE, Readers
-from compressor.recipes import folder as recipe_folder
-from compressor.recipes.folder import CONFIG, LOADER, STOCK, TEMPLATE, Options
+from compressor.recipes import recipe_folder
+from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE, Options
 from compressor.replacing import files_of, was_interrupted
 from compressor.tokenizing import templates
 

@@ -15,8 +15,8 @@ from compressor.coding.coder import TextCoder
 from compressor.coding.uncut import MOST_BYTES
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
-from compressor.recipes.folder import refuse_added_tokens
 from compressor.recipes.recipe import Recipe
+from compressor.recipes.recipe_folder import refuse_added_tokens
 from compressor.storage import StrPath, path_of
 from compressor.text import Text, as_array, as_batch, as_bytes, as_integers
 from compressor.tokenizing import healing, saving

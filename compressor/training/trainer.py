@@ -25,8 +25,8 @@ from compressor.models import checkpoint, weights
 from compressor.models.devices import has_bf16, trainable_attention
 from compressor.models.transformer import ByteModel
 from compressor.outputs import kinds
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.manifest import Job
+from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
 from compressor.records.source import ReadSettings

@@ -52,7 +52,7 @@ def test_a_large_output_is_sampled_from_end_to_end(ew, tmp_path, out):
 def test_document_text_stays_text(ew, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"path": HOSTILE, "text": HOSTILE}])
     study = Study.load(path)
-    pages = views.extremes_table(study), views.recipes_table(study, "path")
+    pages = views.extremes_table(study), views.predictability(study, "path")
     pages += (views.page(study, study.compare(by="path"), study.items, 999),)
     for html in (views.windows_html(study, study.items[0]), *pages):
         assert "<script" not in html and "&lt;" in html

@@ -10,7 +10,6 @@ from compressor import CompressorError
 from compressor.coding import stored_symbols
 from compressor.kernels.arrays import Ragged
 from compressor.outputs import added_fields
-from compressor.records import record
 from tests.helpers import DATA
 
 VECTORS = json.loads((DATA / "trainer-vectors.json").read_text())["fields"]
@@ -42,8 +41,8 @@ def test_default_pack_bits():
 def test_segment_lengths_round_trip(batch):
     edges = [np.cumsum([0, *lengths]) for lengths in batch]
     starts, sizes = [row[:-1] for row in edges], np.array([row[-1] for row in edges])
-    stored = added_fields.write_segments(Ragged.of_integers(starts), sizes)
-    records = [{added_fields.SEGMENTS: value} for value in record.raw_values(stored)]
+    records = [{} for _ in batch]
+    added_fields.write_segments(records, Ragged.of_integers(starts), sizes)
     assert all(map(np.array_equal, added_fields.read_each_segments(records, sizes).rows(), starts))
     sizes[-1] += 1
     with pytest.raises(CompressorError, match="does not fit"):

@@ -17,7 +17,7 @@ launch IO --dry_run --stage split | --drop_text
 launch IO --dry_run --stage compress | --score entropy
 launch IO --dry_run | --segment_size 4
 run IO | --segment_size 4
-run IO | --scorer table
+run IO | --scorer model
 run IO | --precision fp32
 run IO --segmentation lines | --global_threshold 3
 split IO --segmentation none | --score entropy

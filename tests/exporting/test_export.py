@@ -14,7 +14,7 @@ import pytest
 from compressor import Tokenizer
 from compressor.cli import main
 from compressor.exporting import writers
-from compressor.exporting.folder import ExportFolder
+from compressor.exporting.export_folder import ExportFolder
 from compressor.records.holding_out import is_held_out
 from tests.helpers import DATA, NO_MODEL, TEXTS, contents, flip, python, swap_lines, write_jsonl
 

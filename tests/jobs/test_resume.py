@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compressor.jobs import transforms
+from compressor.jobs.run import Run
 from compressor.outputs import journal
 from tests.helpers import (
     NO_MODEL,
@@ -169,10 +169,8 @@ def stopped(ew, corpus, out):
 
 
 def test_adding_skip_keeps_the_work(stopped, ew, corpus, out, monkeypatch):
-    real, seen = transforms.CutAndCode.__call__, []
-    monkeypatch.setattr(
-        transforms.CutAndCode, "__call__", lambda s, r: seen.extend(r) or real(s, r)
-    )
+    real, seen = Run.process, []
+    monkeypatch.setattr(Run, "process", lambda s, r: seen.extend(r) or real(s, r))
     os.utime(corpus, (1, 1))  # a copy of the same data is the same input
     assert "39 records" in ew(*stopped) and len(seen) == 11
     assert [row["id"] for row in read_jsonl(out / corpus.name)] == [i for i in range(40) if i != 30]

@@ -56,7 +56,9 @@ def test_an_output_opens_by_url(count, url_of, ew, corpus, out, tmp_path):
         assert stored_texts(name) == texts_of(records())
         assert pickle.loads(pickle.dumps(Codec.load(name))).fingerprint == general.codec.fingerprint
         assert Tokenizer.load(name).fingerprint == general.fingerprint
-    assert Study.load(url).codec.is_fitted and Splitter.load(url).is_implied_by(general.codec)
+    assert Study.load(url).codec.coder.finds_cuts and Splitter.load(url).is_implied_by(
+        general.codec
+    )
     assert "no manifest" not in ew("verify", "--input_file", url)
     ew("decompress", "--input_file", url, "--output_dir", tmp_path / "back")
     assert read_jsonl(tmp_path / "back" / corpus.name) == records()

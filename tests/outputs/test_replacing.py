@@ -51,7 +51,7 @@ def test_only_the_folder_deletes_or_renames():
         if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in verbs
     }
     # The journal renames its own new file into the folder that it is about to publish.
-    assert {name for name, _ in found - {("journal.py", "rename")}} == {"folder.py"}
+    assert {name for name, _ in found - {("journal.py", "rename")}} == {"output_folder.py"}
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])

@@ -9,8 +9,8 @@ from itertools import product
 import pytest
 
 from compressor import CompressorError, Tokenizer
-from compressor.outputs.folder import OutputFolder
 from compressor.outputs.kinds import kind_of
+from compressor.outputs.output_folder import OutputFolder
 from tests.helpers import (
     NO_MODEL,
     Killed,

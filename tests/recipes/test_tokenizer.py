@@ -23,7 +23,7 @@ def test_ids_are_the_trainers(tokenizer):
     assert bare.tolist() == (symbols + 64).tolist()
     assert tokenizer.encode(TEXT).tolist() == [1, 14, *bare, 15, 2]
     assert tokenizer.encode("").tolist() == [1, 14, 15, 2]
-    assert tokenizer.vocab_size == (65_536 if tokenizer.codec.is_fitted else 65_856)
+    assert tokenizer.vocab_size == (65_856 if tokenizer.codec.coder.suits_any_cuts else 65_536)
 
 
 @given(st.lists(st.text(max_size=50), max_size=3))

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from compressor import Codec, CompressorError, Splitter
+from compressor import Codec, CompressorError, Splitter, Tokenizer
 from compressor.models import tuned, weights
 from compressor.models.checkpoint import locate
 from compressor.splitting import scoring
-from tests.helpers import TEXTS, python
+from tests.helpers import DATA, TEXTS, exported_texts, stored_texts
 
 SHORT = [text[:900] for text in TEXTS[::5]]
 ODD = ["", "x", "\n", "\n\n\na", "é" * 200, "ab\n" * 50, "z" * 128, "z" * 129]
@@ -99,21 +99,15 @@ def test_scores_that_are_not_finite(make_model, precision):
         Splitter.load(folder, precision=precision).scores("some text")
 
 
-@pytest.mark.slow
-def test_the_table_follows_the_model_and_then_needs_no_torch(reference):
-    table, plain = (
-        Splitter.load(entropy_model_path="code-v1", scorer="table"),
-        Splitter.load(entropy_model_path="code-v1", precision="fp32"),
-    )
-    np.testing.assert_allclose(table.scores("self.x"), plain.scores("self.x"), atol=0.01)
-    assert f1(table.split_batch(SHORT), reference) > 0.6
-    python(
-        "import sys; from compressor import Codec, Splitter\n"
-        "table = Splitter.load(entropy_model_path='code-v1', scorer='table')\n"
-        "codec, starts = Codec.load('code-v1'), table.split('def f(x): pass')\n"
-        "assert codec.decode(codec.encode('def f(x): pass', starts)) == 'def f(x): pass'\n"
-        "assert not {'torch', 'datasets'} & set(sys.modules)"
-    )
+def test_what_the_removed_table_cut_still_opens(ew, tmp_path):
+    folder = DATA / "format-3" / "table"
+    texts = [f"Line {i} of a, version 0." for i in range(3)]
+    assert "Verified" in ew("verify", "--input_file", folder)
+    assert stored_texts(folder) == texts
+    ew("export", "--input_file", folder, "--output_dir", tmp_path / "export", "--format", "parquet")
+    assert sorted(exported_texts(tmp_path / "export")) == texts
+    with pytest.raises(CompressorError, match="'table' was removed"):
+        Tokenizer.load(folder).encode("new text")
 
 
 def test_size_and_density_on_unseen_code():

@@ -20,7 +20,7 @@ from compressor.outputs.kinds import FolderKind
 from compressor.outputs.layout import EXPORT_MANIFEST as MANIFEST
 from compressor.outputs.layout import NANOGPT_SIZE, PROGRESS, SPLITS, STAGING
 from compressor.outputs.manifest import Content, Job
-from compressor.recipes import folder as recipe_folder
+from compressor.recipes import recipe_folder
 
 _OUR_NAMES = {
     MANIFEST, *SPLITS, recipe_folder.FILE_NAME, codebooks.FILE_NAME, recipe_folder.CONFIG,
