@@ -11,7 +11,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.has-core: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(TORCH) --editable .
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[compare]'
 	touch $@
 
 .venv/.has-%: .venv/.has-core
@@ -25,11 +25,11 @@ $(BIN)/python:
 	touch $@
 
 demo: .venv/.has-core
-	rm -rf $(DEMO)
+	@rm -rf $(DEMO)
 	$(BIN)/entropy-split --input_file compressor/bundled/sample.jsonl.gz --output_dir $(DEMO)/splits
 	$(BIN)/entropy-compress --input_file $(DEMO)/splits --output_dir $(DEMO)/out
 	$(BIN)/entropy-window verify --input_file $(DEMO)/out
-	$(BIN)/entropy-window inspect --input_file $(DEMO)/out --recipe general-v2 --by language
+	@$(BIN)/python docs/show_windows.py $(DEMO)/out
 
 test: .venv/.has-dev
 	$(BIN)/python -m pytest -m 'not slow and not cluster'

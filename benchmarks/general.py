@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from benchmarks import common, corpora, general_text, peers
 from benchmarks.common import Table
-from compressor.evaluation import candidates, ngram
+from compressor.evaluation import candidates, ngram, other_tokenizers
 from compressor.records.holding_out import is_held_out
 
 TESTS = {
@@ -49,7 +49,7 @@ def regex_bpe(recipe: str = "general-v2"):
 
 def _candidates() -> list[candidates.Candidate]:
     ours = map(candidates.from_recipe, ("general-v2", "general-v1"))
-    return [*ours, candidates.from_tokenizer("BPE", regex_bpe())]
+    return [*ours, other_tokenizers.from_tokenizer("BPE", regex_bpe())]
 
 
 def _ratio(candidate: candidates.Candidate, tested: list[bytes]) -> float:

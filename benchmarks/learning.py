@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks import common, corpora, peers
 from benchmarks.common import Table
 from compressor import Codec
-from compressor.evaluation import candidates, judging, prompts
+from compressor.evaluation import candidates, judging, other_tokenizers, prompts
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
 from compressor.outputs import added_fields
@@ -77,7 +77,9 @@ def by_quantiles(score: str, refit: bool = False, fuzzy: bool = False) -> Candid
 
 
 def bpe(within: str) -> Candidate:
-    return candidates.from_tokenizer(within, peers.bpe(f"python-{within}", within, training_texts))
+    return other_tokenizers.from_tokenizer(
+        within, peers.bpe(f"python-{within}", within, training_texts)
+    )
 
 
 BY_PROJECT = ("--project_key", "package")

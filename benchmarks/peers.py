@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from benchmarks import corpora, super_bpe
 from compressor.coding.vocabulary import spell
-from compressor.evaluation.candidates import BPE_PIECES, train_bpe
+from compressor.evaluation.other_tokenizers import BPE_PIECES, train_bpe
 
 GPT2 = "openai-community/gpt2"
 TRAINING_TEXT = ("train-python", "train-code", "train-english", "train-non-latin")

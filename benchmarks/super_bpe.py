@@ -7,7 +7,7 @@ import numpy as np
 import tokenizers
 
 from compressor.coding.vocabulary import spell
-from compressor.evaluation.candidates import train_bpe
+from compressor.evaluation.other_tokenizers import train_bpe
 from compressor.kernels import counting, merging
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"

@@ -11,11 +11,19 @@ from compressor.errors import require
 
 
 @click.command()
-@click.option("--input_file", required=True, metavar="CHECKPOINT|RECIPE",
-              help="A transformers checkpoint with our tokenizer; or a recipe.")  # fmt: skip
+@click.option(
+    "--input_file",
+    required=True,
+    metavar="CHECKPOINT|RECIPE",
+    help="A transformers checkpoint with our tokenizer; or a recipe.",
+)
 @click.option("--output_dir", required=True, help="A new folder.")
-@click.option("--format", required=True, type=click.Choice(["hf", "gguf"]),
-              help="For transformers with no remote code, or for llama.cpp.")  # fmt: skip
+@click.option(
+    "--format",
+    required=True,
+    type=click.Choice(["hf", "gguf"]),
+    help="For transformers with no remote code, or for llama.cpp.",
+)
 @click.option("--raw", is_flag=True, help="Drop the codes: the model then reads and writes bytes.")
 @click.option(
     "--chat_only", is_flag=True, help="Accept a raw GGUF, whose plain prompts lack <raw>."
@@ -32,7 +40,7 @@ def convert(input_file: str, output_dir: str, format: str, raw: bool, chat_only:
         require(
             not chat_only, "--chat_only has no effect without --format gguf --raw; leave it out"
         )
-    for package in ("transformers", *["gguf"] * (format == "gguf")):
+    for package in ["transformers", "gguf"] if format == "gguf" else ["transformers"]:
         require(find_spec(package), f"convert needs {package}: pip install '.[transformers]'")
     from compressor.integrations import converting
 

@@ -19,7 +19,8 @@ _HELPS = {
     "recipe": "A recipe to judge; repeat it for more.  [default: fast-v1 and general-v2, without "
     "--tokenizer]",
     "tokenizer": "A tokenizer.json or a Hugging Face id to judge; repeat it for more.",
-    "bpe": "Train a BPE on the spot, within GPT-4's regex or within lines; repeat it for both.",
+    "bpe": "Train a BPE on the spot, within GPT-4's regex or within lines; repeat it for both.  "
+    "[default: regex]",
     "bpe_size": "That BPE's entries.  [default: as many as the first recipe has]",
     "raw_bytes": "Judge raw bytes too.",
     "sample_bytes": "About how much of the input to use; 0 is all of it.",
@@ -35,9 +36,12 @@ _HELPS = {
 
 @click.command(cls=CheckedCommand)
 @flags(
-    EvaluateSettings, JudgeSettings, ReadSettings, helps=_HELPS,
+    EvaluateSettings,
+    JudgeSettings,
+    ReadSettings,
+    helps=_HELPS,
     choices={"judge": JUDGES, "preset": tuple(PRESETS), "bpe": BPES},
-)  # fmt: skip
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--plot", type=FILE, help="Plot bits per byte by density, as .png, .svg or .pdf.")
 def evaluate(as_json: bool, plot: Path | None, **values: Any) -> None:

@@ -35,11 +35,19 @@ _HELP = {
 
 @click.command(cls=CheckedCommand)
 @flags(
-    ShardSettings, ExportSettings, ReadSettings, skip=("data_batch_size", "overwrite"),
-    helps=_HELP, choices={"format": FORMATS}, num_processes=None,
-)  # fmt: skip
-@click.option("--recipe", metavar="NAME|FOLDER",
-              help="Codes plain text.  [default: the output's, else fast-v1]")  # fmt: skip
+    ShardSettings,
+    ExportSettings,
+    ReadSettings,
+    skip=("data_batch_size", "overwrite"),
+    helps=_HELP,
+    choices={"format": FORMATS},
+    num_processes=None,
+)
+@click.option(
+    "--recipe",
+    metavar="NAME|FOLDER",
+    help="Codes plain text.  [default: the output's, else fast-v1]",
+)
 @click.option("--entropy_model_path", help="The model that cut an output which does not hold it.")
 @click.option("--firstbyte_prob_path", help="The same for its prior.")
 @click.option("--device", default="auto", show_default=True, help=HELP["device"])
@@ -60,7 +68,7 @@ def export(**values: Any) -> None:
         say(f"Next, once every process is done: {verify}")
         return
     say(f"{'Already done' if was_done else 'Exported'}: {shard.output_dir}: {summary(whole)}")
-    for split in ("train", "validation")[: 1 + bool(settings.validation_share)]:
+    for split in ["train", "validation"] if settings.validation_share else ["train"]:
         if all(done.split != split for done in whole.shards):
             say(f"Warning: no document fell to {split}, so it has no folder", err=True)
     say(f"Next: {verify}")
@@ -74,7 +82,8 @@ def summary(work: "Work") -> str:
         said.append(
             f"{split} has {documents:,} documents and {ids:,} ids in {len(shards)} shard(s)"
         )
-    said += [f"{work.skipped:,} bad record(s) skipped"] * bool(work.skipped)
+    if work.skipped:
+        said.append(f"{work.skipped:,} bad record(s) skipped")
     settings = work.job.settings
     if settings["format"] == "blt":
         nats = settings["threshold"]

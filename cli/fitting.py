@@ -17,7 +17,7 @@ from compressor.cli.terminal import say
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings, SplitSettings
+from compressor.settings import CodeSettings, Flags, SplitSettings
 from compressor.tokenizing.resolving import NAMES
 from compressor.training.settings import TrainSettings
 
@@ -29,9 +29,7 @@ def sample_bytes(default: int) -> Callable[[F], F]:
     )
 
 
-def cuts_and_codes(
-    values: dict[str, Any], scoring: dict[str, Any]
-) -> tuple[SplitSettings, CodeSettings]:
+def cuts_and_codes(values: Flags, scoring: Flags) -> tuple[SplitSettings, CodeSettings]:
     from compressor.jobs import defaults
 
     if values["recipe"] is not None:
@@ -76,7 +74,8 @@ def fit(**values: Any) -> None:
         "--recipe",
         f"./{folder}" if folder in NAMES else folder,
     ]
-    words += ["--text_key", reading.text_key] if reading.text_key else []
+    if reading.text_key:
+        words += ["--text_key", reading.text_key]
     say(f"Next: entropy-window evaluate {shlex.join(words)}")
 
 
@@ -99,11 +98,21 @@ def train(**values: Any) -> None:
 
 @click.command(cls=CheckedCommand)
 @input_file
-@click.option("--output_file", type=FILE, default="unigram.json", show_default=True,
-              help="Where to write the 256 probabilities.")  # fmt: skip
+@click.option(
+    "--output_file",
+    type=FILE,
+    default="unigram.json",
+    show_default=True,
+    help="Where to write the 256 probabilities.",
+)
 @click.option("--smoothing", default=0.1, show_default=True, help="Added to every count.")
-@click.option("--at", type=click.Choice(["bytes", "window_starts"]), default="bytes",
-              show_default=True, help="Count every byte, or those that open windows.")  # fmt: skip
+@click.option(
+    "--at",
+    type=click.Choice(["bytes", "window_starts"]),
+    default="bytes",
+    show_default=True,
+    help="Count every byte, or those that open windows.",
+)
 @sample_bytes(0)
 @flags(SplitSettings, CodeSettings, ReadSettings)
 @takes_recipe(cuts=True, codes=True)

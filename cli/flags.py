@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, fields
-from typing import Any, TypeVar, cast, get_args, get_origin
+from typing import TypeVar, cast, get_args, get_origin
 
 import click
 
@@ -10,10 +10,11 @@ from compressor import settings
 from compressor.cluster.settings import EXECUTORS, STAGES
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import BAD_RECORD_POLICIES, INPUT_FORMATS
+from compressor.settings import Flags, Options
 from compressor.training.settings import PRESETS
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 CHOICES = {
     "score": settings.SCORES,
@@ -124,11 +125,11 @@ HELP = {
 
 
 def flags(
-    *classes: Any,
+    *classes: type,
     skip: Collection[str] = (),
     helps: Mapping[str, str] = {},
     choices: Mapping[str, tuple[str, ...]] = {},
-    **defaults: Any,
+    **defaults: object,
 ) -> Callable[[F], F]:
     """Give a command the fields of these dataclasses as flags, with some other defaults, and
     with its own help and choices for names that mean something else in other commands."""
@@ -145,10 +146,10 @@ def flags(
 
 
 def _flag(
-    name: str, annotation: Any, default: Any, said: str, allowed: tuple[str, ...] | None
+    name: str, annotation: object, default: object, said: str, allowed: tuple[str, ...] | None
 ) -> Callable[[F], F]:
     kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
-    options: dict[str, Any] = {"help": said, "multiple": get_origin(annotation) is tuple}
+    options: Flags = {"help": said, "multiple": get_origin(annotation) is tuple}
     if kind is bool:
         both = name in (*_SWITCHES, "fuzzy", "shuffle")
         if name in _SWITCHES:
@@ -163,7 +164,7 @@ def _flag(
     return click.option(f"--{name}", default=default, show_default=True, **options)
 
 
-def fill(cls: type[T], values: Mapping[str, Any]) -> T:
+def fill(cls: type[T], values: Options) -> T:
     return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})  # type: ignore[arg-type]
 
 
@@ -175,7 +176,7 @@ def kept(name: str, make: Callable[[], T]) -> T:
     return cast(T, held[name])
 
 
-def as_arguments(command: click.Command, values: Mapping[str, Any]) -> list[str]:
+def as_arguments(command: click.Command, values: Options) -> list[str]:
     """The flags that would give another command these values, for those it has."""
     arguments = []
     for option in command.params:

@@ -4,9 +4,8 @@ A flag that is given its default value asks for nothing, and is accepted. So are
 published pipeline's launch scripts, wherever a shard or `launch` has them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import fields
-from typing import Any
 
 import click
 
@@ -14,21 +13,28 @@ from compressor.cli.recipes import given
 from compressor.cluster.settings import SlurmSettings
 from compressor.errors import CompressorError
 from compressor.records.source import ReadSettings
-from compressor.settings import CUT_SETTINGS, CodeSettings, SplitSettings
+from compressor.settings import CUT_SETTINGS, CodeSettings, Options, SplitSettings
 
-Values = Mapping[str, Any]
 Rules = Iterator[tuple[set[str], str]]  # flags, and the words that follow "has no effect"
 
 LAUNCH_SCRIPT_FLAGS = {
-    "entropy_model_path", "compression_model_path", "firstbyte_prob_path", "output_window_size",
-    "max_entropy_batch_size", "max_compression_batch_size", "chunk_size", "apply_line_split",
-    "base_global_quantile", "base_monotonic_quantile", "iterative_compress",
+    "entropy_model_path",
+    "compression_model_path",
+    "firstbyte_prob_path",
+    "output_window_size",
+    "max_entropy_batch_size",
+    "max_compression_batch_size",
+    "chunk_size",
+    "apply_line_split",
+    "base_global_quantile",
+    "base_monotonic_quantile",
+    "iterative_compress",
     "force_padding_to_threshold",
-}  # fmt: skip
+}
 _SHARD_COMMANDS = ("split", "compress", "run", "launch")
 
 
-def _names(settings: Any) -> set[str]:
+def _names(settings: type) -> set[str]:
     return {field.name for field in fields(settings)}
 
 
@@ -36,7 +42,7 @@ _CUTTING, _CODING, _READING = _names(SplitSettings), _names(CodeSettings), _name
 
 
 def refuse(flags: set[str], where: str) -> None:
-    """For the present command."""
+    """Refuse any of these flags that the user gave to the present command."""
     context = click.get_current_context()
     asked = given(context.params)
     if context.command.name in _SHARD_COMMANDS:
@@ -49,15 +55,15 @@ def refuse(flags: set[str], where: str) -> None:
             raise CompressorError(f"{spelled} has no effect {where}; leave it out")
 
 
-def check(values: Values) -> None:
-    """Those that the command line alone shows to be idle."""
+def check(values: Options) -> None:
+    """Refuse the flags that the command line alone shows to have no effect."""
     command = click.get_current_context().command.name or ""
     if command in _BY_COMMAND:
         for flags, where in _BY_COMMAND[command](values):
             refuse(flags, where)
     names = values.get("input_file") or ()
     names = [names] if isinstance(names, str) else list(names)
-    if len(values.get("weight", ())) == len(names) == 1:
+    if len(names) == 1 and len(values.get("weight", ())) == 1:
         refuse({"weight"}, "on one --input_file")
     if names and not values.get("output_name"):  # `launch` has checked for its shards
         from compressor.corpus.inputs import refuse_idle_settings
@@ -83,7 +89,7 @@ def check_cuts(split: SplitSettings, is_coded: bool) -> None:
         refuse(idle, "on a hashed model, but only on a transformer such as code-v1")
 
 
-def _launch(values: Values) -> Rules:
+def _launch(values: Options) -> Rules:
     executor, stage = values["executor"], values["stage"]
     if executor != "slurm":
         for_ray = {"cpus_per_task"} if executor == "ray" else set()
@@ -98,7 +104,7 @@ def _launch(values: Values) -> Rules:
         yield (_CUTTING | {"keep_scores"}) - _CODING, "with --stage compress"
 
 
-def _export(values: Values) -> Rules:
+def _export(values: Options) -> Rules:
     is_mixed = 0 < values["compression_rate"] < 1
     if values["format"] == "blt":
         coding = {"recipe", "entropy_model_path", "firstbyte_prob_path", "device"}
@@ -109,24 +115,24 @@ def _export(values: Values) -> Rules:
         yield {"shuffle_bytes"} if is_mixed else {"shuffle_bytes", "seed"}, "with --no_shuffle"
 
 
-def _merge(values: Values) -> Rules:
+def _merge(values: Options) -> Rules:
     if values["num_chunks"] is None:
         yield {"overwrite"}, "without --num_chunks"
 
 
-def _prior(values: Values) -> Rules:
+def _prior(values: Options) -> Rules:
     if values["at"] == "bytes":
         yield _CUTTING | _CODING | {"recipe"}, "without --at window_starts"
 
 
-def _calibrate(values: Values) -> Rules:
+def _calibrate(values: Options) -> Rules:
     if values["bytes_per_symbol"] is not None or values["patch_size"] is not None:
         yield {"base_global_quantile"}, "with --bytes_per_symbol or --patch_size"
     if values["patch_size"] is not None:
         yield _CODING - _CUTTING, "with --patch_size"
 
 
-def _inspect(values: Values) -> Rules:
+def _inspect(values: Options) -> Rules:
     if values["input_file"] is None:
         yield {"input_format", "include", "exclude"}, "without --input_file"
     if values["by"] is None:
@@ -136,22 +142,22 @@ def _inspect(values: Values) -> Rules:
         yield {"color", *shown}, "with --json"
 
 
-def _evaluate(values: Values) -> Rules:
+def _evaluate(values: Options) -> Rules:
     if set(values["bpe"]) == {"none"}:
         yield {"bpe_size"}, "with --bpe none"
 
 
-def _train(values: Values) -> Rules:
+def _train(values: Options) -> Rules:
     if values["init_from"] is not None:
         yield {"preset"}, "with --init_from, whose shape is kept"
 
 
-def _fit(values: Values) -> Rules:
+def _fit(values: Options) -> Rules:
     if values["entropy_model_path"] is None and values["device"] != "cpu":
         yield {"device"}, "without --entropy_model_path"
 
 
-_BY_COMMAND: dict[str, Callable[[Values], Rules]] = {
+_BY_COMMAND: dict[str, Callable[[Options], Rules]] = {
     "launch": _launch,
     "export": _export,
     "merge": _merge,
@@ -165,7 +171,7 @@ _BY_COMMAND: dict[str, Callable[[Values], Rules]] = {
 
 
 class CheckedCommand(click.Command):
-    def invoke(self, context: click.Context) -> Any:
+    def invoke(self, context: click.Context) -> object:
         with context.scope(cleanup=False):
             check(context.params)
         return super().invoke(context)

@@ -43,12 +43,23 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 
 
 @click.command(cls=CheckedCommand)
-@click.option("--config", type=FILE, is_eager=True, expose_value=False, callback=_read_config,
-              help="A TOML file of these flags; the command line wins over it.")  # fmt: skip
+@click.option(
+    "--config",
+    type=FILE,
+    is_eager=True,
+    expose_value=False,
+    callback=_read_config,
+    help="A TOML file of these flags; the command line wins over it.",
+)
 @flags(
-    ShardSettings, LaunchSettings, SplitSettings, CodeSettings, ReadSettings, SlurmSettings,
+    ShardSettings,
+    LaunchSettings,
+    SplitSettings,
+    CodeSettings,
+    ReadSettings,
+    SlurmSettings,
     skip=("process_id",),
-)  # fmt: skip
+)
 @shards.drop_text
 @shards.keep_scores
 @recipe_flag

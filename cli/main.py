@@ -12,11 +12,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
 import compressor
+from compressor import option_names
 from compressor.cli import (
     calibrate,
     convert,
@@ -31,9 +32,10 @@ from compressor.cli import (
 )
 from compressor.errors import CompressorError, first_line
 from compressor.outputs import recorder  # noqa: F401 (its import marks the start of the process)
+from compressor.settings import Flags
 from compressor.urls import without_secrets
 
-_CONTEXT: dict[str, Any] = {
+_CONTEXT: Flags = {
     "token_normalize_func": lambda word: word.replace("-", "_"),
     "help_option_names": ["-h", "--help"],
     "max_content_width": 100,
@@ -49,11 +51,26 @@ def program() -> None:
 
 
 for _command in (
-    shards.run, shards.decompress, shards.split, shards.compress, outputs.merge, outputs.verify,
-    outputs.withdraw, inspecting.inspect, outputs.report, fitting.train, fitting.prior,
-    calibrate.calibrate, fitting.fit, evaluate.evaluate, export.export, convert.convert,
-    launch.launch, launch.slurm_job, launch.merge_and_verify,
-):  # fmt: skip
+    shards.run,
+    shards.decompress,
+    shards.split,
+    shards.compress,
+    outputs.merge,
+    outputs.verify,
+    outputs.withdraw,
+    inspecting.inspect,
+    outputs.report,
+    fitting.train,
+    fitting.prior,
+    calibrate.calibrate,
+    fitting.fit,
+    evaluate.evaluate,
+    export.export,
+    convert.convert,
+    launch.launch,
+    launch.slurm_job,
+    launch.merge_and_verify,
+):
     program.add_command(_command)
 
 
@@ -85,7 +102,7 @@ def invoke(
     command: click.Command,
     name: str,
     arguments: list[str] | None = None,
-    kept: dict[str, Any] | None = None,
+    kept: Flags | None = None,
 ) -> int:
     """Run a command, and return its exit code. Commands given one `kept` share what they load."""
     log, handler = logging.getLogger("compressor"), logging.StreamHandler()
@@ -94,9 +111,11 @@ def invoke(
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with command.make_context(
-            name, sys.argv[1:] if arguments is None else arguments, obj=kept, **_CONTEXT
-        ) as context:
+        words = sys.argv[1:] if arguments is None else arguments
+        with (
+            option_names.as_flags(),
+            command.make_context(name, words, obj=kept, **_CONTEXT) as context,
+        ):
             command.invoke(context)
         return 0
     except click.exceptions.Exit as leaving:

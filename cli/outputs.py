@@ -105,12 +105,12 @@ def verify(input_file: str, **values: Any) -> None:
 @click.option("--expect", type=FILE, help="Compare with the values in this JSON or TOML file.")
 def report(output_dir: Path, as_json: bool, expect: Path | None, **targets: Path | None) -> None:
     """Show how a running or finished job stands, and where its time went."""
-    from compressor.outputs.kinds import refuse_own_file
+    from compressor.outputs.kinds import refuse_reserved_file
     from compressor.reporting import advice, exports, page, runs, text
     from compressor.reporting.summary import summarise
 
     for target in filter(None, targets.values()):
-        refuse_own_file(target)
+        refuse_reserved_file(target)
     summary, current = summarise(output_dir, runs.read(output_dir))
     summary.advice = advice.advise(summary)
     lines, worse = exports.compare(summary, expect) if expect else ([], [])

@@ -1,6 +1,6 @@
 """--recipe: the flags that a recipe stands for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
 
@@ -8,16 +8,17 @@ import click
 from click.core import ParameterSource
 
 from compressor.cli.flags import HELP, F, kept
+from compressor.settings import Flags, Options
 from compressor.tokenizing.resolving import find
 
 
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
+def given(values: Options) -> Flags:
     """The flags that the user set, as against those left at their defaults."""
     source = click.get_current_context().get_parameter_source
     return {k: v for k, v in values.items() if source(k) not in (None, ParameterSource.DEFAULT)}
 
 
-def with_recipe(values: Mapping[str, Any], cuts: bool, codes: bool) -> dict[str, Any]:
+def with_recipe(values: Options, cuts: bool, codes: bool) -> Flags:
     """The values with the recipe's in their place, and under "recipe" the recipe itself."""
     if values["recipe"] is None:
         return dict(values)

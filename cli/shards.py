@@ -16,7 +16,7 @@ from compressor.errors import require
 from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.outputs.input_log import full_name
 from compressor.records.source import ReadSettings
-from compressor.settings import KEPT_SCORES, CodeSettings, SplitSettings
+from compressor.settings import KEPT_SCORES, CodeSettings, Flags, SplitSettings
 from compressor.tokenizing.resolving import NAMES
 from compressor.urls import without_secrets
 
@@ -25,9 +25,12 @@ if TYPE_CHECKING:
 
 PATH_FLAGS = ("entropy_model_path", "compression_model_path", "firstbyte_prob_path", "codebook")
 DECODING_SKIPS = (
-    "compression_model_path", "firstbyte_prob_path", "iterative_compress",
-    "force_padding_to_threshold", "fuzzy",
-)  # fmt: skip
+    "compression_model_path",
+    "firstbyte_prob_path",
+    "iterative_compress",
+    "force_padding_to_threshold",
+    "fuzzy",
+)
 drop_text = click.option(
     "--drop_text",
     is_flag=True,
@@ -42,7 +45,7 @@ keep_scores = click.option(
 _output_name = click.option("--output_name", hidden=True)  # how `launch` names one of many
 
 
-def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "AddingStage":
+def stage_for(name: str, values: Flags, shard: ShardSettings) -> "AddingStage":
     from compressor.jobs import defaults
     from compressor.jobs.compress import Compress
     from compressor.jobs.run import Run
@@ -78,7 +81,7 @@ def stage_for(name: str, values: dict[str, Any], shard: ShardSettings) -> "Addin
     return compress if cutting is None else Run(cutting, compress)
 
 
-def shard_settings(values: dict[str, Any]) -> ShardSettings:
+def shard_settings(values: Flags) -> ShardSettings:
     asked, count = values["process_id"], values["num_processes"]
     if asked == "auto":
         index, found = place_from_environment(count)
@@ -106,7 +109,7 @@ def command_words(num_processes: int) -> tuple[str, ...]:
     return str(context.command.name), *map(without_secrets, words)
 
 
-def _run_shard(name: str, values: dict[str, Any]) -> None:
+def _run_shard(name: str, values: Flags) -> None:
     settings, reading = shard_settings(values), fill(ReadSettings, values)
     from compressor.jobs import runner
     from compressor.jobs.decompress import Decompress
@@ -130,7 +133,7 @@ def _run_shard(name: str, values: dict[str, Any]) -> None:
     say(_next_command(name, written, settings, values))
 
 
-def _next_command(name: str, written: str, settings: ShardSettings, values: dict[str, Any]) -> str:
+def _next_command(name: str, written: str, settings: ShardSettings, values: Flags) -> str:
     many = settings.num_processes > 1
     if name == "split":
         folder = f"{Path(settings.output_dir).absolute()}-compressed"
@@ -146,7 +149,8 @@ def _next_command(name: str, written: str, settings: ShardSettings, values: dict
         words = ["entropy-window", "merge", "--output_dir", settings.output_dir]
     else:
         words = ["entropy-window", "verify", "--input_file", written]
-    return f"Next{', once every shard is done' * many}: {shlex.join(words)}"
+    opening = "Next, once every shard is done" if many else "Next"
+    return f"{opening}: {shlex.join(words)}"
 
 
 @click.command(cls=CheckedCommand, hidden=True)

@@ -1,12 +1,11 @@
 """The process that `launch` keeps for its shards and merges."""
 
-from typing import Any
-
 from compressor.cli import main
 from compressor.cluster import worker
+from compressor.settings import Flags
 
 if __name__ == "__main__":
-    kept: dict[str, Any] = {}
+    kept: Flags = {}
     main.run_process(
         lambda: worker.serve(lambda words: main.invoke(main.program, "entropy-window", words, kept))
     )

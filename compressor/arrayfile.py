@@ -7,14 +7,14 @@ import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.kernels.arrays import Array
+from compressor.storage import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +26,13 @@ _TYPES = {f"{sign}{8 * size}": f"<{sign.lower()}{size}" for sign in "UI" for siz
 
 @dataclass(frozen=True, eq=False)
 class ArrayFile:
-    about: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]  # read-only; mapped from `path` if there is one
+    about: JsonObject
+    arrays: dict[str, Array]  # read-only; mapped from `path` if there is one
     fingerprint: str
     path: Path | None = None
 
     @classmethod
-    def of(cls, about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> "ArrayFile":
+    def of(cls, about: JsonObject, arrays: dict[str, Array]) -> "ArrayFile":
         about = {"version": VERSION, **about}
         arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
         for array in arrays.values():
@@ -44,7 +44,7 @@ class ArrayFile:
         """Map the file, so that processes share its pages, and check its fingerprint."""
         with path.open("rb") as file:
             try:
-                content: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                content: mmap.mmap | bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except (OSError, ValueError):  # an empty file, or a mount that cannot map
                 content = file.read()
         try:
@@ -64,13 +64,13 @@ class ArrayFile:
         about = json.dumps({**self.about, "fingerprint": self.fingerprint}, sort_keys=True)
         storage.write_bytes(path, safetensors.numpy.save(self.arrays, metadata={_KEY: about}))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.path is None or not storage.is_local(self.path):
             return ArrayFile.of, (self.about, self.arrays)
         return _reopen, (str(self.path), self.fingerprint)
 
 
-def cached(kind: str, key: dict[str, Any], build: Callable[[], ArrayFile]) -> ArrayFile:
+def cached(kind: str, key: JsonObject, build: Callable[[], ArrayFile]) -> ArrayFile:
     """The cache folder's file for this key, built if it is missing or damaged."""
     path = storage.cache_folder() / f"{kind}-{storage.digest(key)[:24]}.safetensors"
     try:
@@ -92,7 +92,7 @@ def _reopen(path: str, fingerprint: str) -> ArrayFile:
     return file
 
 
-def _parse(content: Any) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+def _parse(content: mmap.mmap | bytes) -> tuple[JsonObject, dict[str, Array]]:
     """The safetensors library copies what it loads, so the header is read here."""
     body = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8 : min(body, 1 << 24)])
@@ -105,7 +105,7 @@ def _parse(content: Any) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     return about, arrays
 
 
-def _fingerprint(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:
+def _fingerprint(about: JsonObject, arrays: dict[str, Array]) -> str:
     layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
     hashed = hashlib.sha256(json.dumps([about, layout], sort_keys=True).encode())
     for name in sorted(arrays):

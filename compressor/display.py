@@ -10,7 +10,7 @@ def printable(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """For HTML, where controls could also reorder the text around them."""
+    """Text for HTML. Control characters are escaped too, since some reorder the text near them."""
     return html.escape(printable(text))
 
 

@@ -5,22 +5,25 @@ import os
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from compressor.errors import CompressorError, first_line
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 THREADS = 128  # requests in flight, while many files are looked at
 ATTEMPTS, RETRY_SECONDS = 8, 0.5
 _STAMPS = ("ETag", "etag", "sha256", "blob_id", "mtime", "LastModified", "updated")
-_opened: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id()
-_hubs: dict[int, Any] = {}  # by process id
+_opened: WeakValueDictionary[int, "AbstractFileSystem"] = WeakValueDictionary()  # by id()
+_hubs: dict[int, "AbstractFileSystem"] = {}  # by process id
 _lock = threading.Lock()
 
 
-def of(url: str) -> tuple[Any, str]:
+def of(url: str) -> tuple["AbstractFileSystem", str]:
     """The URL's file system, and its path there.
 
     Threads share the Hub's: fsspec would give each its own, with a deep copy of every listing.
@@ -89,8 +92,13 @@ def _may_pass(problem: BaseException) -> bool:
     if str(cause).startswith("Forbidden"):
         return False
     lasting = (
-        FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError,
-        TypeError, NotImplementedError,
-    )  # fmt: skip
+        FileNotFoundError,
+        PermissionError,
+        IsADirectoryError,
+        NotADirectoryError,
+        ValueError,
+        TypeError,
+        NotImplementedError,
+    )
     is_missing = isinstance(problem, lasting[:2]) and not isinstance(cause, OSError)
     return isinstance(cause, Exception) and not (isinstance(cause, lasting) or is_missing)

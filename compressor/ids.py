@@ -4,12 +4,18 @@ import re
 from collections.abc import Collection, Sequence
 
 from compressor.errors import require
+from compressor.kernels.arrays import Frame
 
 PAD, BOS, EOS = 0, 1, 2
 RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
 TURN_END = 17
-FIRST_OWN = 22  # from here, the user may name them
+FIRST_FREE = 22  # from here, the user may name them
 FIRST_SYMBOL = 64
+# What stands around a sample's symbols.
+BARE = Frame.of(FIRST_SYMBOL)
+PLAIN = Frame.of(FIRST_SYMBOL, [BOS], [EOS])
+RAW = Frame.of(FIRST_SYMBOL, [BOS, RAW_OPEN], [RAW_CLOSE, EOS])
+COMPRESSED = Frame.of(FIRST_SYMBOL, [BOS, COMPRESSED_OPEN], [COMPRESSED_CLOSE, EOS])
 _NAMES = {
     PAD: "<pad>",
     BOS: "<bos>",
@@ -33,9 +39,9 @@ def special_names(given: Sequence[str]) -> list[str]:
         not isinstance(given, str) and all(isinstance(name, str) and name[1:] for name in given),
         "special_tokens must be a list of strings, each of two characters or more",
     )
-    room = FIRST_SYMBOL - FIRST_OWN
+    room = FIRST_SYMBOL - FIRST_FREE
     require(len(given) <= room, f"there are free ids for {room} special tokens, not {len(given)}")
-    named = _NAMES | dict(enumerate(given, FIRST_OWN))
+    named = _NAMES | dict(enumerate(given, FIRST_FREE))
     names = [named.get(number, f"<special_{number}>") for number in range(FIRST_SYMBOL)]
     for name in given:
         require(names.count(name) == 1, f"there is already a special token {name}")

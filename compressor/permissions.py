@@ -17,7 +17,7 @@ class Readers(NamedTuple):
     group: int | None = None  # if others may not read: the one group that may, if any
 
     def mode_in(self, folder: Path) -> int:
-        """For a new file there. It may get another group than the input had."""
+        """The mode for a new file in that folder, whose group may differ from the input's."""
         if self.others:
             return _OWNER | _GROUP | _OTHERS
         status = folder.stat()
@@ -49,7 +49,7 @@ def create(path: Path, readers: Readers) -> IO[bytes]:
 
 
 def restrict(path: Path, readers: Readers) -> None:
-    """For a file that a library has written, while it is still in a private folder."""
+    """Narrow the mode of a file that a library wrote, before it leaves its private folder."""
     if not readers.others:
         with suppress(PermissionError):  # a mount whose modes are fixed
             path.chmod(path.stat().st_mode & readers.mode_in(path.parent))

@@ -43,8 +43,9 @@ def files_of(
     # Files that are only added spoil nothing, and others may be writing beside them.
     if (outdated or not present) and _exchange_folder(folder, staged, others):
         return
-    for name in sorted({mark, *outdated} if outdated else (), key=lambda name: name != mark):
-        _delete(folder / name)
+    if outdated:
+        for name in (mark, *outdated):
+            _delete(folder / name)
     for name in sorted(os.listdir(staged), key=lambda name: name == mark):
         if not (folder / name).exists():
             (staged / name).replace(folder / name)

@@ -8,6 +8,11 @@ from numbers import Real
 from typing import Any
 
 from compressor.errors import require
+from compressor.option_names import option
+
+# Settings by name, as a manifest or a config stores them; and as a caller passes them on.
+Flags = dict[str, Any]
+Options = Mapping[str, Any]
 
 MAX_WINDOW_BYTES = 64
 MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while coding
@@ -21,15 +26,26 @@ KEPT_SCORES = ("document", "bytes")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
 PRECISIONS = ("auto", "fp32", "bf16", "exact")
-# The fields of SplitSettings that, with the model and prior, decide where entropy cuts fall.
+# The fields of SplitSettings that, with the model and prior, decide the scores.
+SCORING_SETTINGS = ("scorer", "score", "chunk_size", "apply_line_split", "precision")
+# Those that decide where entropy cuts fall, in the order that manifests list them.
 CUT_SETTINGS = (
-    "scorer", "score", "base_global_quantile", "base_monotonic_quantile", "global_threshold",
-    "monotonic_threshold", "chunk_size", "apply_line_split", "precision",
-)  # fmt: skip
+    "scorer",
+    "score",
+    "base_global_quantile",
+    "base_monotonic_quantile",
+    "global_threshold",
+    "monotonic_threshold",
+    "chunk_size",
+    "apply_line_split",
+    "precision",
+)
 RULE_SETTINGS = (
-    "base_global_quantile", "base_monotonic_quantile", "global_threshold", "monotonic_threshold",
-)  # fmt: skip
-SCORING_SETTINGS = ("scorer", "score", "chunk_size", "apply_line_split", "precision")  # the others
+    "base_global_quantile",
+    "base_monotonic_quantile",
+    "global_threshold",
+    "monotonic_threshold",
+)
 # The ones that mean nothing to a hashed model: it has one exact way to score.
 TRANSFORMER_SETTINGS = ("scorer", "chunk_size", "apply_line_split", "precision")
 CHUNK_SETTINGS = ("chunk_size", "apply_line_split")  # which --scorer blt does not use
@@ -39,39 +55,43 @@ def default_pack_bits(bits: int) -> int:
     return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
 
 
-def given_options(settings: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def given_options(settings: type, arguments: Options) -> Flags:
     """The arguments of a loader that are fields of these settings, less those left at None."""
     names = (field.name for field in fields(settings))
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    require(value in choices, f"--{name} must be one of {', '.join(choices)}, not {value!r}")
+    require(value in choices, f"{option(name)} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def check_at_least(least: int, **values: int | None) -> None:
     for name, value in values.items():
-        require(isinstance(value, Real | None), f"--{name} must be a number, not {value!r}")
-        require(value is None or value >= least, f"--{name} must be at least {least}, not {value}")
+        require(isinstance(value, Real | None), f"{option(name)} must be a number, not {value!r}")
+        require(
+            value is None or value >= least, f"{option(name)} must be at least {least}, not {value}"
+        )
 
 
 def check_device(device: str) -> None:
     require(
         re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device),
-        f"--device must be auto, cpu, mps, cuda or cuda:N, not {device!r}",
+        f"{option('device')} must be auto, cpu, mps, cuda or cuda:N, not {device!r}",
     )
 
 
 def check_quantile(name: str, value: float) -> None:
-    require(isinstance(value, Real), f"--{name} must be a number, not {value!r}")
+    require(isinstance(value, Real), f"{option(name)} must be a number, not {value!r}")
     hint = f"; did you mean {value / 100:g}?" if 1 < value <= 100 else ""
-    require(0 <= value <= 1, f"--{name} must be between 0 and 1, not {value:g}{hint}")
+    require(0 <= value <= 1, f"{option(name)} must be between 0 and 1, not {value:g}{hint}")
 
 
 def shares_of(weights: tuple[float, ...], inputs: int) -> list[float]:
-    """--weight as shares that add up to 1."""
-    require(len(weights) in (0, inputs), "give --weight once for each --input_file, or not at all")
-    require(all(0 < weight < math.inf for weight in weights), "--weight must be above 0")
+    """The weights as shares that add up to 1."""
+    require(
+        len(weights) in (0, inputs), f"give {option('weight')} once for each input, or not at all"
+    )
+    require(all(0 < weight < math.inf for weight in weights), f"{option('weight')} must be above 0")
     weights = weights or (1.0,) * inputs
     return [weight / sum(weights) for weight in weights]
 
@@ -108,7 +128,7 @@ class SplitSettings:
             if getattr(self, name) is not None:
                 check_quantile(name, getattr(self, name))
         for name in ("global_threshold", "monotonic_threshold"):
-            require(not math.isnan(getattr(self, name) or 0), f"--{name} must be a number")
+            require(not math.isnan(getattr(self, name) or 0), f"{option(name)} must be a number")
         check_at_least(
             1,
             chunk_size=self.chunk_size,
@@ -118,7 +138,7 @@ class SplitSettings:
         )
 
     def completed(self, usual_score: str = "surprisal", is_blt: bool = False) -> "SplitSettings":
-        """With the defaults that depend on the kind of model, and then on the score.
+        """A copy with its defaults filled in. They depend on the kind of model and on the score.
 
         Words are cut at a fixed threshold and not by their rise, so that a line is cut in the same
         way wherever it stands. Bytes are cut at both quantiles, as the published method does.
@@ -126,8 +146,11 @@ class SplitSettings:
         """
         scorer = self.scorer or ("blt" if is_blt else "model")
         if scorer == "blt":
-            require(is_blt, "--scorer blt needs an entropy model of BLT")
-            require(self.precision != "exact", "--precision exact needs --scorer model")
+            require(is_blt, f"{option('scorer', 'blt')} needs an entropy model of BLT")
+            require(
+                self.precision != "exact",
+                f"{option('precision', 'exact')} needs {option('scorer', 'model')}",
+            )
         score = self.score or ("entropy" if scorer == "blt" else usual_score)
         by_threshold = {"word": WORD_THRESHOLD}
         if scorer == "blt":
@@ -185,11 +208,12 @@ class CodeSettings:
         bits = self.output_window_size
         require(
             bits is None or bits in range(8, 65),
-            f"--output_window_size must be from 8 to 64 bits, not {bits!r}",
+            f"{option('output_window_size')} must be from 8 to 64 bits, not {bits!r}",
         )
         require(
             not self.fuzzy or (bits or 0) <= MAX_TABLE_BITS,
-            f"--fuzzy takes an --output_window_size of 8 to {MAX_TABLE_BITS} bits, not {bits}",
+            f"{option('fuzzy')} takes an {option('output_window_size')} of 8 to "
+            f"{MAX_TABLE_BITS} bits, not {bits}",
         )
         check_device(self.device)
         check_at_least(1, max_compression_batch_size=self.max_compression_batch_size)

@@ -21,6 +21,7 @@ from compressor.errors import CompressorError, first_line
 from compressor.permissions import EVERYONE, Readers
 
 StrPath = str | os.PathLike[str]
+JsonObject = dict[str, Any]
 
 
 def is_url(name: str) -> bool:
@@ -150,7 +151,7 @@ def cache_folder() -> Path:
     return Path(root) / "entropy-window"
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 

@@ -54,3 +54,12 @@ def as_flat(values: Any, kinds: str, refusal: str) -> Array:
         raise CompressorError(refusal) from None
     require(array.ndim == 1 and (not array.size or array.dtype.kind in kinds), refusal)
     return array
+
+
+def code_points(data: Array) -> tuple[Array, Array, Array]:
+    """Each character's code point, its size in bytes, and whether it is a stray byte."""
+    characters = data.tobytes().decode(errors="surrogateescape")
+    points = np.frombuffer(characters.encode("utf-32-le", "surrogatepass"), "<u4")
+    is_stray = points >> 8 == 0xDC
+    sizes = 1 + np.searchsorted((0x80, 0x800, 0x10000), points, "right")
+    return points, np.where(is_stray, 1, sizes), is_stray

@@ -44,7 +44,9 @@ def divide(room: np.uint64, frequencies: Array, bounds: Array) -> None:
     least = np.partition(keys, losers)[losers] if left else 1 << 62
     bounds[0] = 0
     for byte in range(256):
-        bounds[byte + 1] += bounds[byte] + np.uint64(keys[byte] >= least)
+        bounds[byte + 1] += bounds[byte]
+        if keys[byte] >= least:
+            bounds[byte + 1] += np.uint64(1)
 
 
 @kernel
@@ -85,9 +87,16 @@ def _take_item(tree: Tree, lanes: Array, lane: int, items: int) -> bool:
 
 @kernel
 def encode(
-    tree: Tree, lanes: Array, data: Array, cursors: Array, ends: Array, iterative: bool,
-    raw_up_to: int, roles: Array, codes: Array,
-) -> None:  # fmt: skip
+    tree: Tree,
+    lanes: Array,
+    data: Array,
+    cursors: Array,
+    ends: Array,
+    iterative: bool,
+    raw_up_to: int,
+    roles: Array,
+    codes: Array,
+) -> None:
     """Code the segments data[cursors[s] : ends[s]] until every lane waits or all are done.
 
     Sets each byte's role, and the code at each byte that opens a window.
@@ -104,7 +113,9 @@ def encode(
                 width = tree.bounds[node, byte + 1] - tree.bounds[node, byte]
                 if not width:
                     break
-                low += tree.bounds[node, byte] + np.uint64(node > 0)
+                low += tree.bounds[node, byte]
+                if node > 0:  # the lowest value is the code of the window so far
+                    low += one
                 at += 1
                 if at == ends[segment] or at - start == longest or width == one:
                     break

@@ -1,13 +1,16 @@
 """The kernels' arguments, apart from them so that naming one loads no Numba."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+# Casts inside kernels. An index goes through `u`: Numba checks a signed one for being negative.
+u = cast(Callable[[object], int], np.uint64)
+int64 = cast(Callable[[object], int], np.int64)
 _HUGE_PAGE = 2 << 20
 
 
@@ -18,7 +21,7 @@ class Ragged(NamedTuple):
     bounds: Array  # int64, from 0. Row i is values[bounds[i] : bounds[i + 1]]
 
     @classmethod
-    def of_texts(cls, texts: Sequence[Any]) -> "Ragged":
+    def of_texts(cls, texts: Sequence[bytes]) -> "Ragged":
         """Read-only, as every text is, so that no kernel is compiled twice."""
         return cls(np.frombuffer(b"".join(texts), np.uint8), _bounds(texts))
 
@@ -52,7 +55,40 @@ class Ragged(NamedTuple):
         return list(pairwise(sorted({0, *inner.tolist(), len(self.bounds) - 1})))
 
 
-def _bounds(rows: Sequence[Any]) -> Array:
+class Frame(NamedTuple):
+    """How a text's symbols become a sample's ids."""
+
+    first_id: int  # that of symbol 0
+    opening: Array  # int64: the ids before the symbols
+    closing: Array
+
+    @classmethod
+    def of(cls, first_id: int, opening: Sequence[int] = (), closing: Sequence[int] = ()) -> "Frame":
+        return cls(first_id, np.array(opening, np.int64), np.array(closing, np.int64))
+
+    @property
+    def size(self) -> int:
+        return len(self.opening) + len(self.closing)
+
+    def around(self, symbols: Array) -> Array:
+        ids = np.concatenate((self.opening, symbols, self.closing))
+        ids[len(self.opening) : len(ids) - len(self.closing)] += self.first_id
+        return ids
+
+
+NO_FRAME = Frame.of(0)
+
+
+class CutRules(NamedTuple):
+    """For scores and for their rises. A threshold is NaN where the quantile is to give it."""
+
+    level_quantile: float
+    rise_quantile: float
+    level_threshold: float
+    rise_threshold: float
+
+
+def _bounds(rows: Sequence[Sized]) -> Array:
     return np.fromiter(accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
 
 

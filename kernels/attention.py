@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64, u
 from compressor.kernels.intrinsics import LANES, weighted_rows
 from compressor.kernels.jit import float_kernel
 
@@ -45,14 +45,13 @@ def attend(
     half = cos.shape[1]
     size = 2 * half
     kv_heads = (qkv.shape[1] // size - heads) // 2
-    reach = (np.int64(depths.max()) + 2 * LANES) // LANES * LANES
+    reach = (int64(depths.max()) + 2 * LANES) // LANES * LANES
     padded = (size + LANES - 1) // LANES * LANES
     keys = np.zeros(kv_heads * size * reach, np.float32)  # [kv head, channel, depth]
     values = np.zeros(kv_heads * reach * padded, np.float32)  # [kv head, depth, channel]
     turned = np.empty((heads + kv_heads) * size, np.float32)
     weights = np.empty(reach, np.float32)
     mixed = np.empty(padded, np.float32)
-    u = np.uint64  # unsigned indices need no check for negative ones
     for row in range(len(depths)):
         depth = int(depths[row])
         for head in range(heads + kv_heads):

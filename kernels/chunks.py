@@ -17,7 +17,7 @@ def chunk_spans(data: Array, offsets: Array, size: int, lines: bool) -> tuple[Ar
     most = len(data) // size + len(offsets)
     if lines:
         for byte in data:
-            most += byte == NEWLINE
+            most += 1 if byte == NEWLINE else 0
     begins, ends = np.empty(most, np.int64), np.empty(most, np.int64)
     count = 0
     for d in range(len(offsets) - 1):

@@ -7,13 +7,13 @@ start afresh at a newline and at END, so they never look beyond the line.
 A slot is (row << 8) | tag: the row of the table, and a check on which context owns that row.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, u
 from compressor.kernels.jit import inner_kernel, kernel
-from compressor.kernels.vectors import load, store
+from compressor.kernels.vectors import Lanes, load, store
 
 CONTEXTS = 8
 END = 0xFF  # never in UTF-8. It stands before every text, and after each window in training
@@ -39,7 +39,7 @@ class State(NamedTuple):
 
 
 @inner_kernel
-def after(state: State, byte: Any) -> State:
+def after(state: State, byte: int) -> State:
     letter, keep = _LETTER_MASK[byte], _KEEP_MASK[byte]
     opens_word = letter & ~state.in_letters
     return State(
@@ -58,13 +58,12 @@ def at_start() -> State:
 @inner_kernel
 def note(state: State, states: Array, position: int) -> None:
     """Put the state at a position of a block's uint32 buffer."""
-    u = np.uint64
     states[u(_RECENT + position)], states[u(_OLDER + position)] = state.history, state.history >> 32
     states[u(_WORD + position)], states[u(_PREVIOUS + position)] = state.word, state.previous_word
 
 
 @inner_kernel
-def _mixed(values: Any) -> Any:
+def _mixed(values: Lanes) -> Lanes:
     product = values * FIRST_FACTOR
     return product ^ product >> 15
 
@@ -92,13 +91,19 @@ def hash_states(states: Array, count: int, row_bits: int, slots: Array, first: i
 
 @inner_kernel
 def hash_block(
-    state: State, data: Array, start: int, count: int, row_bits: int, states: Array, slots: Array,
+    state: State,
+    data: Array,
+    start: int,
+    count: int,
+    row_bits: int,
+    states: Array,
+    slots: Array,
     first: int,
-) -> State:  # fmt: skip
+) -> State:
     """The slots that predict each of data[start:][:count], and the state after those bytes."""
     for i in range(count):
         note(state, states, i)
-        state = after(state, data[np.uint64(start + i)])
+        state = after(state, data[u(start + i)])
     hash_states(states, count, row_bits, slots, first)
     return state
 

@@ -1,22 +1,22 @@
 """Counts over long runs of integers, for fitting a codebook and for the n-gram judge."""
 
-from typing import Any
-
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64
 from compressor.kernels.edges import CUT, EDGE
-from compressor.kernels.jit import kernel
+from compressor.kernels.jit import inner_kernel, kernel
+
+_SYMBOL_BITS = 21
 
 
 @kernel
-def _home(table: Array, key: int) -> Any:
+def _home(table: Array, key: int) -> int:
     """The row of an open-addressed table that holds the key, or the free one where it belongs."""
     mask = len(table) - 1
     row = np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
     while table[row, 0] != key and table[row, 0] >= 0:
         row = row + 1 & mask
-    return row
+    return int(row)
 
 
 @kernel
@@ -120,12 +120,23 @@ def documents_using(
     return found
 
 
+@inner_kernel
+def _pack_pair(first: int, second: int, is_join: bool) -> int:
+    """One key for two symbols, and for whether an edge lies between them."""
+    return (int64(first) << _SYMBOL_BITS | second) << 1 | is_join
+
+
+def unpack_pair(keys: Array) -> tuple[Array, Array, Array]:
+    symbols, is_join = np.divmod(keys, 2)
+    firsts, seconds = np.divmod(symbols, 1 << _SYMBOL_BITS)
+    return firsts, seconds, is_join == 1
+
+
 @kernel
 def pairs(symbols: Array, lengths: Array, marks: Array, longest: int, joins: bool) -> Array:
     """A key for each window with the next, or -1 where no single window could hold the two.
     Only with `joins` may one cross an edge.
 
-    The key is the first symbol, the second, and whether an edge lies between: 21, 21 and 1 bits.
     """
     keys, start = np.full(len(symbols), -1, np.int64), 0
     for i in range(len(symbols) - 1):
@@ -134,7 +145,7 @@ def pairs(symbols: Array, lengths: Array, marks: Array, longest: int, joins: boo
         crosses = marks[middle] != 0
         fits = end - start <= longest and not marks[middle] & CUT
         if fits and (not crosses or (joins and marks[start] and marks[end])):
-            keys[i] = (np.int64(symbols[i]) << 21 | symbols[i + 1]) << 1 | crosses
+            keys[i] = _pack_pair(symbols[i], symbols[i + 1], crosses)
         start = middle
     return keys
 
@@ -158,7 +169,7 @@ def stray_uses(symbols: Array, lengths: Array, marks: Array, keys: Array) -> Arr
     for i in range(len(symbols) - 1):
         middle = start + lengths[symbols[i]]
         if marks[middle] == EDGE and not (marks[start] and marks[middle + lengths[symbols[i + 1]]]):
-            key = np.int64(symbols[i]) << 21 | symbols[i + 1]
+            key = _pack_pair(symbols[i], symbols[i + 1], True)
             at = np.searchsorted(keys, key)
             if at < len(keys) and keys[at] == key:
                 uses[at] += 1

@@ -25,9 +25,13 @@ def subtree_ends(depths: Tensor, ends: Tensor, TILE: constexpr, ROWS: constexpr)
 
 @triton.jit
 def normalise(
-    x: Tensor, out: Tensor, eps: Tensor,
-    WIDTH: constexpr, PADDED: constexpr, ROWS: constexpr,
-) -> None:  # fmt: skip
+    x: Tensor,
+    out: Tensor,
+    eps: Tensor,
+    WIDTH: constexpr,
+    PADDED: constexpr,
+    ROWS: constexpr,
+) -> None:
     """RMS norm with no gain."""
     rows, columns = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, PADDED)
     at, inside = rows[:, None] * WIDTH + columns[None, :], columns[None, :] < WIDTH
@@ -38,9 +42,16 @@ def normalise(
 
 @triton.jit
 def gated_product(
-    x: Tensor, gate: Tensor, up: Tensor, out: Tensor,
-    WIDTH: constexpr, HIDDEN: constexpr, ROWS: constexpr, COLUMNS: constexpr, STEP: constexpr,
-) -> None:  # fmt: skip
+    x: Tensor,
+    gate: Tensor,
+    up: Tensor,
+    out: Tensor,
+    WIDTH: constexpr,
+    HIDDEN: constexpr,
+    ROWS: constexpr,
+    COLUMNS: constexpr,
+    STEP: constexpr,
+) -> None:
     """silu(x @ gate) * (x @ up). Neither product is written to memory."""
     across = tl.cdiv(HIDDEN, COLUMNS)  # neighbouring programs share their rows, through the cache
     first = (tl.program_id(0) // across).to(tl.int64) * ROWS
@@ -61,9 +72,13 @@ def gated_product(
 
 @triton.jit
 def _rotated(
-    heads: Tensor, cos: Tensor, sin: Tensor, depth: Tensor,
-    HALF: constexpr, PADDED: constexpr,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    heads: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    depth: Tensor,
+    HALF: constexpr,
+    PADDED: constexpr,
+) -> tuple[Tensor, Tensor]:
     """The two halves of one head in each row, turned by the row's depth."""
     channels = tl.arange(0, PADDED)[None, :]
     angles, inside = depth[:, None] * HALF + channels, channels < HALF
@@ -77,10 +92,20 @@ def _rotated(
 
 @triton.jit
 def attend(
-    qkv: Tensor, depths: Tensor, ends: Tensor, cos: Tensor, sin: Tensor, out: Tensor, reach: Tensor,
-    HEADS: constexpr, KV_HEADS: constexpr, HALF: constexpr, PADDED: constexpr, TILE: constexpr,
+    qkv: Tensor,
+    depths: Tensor,
+    ends: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    out: Tensor,
+    reach: Tensor,
+    HEADS: constexpr,
+    KV_HEADS: constexpr,
+    HALF: constexpr,
+    PADDED: constexpr,
+    TILE: constexpr,
     ROWS: constexpr,
-) -> None:  # fmt: skip
+) -> None:
     """Each row attends to itself and its ancestors, with no mask in memory. A head has 2 * HALF
     channels, and PADDED is HALF as a power of two. The softmax is summed block by block."""
     head, first = tl.program_id(0) % HEADS, tl.program_id(0) // HEADS * ROWS

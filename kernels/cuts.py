@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
-from compressor.kernels.intrinsics import lowest_bit
+from compressor.kernels.arrays import Array, CutRules, int64, u
+from compressor.kernels.intrinsics import choose, lowest_bit
 from compressor.kernels.jit import brief_kernel, float_kernel, inner_kernel, kernel
 from compressor.kernels.vectors import above, load
 
@@ -43,23 +43,22 @@ def quantile(values: Array, q: float) -> float:
     held = 0
     for i in range(n):
         near[held] = values[i]
-        held += (bucket_of[i] >= first) & (bucket_of[i] <= last)
+        held = choose((bucket_of[i] >= first) & (bucket_of[i] <= last), held + 1, held)
     near = np.sort(near[:held])
     low, high, t = near[below - skipped], near[above - skipped], position - below
     return float(high - (high - low) * (1 - t) if t >= 0.5 else low + (high - low) * t)
 
 
 @kernel
-def thresholds(scores: Array, rules: Array) -> tuple[float, float]:
-    """One document's thresholds for scores and for rises.
-
-    `rules` is float64: the two quantiles, then the two fixed thresholds (NaN where not set).
-    """
-    level, rise = rules[2], rules[3]
+def thresholds(scores: Array, rules: CutRules) -> tuple[float, float]:
+    """One document's thresholds for scores and for rises."""
+    level, rise = rules.level_threshold, rules.rise_threshold
     if np.isnan(level):
-        level = quantile(scores, rules[0]) if len(scores) else np.inf
+        level = quantile(scores, rules.level_quantile) if len(scores) else np.inf
     if np.isnan(rise):
-        rise = quantile(scores[1:] - scores[:-1], rules[1]) if len(scores) > 1 else np.inf
+        rise = np.inf
+        if len(scores) > 1:
+            rise = quantile(scores[1:] - scores[:-1], rules.rise_quantile)
     return level, rise
 
 
@@ -84,50 +83,54 @@ def means(scores: Array, bounds: Array) -> Array:
 
 @inner_kernel
 def _float32_below(value: float) -> np.float32:
-    """The largest float32 that is not above it. Any other is above both or neither."""
+    """The largest float32 that is not above it. int other is above both or neither."""
     near = np.float32(value)
     return near if near <= value else np.nextafter(near, np.float32(-np.inf))
 
 
 @kernel
-def cut_each(scores: Array, bounds: Array, rules: Array) -> tuple[Array, Array]:
+def cut_each(scores: Array, bounds: Array, rules: CutRules) -> tuple[Array, Array]:
     """The starts of each scores[bounds[t] : bounds[t + 1]] end to end, and the bounds of those.
 
     They are byte 0, and every byte whose score or rise is above its threshold.
     """
     starts, ends = np.empty(bounds[-1] - bounds[0] + 1, np.int64), np.zeros(len(bounds), np.int64)
-    applied, count, u = rules.copy(), 0, np.uint64
-    for rule in range(2):
-        if rules[rule] == 1 and np.isnan(rules[2 + rule]):  # nothing is above the largest
-            applied[2 + rule] = np.inf
+    count = 0
+    level_quantile, rise_quantile, level, rise = rules
+    # No score is above quantile 1, so that rule needs no sorting.
+    level = np.inf if level_quantile == 1 and np.isnan(level) else level
+    rise = np.inf if rise_quantile == 1 and np.isnan(rise) else rise
+    applied = CutRules(level_quantile, rise_quantile, level, rise)
     for t in range(len(bounds) - 1):
         text = scores[bounds[t] : bounds[t + 1]]
         level, rise = thresholds(text, applied)
-        starts[count] = 0
-        count += len(text) > 0
+        if len(text):
+            starts[count] = 0
+            count += 1
         whole = 1 + max(len(text) - 1, 0) // _LANES * _LANES
         level32, rise32 = _float32_below(level), _float32_below(rise)
         for i in range(1, whole, _LANES):
             here, before = load(text, i, _LANES), load(text, i - 1, _LANES)
             found = above(here, level32) | above(here - before, rise32)
             while found:
-                starts[u(count)] = i + np.int64(lowest_bit(found))
+                starts[u(count)] = i + int64(lowest_bit(found))
                 count, found = count + 1, found & found - u(1)
         for i in range(whole, len(text)):
             starts[u(count)] = i
-            count += (text[u(i)] > level) | (text[u(i)] - text[u(i - 1)] > rise)
+            is_cut = (text[u(i)] > level) | (text[u(i)] - text[u(i - 1)] > rise)
+            count = choose(is_cut, count + 1, count)
         ends[t + 1] = count
     return starts[:count].copy(), ends
 
 
-def segment_starts(scores: Array, rules: Array) -> Array:
+def segment_starts(scores: Array, rules: CutRules) -> Array:
     return cut_each(scores, np.array((0, len(scores))), rules)[0]
 
 
 @brief_kernel
 def are_starts(starts: Array, size: int) -> bool:
     """Whether they rise strictly, inside a text of this size."""
-    falls = 0
+    falls = False
     for i in range(len(starts) - 1):
-        falls += starts[i] >= starts[i + 1]
+        falls |= starts[i] >= starts[i + 1]
     return not len(starts) or (not falls and starts[0] >= 0 and starts[-1] < size)

@@ -13,16 +13,17 @@ Why it is written so:
   the CPU to overlap with the next byte's.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from compressor.kernels import contexts
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64, u
 from compressor.kernels.contexts import BLOCK, CONTEXTS, SLOTS_SIZE, STATES_SIZE
 from compressor.kernels.intrinsics import choose, prefetch
 from compressor.kernels.jit import inner_kernel, kernel
 from compressor.kernels.vectors import (
+    Lanes,
     clipped_sum,
     convert,
     filled,
@@ -58,7 +59,7 @@ class Table(NamedTuple):
 @inner_kernel
 def sum_rows(table: Table, slots: Array, at: int, inputs: Array, position: int) -> None:
     """Store the heads' input for slots[at + context * BLOCK]: 32 uint8, as 16 uint16."""
-    rows, u = table.rows, np.uint64
+    rows = table.rows
     summed = filled(np.int8(0), WIDTH)
     for context in range(CONTEXTS):
         slot = slots[u(at + context * BLOCK)]
@@ -69,22 +70,22 @@ def sum_rows(table: Table, slots: Array, at: int, inputs: Array, position: int) 
 
 
 @inner_kernel
-def logits_of(table: Table, head: int, inputs: Array, position: int) -> Any:
+def logits_of(table: Table, head: int, inputs: Array, position: int) -> Lanes:
     logits = load(table.biases, 16 * head, 16)
     for pair in range(16):
-        both = view(filled(inputs[np.uint64(16 * position + pair)], 16), np.uint8)
+        both = view(filled(inputs[u(16 * position + pair)], 16), np.uint8)
         logits += pair_products(both, load(table.heads, (16 * head + pair) * WIDTH, WIDTH))
     return logits
 
 
 @inner_kernel
-def gaps_of(logits: Any) -> Any:
+def gaps_of(logits: Lanes) -> Lanes:
     """How far each logit is below the largest, as uint16."""
     return view(filled(largest(logits), 16) - logits, np.uint16)
 
 
 @inner_kernel
-def weights_of(gaps: Any) -> Any:
+def weights_of(gaps: Lanes) -> Lanes:
     """4095 * 2^(-gap / UNIT). A parabola gives the power of the fraction, to within 0.4%."""
     gaps = minimum(gaps, MOST_GAP)
     fraction = gaps >> UNIT_BITS - 8 & 255
@@ -93,24 +94,23 @@ def weights_of(gaps: Any) -> Any:
 
 
 @inner_kernel
-def _entropy(gaps: Any, weights: Any) -> Any:
+def _entropy(gaps: Lanes, weights: Lanes) -> int:
     products = convert(weights, np.uint32) * convert(gaps, np.uint32)
     mass = total(weights)
-    return LOGS[mass >> 4] + np.int64(np.uint32(total(products) // mass))
+    return LOGS[mass >> 4] + int64(np.uint32(total(products) // mass))
 
 
 @inner_kernel
 def _prefetch_rows(table: Table, slots: Array, at: int, first: int, stop: int) -> None:
     """Those of the contexts from `first` to before `stop`."""
     for context in range(first, stop):
-        prefetch(table.rows, (slots[np.uint64(at + context * BLOCK)] >> 8) * WIDTH)
+        prefetch(table.rows, (slots[u(at + context * BLOCK)] >> 8) * WIDTH)
 
 
 @inner_kernel
 def _surprisals(
     table: Table, inputs: Array, text: Array, ahead: Array, gaps: Array, out: Array
 ) -> None:
-    u = np.uint64
     for i in range(len(text)):
         _prefetch_rows(table, ahead, i, 5, 8)
         high = logits_of(table, 0, inputs, i)
@@ -138,15 +138,15 @@ def _entropies(table: Table, inputs: Array, ahead: Array, spare: Array, out: Arr
         gaps = gaps_of(logits_of(table, 0, inputs, i))
         weights = weights_of(gaps)
         store(spare, 0, weights)
-        likely = summed = mass = np.int64(0)
+        likely = summed = mass = int64(0)
         for nibble in range(16):
             spare[16 + likely] = nibble
-            likely += spare[nibble] >= LIKELY_WEIGHT
+            likely = choose(spare[nibble] >= LIKELY_WEIGHT, likely + 1, likely)
         for nibble in spare[16 : 16 + likely]:
             low = gaps_of(logits_of(table, 1 + nibble, inputs, i))
             summed += spare[nibble] * _entropy(low, weights_of(low))
             mass += spare[nibble]
-        units = _entropy(gaps, weights) + np.int64(np.uint64(summed) // np.uint64(mass))
+        units = _entropy(gaps, weights) + int64(u(summed) // u(mass))
         out[i] = np.float32(units) * np.float32(1 / UNIT)
 
 

@@ -6,13 +6,13 @@ that would end inside a character ends before it, unless that is its first.
 All ranges are uint64.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from compressor.kernels import contexts, hashed
 from compressor.kernels.arithmetic import INSIDE_WINDOW, OPENS_WINDOW
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64
 from compressor.kernels.hashed import Scratch, Table
 from compressor.kernels.jit import inner_kernel, kernel
 from compressor.kernels.vectors import load, minimum, store
@@ -29,7 +29,7 @@ class Model(NamedTuple):
 
 
 @inner_kernel
-def _weigh(table: Table, scratch: Scratch, head: Any, weights: Array, sums: Array) -> None:
+def _weigh(table: Table, scratch: Scratch, head: int, weights: Array, sums: Array) -> None:
     """Set sums[n] to the weight of the nibbles below n. Each has some."""
     logits = hashed.logits_of(table, head, scratch.inputs, 0)
     if head == 0:
@@ -40,7 +40,7 @@ def _weigh(table: Table, scratch: Scratch, head: Any, weights: Array, sums: Arra
 
 
 @inner_kernel
-def _bound(width: np.uint64, sums: Array, nibble: Any) -> np.uint64:
+def _bound(width: np.uint64, sums: Array, nibble: int) -> np.uint64:
     """width * sums[nibble] / sums[16], to the nearest and with no overflow."""
     whole, part = width // sums[16], width % sums[16]
     return whole * sums[nibble] + (part * sums[nibble] + (sums[16] >> _ONE)) // sums[16]
@@ -48,15 +48,21 @@ def _bound(width: np.uint64, sums: Array, nibble: Any) -> np.uint64:
 
 @kernel
 def encode(
-    model: Model, scratch: Scratch, data: Array, edges: Array, iterative: bool, raw_up_to: int,
-    roles: Array, codes: Array,
-) -> None:  # fmt: skip
+    model: Model,
+    scratch: Scratch,
+    data: Array,
+    edges: Array,
+    iterative: bool,
+    raw_up_to: int,
+    roles: Array,
+    codes: Array,
+) -> None:
     """Code the segments data[edges[s] : edges[s + 1]], with results as `arithmetic.encode`."""
     weights, sums = np.empty(16, np.uint16), np.zeros(17, np.uint64)
     for segment in range(len(edges) - 1):
         start, stop = edges[segment], edges[segment + 1]
         while start < stop:
-            byte, state = np.int64(data[start]), contexts.at_start()
+            byte, state = int64(data[start]), contexts.at_start()
             at, end, has_character = start, start, False
             code = low = model.first_bounds[byte]
             width = model.first_bounds[byte + 1] - low
@@ -68,7 +74,7 @@ def encode(
                 if at == stop or at - start == model.longest or width == _ONE:
                     break
                 hashed.look_up(model.table, state, scratch)
-                byte, low, width = np.int64(data[at]), low + _ONE, width - _ONE
+                byte, low, width = int64(data[at]), low + _ONE, width - _ONE
                 for head, nibble in ((0, byte >> 4), (1 + (byte >> 4), byte & 15)):
                     _weigh(model.table, scratch, head, weights, sums)
                     below = _bound(width, sums, nibble)
@@ -86,7 +92,7 @@ def decode(model: Model, scratch: Scratch, codes: Array, strings: Array, lengths
     for item, code in enumerate(codes):
         if code >= model.first_bounds[256]:
             continue
-        byte = np.int64(np.searchsorted(model.first_bounds, code, side="right") - 1)
+        byte = int64(np.searchsorted(model.first_bounds, code, side="right") - 1)
         offset, state = code - model.first_bounds[byte], contexts.at_start()
         width = model.first_bounds[byte + 1] - model.first_bounds[byte]
         for length in range(model.longest):
@@ -95,7 +101,7 @@ def decode(model: Model, scratch: Scratch, codes: Array, strings: Array, lengths
                 lengths[item] = length + 1
                 break
             hashed.look_up(model.table, state, scratch)
-            offset, width, head, byte = offset - _ONE, width - _ONE, 0, np.int64(0)
+            offset, width, head, byte = offset - _ONE, width - _ONE, 0, int64(0)
             for _ in range(2):
                 _weigh(model.table, scratch, head, weights, sums)
                 nibble = 0

@@ -4,16 +4,14 @@ A row is 31 weights and, in its last place, Adagrad's sum of squared gradients. 
 is always 1, so its last weight is the bias.
 """
 
-from typing import Any
-
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64
 from compressor.kernels.contexts import CONTEXTS, END
 from compressor.kernels.hashed import TAG, WIDTH
 from compressor.kernels.intrinsics import prefetch
 from compressor.kernels.jit import inner_kernel, kernel
-from compressor.kernels.vectors import filled, largest, load, maximum, store, total
+from compressor.kernels.vectors import Lanes, filled, largest, load, maximum, store, total
 
 _LAST_ONLY = (np.arange(WIDTH) == TAG).astype(np.float32)
 _ALL_BUT_LAST = 1 - _LAST_ONLY
@@ -50,7 +48,9 @@ def choose_rows(slots: Array, tags: Array) -> None:
 
 
 @inner_kernel
-def _step_head(heads: Array, head: Any, target: Any, inputs: Any, step: Any, errors: Array) -> Any:
+def _step_head(
+    heads: Array, head: int, target: int, inputs: Lanes, step: Lanes, errors: Array
+) -> Lanes:
     """Move one head against its gradient, and return the gradient of its inputs."""
     for logit in range(16):
         errors[logit] = total(load(heads, (16 * head + logit) * WIDTH, WIDTH) * inputs)
@@ -79,18 +79,18 @@ def learn(
     for i in range(len(data)):
         summed = filled(np.float32(0), WIDTH)
         for context in range(CONTEXTS):
-            coming = WIDTH * np.int64(chosen[min(i + _AHEAD, len(data) - 1), context])
+            coming = WIDTH * int64(chosen[min(i + _AHEAD, len(data) - 1), context])
             prefetch(rows, coming)
             prefetch(rows, coming + WIDTH // 2)
-            summed += load(rows, WIDTH * np.int64(chosen[i, context]), WIDTH)
-        inputs, high = summed * all_but_last + last_only, np.int64(data[i] >> 4)
+            summed += load(rows, WIDTH * int64(chosen[i, context]), WIDTH)
+        inputs, high = summed * all_but_last + last_only, int64(data[i] >> 4)
         step = inputs * head_rate
         gradient = _step_head(heads, 0, high, inputs, step, errors)
         gradient += _step_head(heads, 1 + high, data[i] & 15, inputs, step, errors)
         gradient = gradient * all_but_last
         square = total(gradient * gradient) / np.float32(TAG)
         for context in range(CONTEXTS):
-            row = np.int64(chosen[i, context])
+            row = int64(chosen[i, context])
             rate = np.float32(row_rate) / np.sqrt(rows[row, TAG] + square + _LEAST_SQUARES)
             moved = load(rows, WIDTH * row, WIDTH) - gradient * rate + last_only * square
             store(rows, WIDTH * row, moved)

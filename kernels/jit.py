@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import FunctionType
+from typing import TypeVar, cast
 
 import numba
 from numba.core import event, serialize
@@ -18,7 +19,7 @@ from numba.core.runtime import rtsys
 
 from compressor import storage, telemetry
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 _HASH_LETTERS = 16
 
 
@@ -57,17 +58,17 @@ class _CacheFiles:
     with its checksum. What cannot be read is compiled again.
     """
 
-    def __init__(self, folder: str, function: Any) -> None:
+    def __init__(self, folder: str, function: FunctionType) -> None:
         self._folder = Path(folder)
         module = function.__module__.rpartition(".")[2]
         self._name = f"{module}.{function.__name__}.{sys.implementation.cache_tag}"
 
-    def _path(self, key: Any) -> Path:
+    def _path(self, key: object) -> Path:
         """Numba's key has the argument types, and the CPU with its features."""
         variant = _short_hash(repr(key).encode())
         return self._folder / f"{self._name}.{_source_hash()}.{variant}.nbc"
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: object) -> object:
         try:
             stored = self._path(key).read_bytes()
         except OSError:
@@ -75,7 +76,7 @@ class _CacheFiles:
         checksum, pickled = stored[:_HASH_LETTERS], stored[_HASH_LETTERS:]
         return pickle.loads(pickled) if checksum == _short_hash(pickled).encode() else None
 
-    def save(self, key: Any, compiled: Any) -> None:
+    def save(self, key: object, compiled: object) -> None:
         pickled = serialize.dumps(compiled)
         storage.write_bytes(self._path(key), _short_hash(pickled).encode() + pickled)
         for path in self._folder.glob(f"{self._name}.*.nbc"):
@@ -84,27 +85,27 @@ class _CacheFiles:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: FunctionType) -> None:
         super().__init__(function)
         self._cache_file = _CacheFiles(self.cache_path, function)
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: object) -> object:
         """Before it loads a kernel, Numba imports all that compiling one could need, SciPy among
         it: a third of a command's start-up. Loading needs only its allocator."""
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: object, data: object) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
 
 
-def _compile(function: F, **options: Any) -> F:
+def _compile(function: F, **options: object) -> F:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
     compiled = numba.njit(**options)(function)
     compiled._compilation_chain_init_hook = lambda: None  # which imports plug-ins, such as Awkward
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(cast(FunctionType, function))
     return cast(F, compiled)
 
 
@@ -133,3 +134,9 @@ def brief_kernel(function: F) -> F:
 def float_kernel(function: F) -> F:
     """As `kernel`, with sums free to be reordered. For model arithmetic, never for coding."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
+
+
+def for_types_of(function: F, *arguments: object) -> F:
+    """The kernel for arguments of exactly these types, which are not checked again. To find the
+    types of twenty arrays takes Numba as long as to code a kilobyte."""
+    return function.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]

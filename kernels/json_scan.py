@@ -1,8 +1,10 @@
 """JSON text: its structure, found without parsing values or recursing, and its strings."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, u
 from compressor.kernels.intrinsics import COPY_BYTES, SCAN_BYTES, copy_block, find_byte
 from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel
 
@@ -29,7 +31,7 @@ def outline(line: bytes) -> tuple[int, int]:
                     i += ahead
                     if ahead < SCAN_BYTES:
                         break
-                while i < n and line[np.uint64(i)] != QUOTE:
+                while i < n and line[u(i)] != QUOTE:
                     i += 1
                 before = i - 1
                 while line[before] == BACKSLASH:
@@ -46,20 +48,26 @@ def outline(line: bytes) -> tuple[int, int]:
     return deepest, members
 
 
+class Nesting(NamedTuple):
+    depth: int = 0
+    is_in_string: bool = False
+    follows_backslash: bool = False
+
+
 @brief_kernel
-def element_end(data: bytes, start: int, state: Array) -> int:
+def element_end(data: bytes, start: int, state: Nesting) -> tuple[int, Nesting]:
     """Where the array element being read ends: its comma or the closing bracket, or -1.
 
-    `state` (depth, inside a string, after a backslash) carries over to the next buffer.
+    The state that it returns is for the next buffer.
     """
-    depth, quoted, escaped = state[0], state[1], state[2]
+    depth, quoted, escaped = state
     found = -1
     for i in range(start, len(data)):
         byte = data[i]
         if escaped:
-            escaped = 0
+            escaped = False
         elif byte == QUOTE:
-            quoted = 1 - quoted
+            quoted = not quoted
         elif quoted:
             escaped = byte == BACKSLASH
         elif depth == 0 and byte in (COMMA, CLOSE_ARRAY):
@@ -69,15 +77,14 @@ def element_end(data: bytes, start: int, state: Array) -> int:
             depth += 1
         elif byte in (CLOSE_ARRAY, CLOSE_OBJECT) and depth:
             depth -= 1
-    state[0], state[1], state[2] = depth, quoted, escaped
-    return found
+    return found, Nesting(depth, quoted, escaped)
 
 
 @inner_kernel
 def _hex(data: bytes, at: int) -> int:
     value = 0
     for i in range(4):
-        digit = data[np.uint64(at + i)]
+        digit = data[u(at + i)]
         value = 16 * value + (digit & 15) + 9 * (digit >> 6)
     return value
 
@@ -89,7 +96,7 @@ def unquote(data: bytes, bounds: Array, out: Array, spans: Array) -> None:
     A value that is no string, or has a lone surrogate, gets a span that ends at -1. `data` ends in
     SPARE, and `out` is as long.
     """
-    u, n = np.uint64, 0
+    n = 0
     for v in range(len(spans)):
         at, stop, spans[v, 0] = bounds[v] + 1, bounds[v + 1] - 1, n
         is_text = data[at - 1] == QUOTE
@@ -112,7 +119,7 @@ def unquote(data: bytes, bounds: Array, out: Array, spans: Array) -> None:
                 low, at = _hex(data, at + 2) - 0xDC00, at + 6
                 point = point if low >> 10 else 0x10000 + (point - 0xD800 << 10) + low
             is_text = point >> 11 != 0xD800 >> 11
-            more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+            more = 0 if point < 0x80 else 1 if point < 0x800 else 2 if point < 0x10000 else 3
             out[u(n)] = (0xF0E0C000 >> 8 * more & 255) | point >> 6 * more
             for i in range(1, 4):  # the spare ones are written over
                 out[u(n + i)] = 0x80 | point >> (6 * (more - i) & 63) & 63

@@ -7,11 +7,9 @@ A slot is `trie.double_array`'s, with its string's symbol above bit 40; 0 there 
 node is only a prefix. A single byte is its own symbol. `marks` are those of `edges`.
 """
 
-from typing import Any
-
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64, u
 from compressor.kernels.edges import CUT
 from compressor.kernels.intrinsics import choose
 from compressor.kernels.jit import inner_kernel, kernel
@@ -20,21 +18,24 @@ from compressor.kernels.trie import LABEL_BITS
 SYMBOL_SHIFT = 40
 LONGEST = 56  # with the two characters that decide an edge, 64 bytes
 _LABEL_MASK, _BASE_MASK = (1 << LABEL_BITS) - 1, (1 << SYMBOL_SHIFT - LABEL_BITS) - 1
-_COST, _LEFT = 32, 24  # shifts within a way
+# A "way" is one spelling of a piece's last bytes, packed in an int64 so that the least is the best:
+#   bits 32 to 61   its cost
+#   bits 24 to 31   the bytes left after its first window; so of equal costs, a longer window wins
+#   bits 0 to 23    that window's symbol
+_COST, _LEFT = 32, 24
 _NO_WAY = 1 << 62
-_AS_REST = LONGEST + 1  # from here, `ways` has each again as what follows a window
+_AS_REST = LONGEST + 1  # ways[_AS_REST + n] is ways[n] less its symbol, to be added to a price
 WAYS = 2 * _AS_REST
-u = np.uint64
 
 
 @inner_kernel
-def _place(slot: int, byte: Any) -> Any:
+def _place(slot: int, byte: int) -> int:
     """Where the slot's child for this byte is, if it has one."""
     return u((slot >> LABEL_BITS & _BASE_MASK) + byte)
 
 
 @inner_kernel
-def child(slots: Array, slot: int, byte: Any) -> int:
+def child(slots: Array, slot: int, byte: int) -> int:
     """The slot's child for this byte, or 0."""
     found = slots[_place(slot, byte)]
     return found if found & _LABEL_MASK == byte else 0
@@ -49,11 +50,7 @@ def prices_of(slots: Array, costs: Array) -> Array:
 
 @inner_kernel
 def _cheapest(slots: Array, prices: Array, data: Array, stop: int, size: int, ways: Array) -> None:
-    """Set ways[n] to the cheapest way of coding the n bytes before `stop`, for n up to `size`.
-
-    A way holds, from its high bits down: the cost, the bytes left after the first window, and that
-    window's symbol. So of equally cheap ways, the one with the longer first window wins.
-    """
+    """Set ways[n] to the cheapest way of coding the n bytes before `stop`, for n up to `size`."""
     ways[_AS_REST] = 0
     for n in range(1, size + 1):
         place, left = u(data[u(stop - n)]), n - 1
@@ -96,17 +93,24 @@ def spell(
 
 @kernel
 def _encode(
-    slots: Array, prices: Array, data: Array, marks: Array, at: int, stop: int, ways: Array,
-    out: Array, count: int,
-) -> int:  # fmt: skip
+    slots: Array,
+    prices: Array,
+    data: Array,
+    marks: Array,
+    at: int,
+    stop: int,
+    ways: Array,
+    out: Array,
+    count: int,
+) -> int:
     """Append the symbols of data[at:stop], which ends at a cut, to out[:count]; the new count."""
     while at < stop:
-        symbol = np.int64(data[u(at)])
+        symbol = int64(data[u(at)])
         slot, end = slots[u(symbol)], at + 1
         mark = marks[u(end)]
         found = end if mark else at
         while not mark & CUT:
-            slot = child(slots, slot, np.int64(data[u(end)]))
+            slot = child(slots, slot, int64(data[u(end)]))
             if not slot:
                 break
             end += 1
@@ -149,7 +153,7 @@ def encode_each_without_itself(
     for t in range(len(bounds) - 1):
         place = u(data[bounds[t]])
         for i in range(bounds[t] + 1, bounds[t + 1]):
-            place = _place(slots[place], np.int64(data[i]))
+            place = _place(slots[place], int64(data[i]))
         slot, price = slots[place], prices[place]
         slots[place], prices[place] = slot & (1 << SYMBOL_SHIFT) - 1, _NO_WAY
         ends[t + 1] = _encode(

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64, u
 from compressor.kernels.intrinsics import choose, put_word
 from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel, kernel
 
@@ -19,7 +19,7 @@ _QUOTE, _PADDING = b'"='
 @inner_kernel
 def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out: Array) -> int:
     """How many bytes symbols[start:stop] fill; or -1 - i, if symbol i cannot be stored."""
-    width, pieces, u = (bits + 7) // 8, bits // pack_bits, np.uint64
+    width, pieces = (bits + 7) // 8, bits // pack_bits
     code = held = buffer = filled = size = 0
     for i in range(start, stop):
         symbol = symbols[u(i)]
@@ -46,13 +46,12 @@ def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out:
             filled += 9
             size, buffer, filled = size + (filled >> 3), buffer >> (filled & 56), filled & 7
         code = 0
-    return -stop if held else size + (filled > 0)
+    return -stop if held else size + (filled + 7) // 8
 
 
 @inner_kernel
 def _put_base64(packed: Array, size: int, out: Array, n: int) -> int:
     """Write packed[:size] in quotes at out[n], and return the end. Both need 8 spare bytes."""
-    u = np.uint64
     put_word(packed, size, 0)
     out[n], n = _QUOTE, n + 1
     for at in range(0, size, 3):
@@ -86,10 +85,10 @@ def write_fields(
 
 
 @brief_kernel
-def _value(packed: Array, index: int) -> np.uint64:
-    at = np.uint64(9 * index >> 3)
-    pair = np.uint64(packed[at]) | np.uint64(packed[at + np.uint64(1)]) << np.uint64(8)
-    return pair >> np.uint64(index & 7) & np.uint64(511)
+def _value(packed: Array, index: int) -> int:
+    at = u(9 * index >> 3)
+    pair = u(packed[at]) | u(packed[at + u(1)]) << u(8)
+    return pair >> u(index & 7) & u(511)
 
 
 @brief_kernel
@@ -98,7 +97,6 @@ def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
     width, pieces = (bits + 7) // 8, bits // pack_bits
     values = len(packed) * 8 // 9
     out = np.empty(values * ((pieces + width - 1) // width), np.int64)
-    u = np.uint64
     spare = 8 * len(packed) - 9 * values
     if spare > 7 or (spare and packed[-1] >> (8 - spare)):
         return out[:0], values
@@ -120,7 +118,7 @@ def unpack(packed: Array, bits: int, pack_bits: int) -> tuple[Array, int]:
         if code & u((1 << 8 * width - bits) - 1):
             return out[:0], i
         for k in range(1, pieces + 1):
-            out[count] = 256 + np.int64(code >> u(8 * width - k * pack_bits) & u(2**pack_bits - 1))
+            out[count] = 256 + int64(code >> u(8 * width - k * pack_bits) & u(2**pack_bits - 1))
             count += 1
         i += width
     return out[:count], -1
@@ -135,7 +133,7 @@ def write_lengths(starts: Array, bounds: Array, sizes: Array) -> tuple[Array, Ar
     """
     most = len(starts) + sizes.sum() // 64 + 8
     packed, out = np.empty(most, np.uint8), np.empty(2 * most + 8 * len(sizes), np.uint8)
-    ends, u = np.zeros(len(bounds), np.int64), np.uint64
+    ends = np.zeros(len(bounds), np.int64)
     for t in range(len(sizes)):
         count, cuts = 0, starts[bounds[t] : bounds[t + 1]]
         for i in range(len(cuts)):
@@ -158,26 +156,14 @@ def read_lengths(packed: Array, bounds: Array, sizes: Array) -> tuple[Array, Arr
     for t in range(len(sizes)):
         at = length = shift = 0
         for byte in packed[bounds[t] : bounds[t + 1]]:
-            length |= (np.int64(byte) & 127) << shift  # type: ignore[assignment]
+            length |= (int64(byte) & 127) << shift
             shift += 7
             if shift > 49 or (byte < 128 and not 0 < length <= sizes[t] - at):
                 return starts, ends, False
             if byte < 128:
-                starts[np.uint64(count)] = at
+                starts[u(count)] = at
                 count, at, length, shift = count + 1, at + length, 0, 0
         if at != sizes[t] or shift:
             return starts, ends, False
         ends[t + 1] = count
     return starts[:count], ends, True
-
-
-@bare_kernel
-def frame_each(symbols: Array, bounds: Array, frame: Array, out: Array) -> None:
-    """The ids of each symbols[bounds[t] : bounds[t + 1]], framed as by `piece_cache.write_ids`."""
-    half, u = len(frame) // 2, np.uint64
-    for t in range(len(bounds) - 1):
-        start, stop, shift, first = bounds[t], bounds[t + 1], (2 * t + 1) * half, frame[0]
-        for i in range(start, stop):
-            out[u(i + shift)] = first + symbols[u(i)]
-        for i in range(half):
-            out[start + shift - half + i], out[stop + shift + i] = frame[1 + i], frame[1 + half + i]

@@ -11,18 +11,16 @@ and the tricks here all save a wait for memory or a mispredicted branch:
 The cache compares whole pieces, so it never changes a symbol.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Frame, int64, u
 from compressor.kernels.edges import character
 from compressor.kernels.intrinsics import (
-    COPY_BYTES,
     bit_count,
     bits_of,
     choose,
-    copy_block,
     equal_bytes,
     lowest_bit,
     prefetch,
@@ -30,16 +28,16 @@ from compressor.kernels.intrinsics import (
     word,
 )
 from compressor.kernels.jit import inner_kernel
+from compressor.kernels.vectors import load, store, view
 
 MARGIN = 128  # spare items around a text, so that it can be read in words and vectors
 _THIS, _LAST = 6, 7  # the bits of a step that put an edge before this character, or the last
-_BLOCK, _AHEAD = 64, 24
+_BLOCK, _AHEAD, _EDGES_AT_ONCE = 64, 64, 20
 # A row of the cache: a piece's 32 bytes, six int32 symbols, six bytes of a note that the coder
 # keeps with them, the piece's size, and the number of symbols.
 ROW_BYTES = 64
 _MOST_BYTES, _MOST_SYMBOLS, _NOTE, _SIZE, _COUNT = 32, 6, 56, 62, 63
 _NO_SIZE = 256  # more than a row can hold, so it matches none
-u = np.uint64
 
 
 class Automaton(NamedTuple):
@@ -51,30 +49,28 @@ class Automaton(NamedTuple):
 
 
 class Room(NamedTuple):
-    """One thread's arrays. All but the cache have an item for each byte of text, and margins."""
+    """One thread's buffers. All but the cache have an item for each byte of text, and margins."""
 
-    ids: Array  # int64: the result
-    symbols: Array  # int32
-    symbol_bytes: Array  # the same memory
     text: Array
     flags: Array  # the automaton's step at each byte
-    edges: Array  # where each piece starts in `text`
-    rows: Array  # where each piece belongs in the cache
-    spare: Array  # int64, for the coder
+    edges: Array  # int32: where each piece starts in `text`
+    rows: Array  # int32: where each piece belongs in the cache
+    symbols: Array  # int32
+    ids: Array  # int64: the result
     cache: Array  # its length is a power of two
 
 
 @inner_kernel
-def hash_of(text: Array, start: Any, end: Any) -> Any:
+def hash_of(text: Array, start: int, end: int) -> int:
     """Of a piece's length, and its first and last eight bytes. The high bits are the good ones."""
-    size = np.int64(end) - start
+    size = int64(end) - start
     spare = u(64 - 8 * choose(size < 8, size, 8))
     first, last = word(text, start) << spare, word(text, end - 8) >> spare
     return ((first >> u(9) | first << u(55)) + last + u(size)) * u(0x9E3779B97F4A7C15)
 
 
 @inner_kernel
-def row_of(room: Room, hashed: Any) -> Any:
+def row_of(room: Room, hashed: int) -> int:
     return hashed >> u(64) - lowest_bit(u(len(room.cache))) & ~u(ROW_BYTES - 1)
 
 
@@ -99,10 +95,10 @@ def find_pieces(automaton: Automaton, room: Room, data: bytes, start: int, end: 
             continue
         end = choose(at + _BLOCK < stop, at + _BLOCK, stop)
         while at < end:
-            point, size = np.int64(text[u(at)]), 1
+            point, size = int64(text[u(at)]), 1
             if point > 127:
                 point, size = character(text, at)
-                point = 128 + np.int64(classes[u(point)])
+                point = 128 + int64(classes[u(point)])
             state = steps[u(point)] >> (state & u(63))
             flags[u(at + 1)] = flags[u(at + 2)] = flags[u(at + 3)] = 0
             flags[u(at)] = state & u(1 << _THIS)
@@ -116,20 +112,20 @@ def find_pieces(automaton: Automaton, room: Room, data: bytes, start: int, end: 
         found = bits_of(flags, block, _THIS) | bits_of(flags, block + 1, _LAST)
         place, count = count, count + bit_count(found)
         while place < count:
-            # Write 12 edges whether or not there are that many: a branch for each costs more.
-            for i in range(12):
+            # Write that many edges whether or not there are so many: a branch for each costs more.
+            for i in range(_EDGES_AT_ONCE):
                 edges[u(place + i)] = u(block) + lowest_bit(found)
                 found &= found - u(1)
-            place += 12
+            place += _EDGES_AT_ONCE
     edges[count], edges[count + 1] = stop, stop + 1
     return count
 
 
 @inner_kernel
-def _key(room: Room, piece: int) -> tuple[Any, Any]:
+def _key(room: Room, piece: int) -> tuple[int, int]:
     """Where the bytes begin that a row holds, and the piece's size. A longer piece is known by its
     last bytes if all before them repeat the first of those, as in a deep indent."""
-    at = np.int64(room.edges[u(piece)])
+    at = int64(room.edges[u(piece)])
     size = room.edges[u(piece + 1)] - at
     if size > _MOST_BYTES:
         run, at = at, at + size - _MOST_BYTES
@@ -140,40 +136,45 @@ def _key(room: Room, piece: int) -> tuple[Any, Any]:
 
 
 @inner_kernel
-def recall(room: Room, piece: int, n: Any) -> tuple[Any, Any]:
+def recall(room: Room, piece: int, n: int) -> tuple[int, int]:
     """Write the piece's symbols from symbols[n] on, if it is cached. Returns their number, which
     is 0 if it is not, and the note."""
-    cache, row = room.cache, np.int64(room.rows[u(piece)]) & -ROW_BYTES
-    prefetch(cache, np.int64(room.rows[u(piece + _AHEAD)]))
+    cache, row = room.cache, int64(room.rows[u(piece)]) & -ROW_BYTES
+    prefetch(cache, int64(room.rows[u(piece + _AHEAD)]))
     at, size = _key(room, piece)
     is_same = equal_bytes(room.text, at, cache, row) >= min(size, _MOST_BYTES)
     if is_same & (cache[u(row + _SIZE)] == size):
-        copy_block(room.symbol_bytes, 4 * n, cache, row + _MOST_BYTES)
-        copy_block(room.symbol_bytes, 4 * n + COPY_BYTES, cache, row + _MOST_BYTES + COPY_BYTES)
-        return np.int64(cache[u(row + _COUNT)]), np.int64(word(cache, row + _NOTE))
+        store(room.symbols, n, view(load(cache, row + _MOST_BYTES, 32), np.int32))
+        return int64(cache[u(row + _COUNT)]), int64(word(cache, row + _NOTE))
     return 0, 0
 
 
 @inner_kernel
-def remember(room: Room, piece: int, n: Any, count: Any, note: Any) -> None:
+def remember(room: Room, piece: int, symbols: Array, n: int, count: int, note: int) -> None:
     """Cache symbols[n : n + count] as the piece's, if they fit."""
-    cache, row = room.cache, np.int64(room.rows[u(piece)]) & -ROW_BYTES
+    cache, row = room.cache, int64(room.rows[u(piece)]) & -ROW_BYTES
     at, size = _key(room, piece)
     if size < _NO_SIZE and count <= _MOST_SYMBOLS:
-        for i in range(0, _MOST_BYTES, COPY_BYTES):
-            copy_block(cache, row + i, room.text, at + i)
-            copy_block(cache, row + _MOST_BYTES + i, room.symbol_bytes, 4 * n + i)
+        store(cache, row, load(room.text, at, _MOST_BYTES))
+        store(cache, row + _MOST_BYTES, view(load(symbols, n, 8), np.uint8))
         put_word(cache, row + _NOTE, note)
         cache[u(row + _SIZE)], cache[u(row + _COUNT)] = size, count
 
 
 @inner_kernel
-def write_ids(room: Room, n: Any, frame: Array) -> int:
-    """Fill `ids` from symbols[:n], and return their number. frame[0] is added to each symbol, and
-    the halves of frame[1:] go before and after them all."""
-    ids, first, half = room.ids, frame[0], len(frame) // 2
-    for i in range(n):
-        ids[u(half + i)] = first + room.symbols[u(i)]
-    for i in range(half):
-        ids[u(i)], ids[u(half + n + i)] = frame[u(1 + i)], frame[u(1 + half + i)]
-    return int(n + 2 * half)
+def append_ids(symbols: Array, count: int, has_gaps: bool, frame: Frame, ids: Array, n: int) -> int:
+    """Write the sample of symbols[:count] from ids[n] on, and return where it ends. A gap is -1."""
+    for i in range(len(frame.opening)):
+        ids[u(n + i)] = frame.opening[i]
+    n += len(frame.opening)
+    if has_gaps:
+        for i in range(count):
+            ids[u(n)] = frame.first_id + symbols[u(i)]
+            n = choose(symbols[u(i)] >= 0, n + 1, n)
+    else:
+        for i in range(count):
+            ids[u(n + i)] = frame.first_id + symbols[u(i)]
+        n += count
+    for i in range(len(frame.closing)):
+        ids[u(n + i)] = frame.closing[i]
+    return n + len(frame.closing)

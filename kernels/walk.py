@@ -4,11 +4,9 @@ Descending to a child is the arithmetic coder's narrowing step, done ahead of ti
 is the low end of its interval. `starts` are rising offsets into the text; 0 may be left out.
 """
 
-from typing import Any
-
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, int64, u
 from compressor.kernels.intrinsics import COPY_BYTES, choose, copy_block, lowest_bit, small_ones
 from compressor.kernels.jit import brief_kernel, kernel
 from compressor.kernels.trie import LABEL_BITS, LEAF_BASE
@@ -23,18 +21,18 @@ BEFORE, AFTER = PIECE, PIECE + 1
 
 
 @kernel
-def _base(slots: Array, slot: Any) -> Any:
+def _base(slots: Array, slot: int) -> int:
     """As int64: Numba makes a float of a variable that is signed here and unsigned there."""
-    return np.int64(slots[np.uint64(slot)]) >> LABEL_BITS
+    return int64(slots[u(slot)]) >> LABEL_BITS
 
 
 @kernel
 def _step(slots: Array, work: Array, i: int, base: int) -> int:
     """Take byte i from the node at `base`, or start a window with it. Has no branch."""
-    key = np.int64(work[np.uint64(i)])
+    key = int64(work[u(i)])
     byte = key & 255
-    slot = choose((slots[np.uint64(base + byte)] ^ key) & LABEL_MASK == 0, base + byte, byte)
-    work[np.uint64(i) + np.uint64(AFTER)] = slot
+    slot = choose((slots[u(base + byte)] ^ key) & LABEL_MASK == 0, base + byte, byte)
+    work[u(i) + u(AFTER)] = slot
     return _base(slots, slot)
 
 
@@ -69,27 +67,28 @@ def encode_all(slots: Array, symbols: Array, data: Array, starts: Array) -> Arra
     """Code every window of every segment. One that stops inside a character may give NO_CODE."""
     work = np.empty(AFTER + PIECE + 64, np.uint32)
     out = np.empty(len(data) + 1, np.uint32)  # a dummy, and then the symbols
-    count, cut, one = np.uint64(0), 0, np.uint64(1)
+    count, cut, one = u(0), 0, u(1)
     work[BEFORE] = 0
     for first in range(0, len(data), PIECE):
         piece = data[first : first + PIECE]
         n = len(piece)
         for i in range(n):
             work[i] = piece[i]
-        work[0] |= CUT * (first == 0)
+        if first == 0:
+            work[0] |= CUT
         while cut < len(starts) and starts[cut] < first + n:
-            work[np.uint64(starts[cut] - first)] |= CUT
+            work[u(starts[cut] - first)] |= CUT
             cut += 1
         _walk(slots, work, n)
         work[AFTER + n : AFTER + n + 64] = 256
         for at in range(BEFORE, BEFORE + n, 64):
             openers = small_ones(work, at + 1)  # a first byte's slot is below 256
             while openers:
-                out[count] = symbols[work[np.uint64(at) + lowest_bit(openers)]]
+                out[count] = symbols[work[u(at) + lowest_bit(openers)]]
                 count, openers = count + one, openers & openers - one
         work[BEFORE] = work[BEFORE + n]
     out[count] = symbols[work[BEFORE]]
-    return out[1 : np.int64(count) + 1].astype(np.int64)
+    return out[1 : int64(count) + 1].astype(np.int64)
 
 
 @kernel
@@ -104,14 +103,14 @@ def encode_some(
     for cut in range(len(starts) + 1):
         stop = starts[cut] if cut < len(starts) else len(data)
         while start < stop:
-            slot, end = np.int64(data[start]), start + 1
-            symbol = np.int64(symbols[slot])
+            slot, end = int64(data[start]), start + 1
+            symbol = int64(symbols[slot])
             for at in range(end, stop):
-                byte = data[np.uint64(at)]
+                byte = data[u(at)]
                 slot = _base(slots, slot) + byte
-                if slots[np.uint64(slot)] & LABEL_MASK != byte:
+                if slots[u(slot)] & LABEL_MASK != byte:
                     break
-                longer = np.int64(symbols[np.uint64(slot)])
+                longer = int64(symbols[u(slot)])
                 symbol = choose(longer != NO_CODE, longer, symbol)
                 end = choose(longer != NO_CODE, at + 1, end)
             if end - start > raw_up_to:
@@ -137,9 +136,14 @@ def encode(
 
 @kernel
 def encode_many(
-    slots: Array, symbols: Array, data: Array, starts: Array, places: Array, iterative: bool,
+    slots: Array,
+    symbols: Array,
+    data: Array,
+    starts: Array,
+    places: Array,
+    iterative: bool,
     raw_up_to: int,
-) -> tuple[Array, Array]:  # fmt: skip
+) -> tuple[Array, Array]:
     """Many texts in one call: their symbols end to end, and the bounds between them.
 
     places[t] is where text t begins in `data` and in `starts`.
@@ -149,7 +153,7 @@ def encode_many(
         text, cuts = data[places[t, 0] : places[t + 1, 0]], starts[places[t, 1] : places[t + 1, 1]]
         coded = encode(slots, symbols, text, cuts, iterative, raw_up_to)
         for i in range(len(coded)):
-            out[np.uint64(bounds[t] + i)] = coded[i]
+            out[u(bounds[t] + i)] = coded[i]
         bounds[t + 1] = bounds[t] + len(coded)
     return out[: bounds[-1]].copy(), bounds
 
@@ -160,18 +164,18 @@ def decode(offsets: Array, strings: Array, symbols: Array) -> tuple[Array, int]:
 
     Symbol s is strings[offsets[s] : offsets[s + 1]]; `strings` ends with 16 spare bytes.
     """
-    total, known = np.int64(0), np.uint64(len(offsets) - 1)
+    total, known = int64(0), u(len(offsets) - 1)
     for i in range(len(symbols)):
-        symbol = np.uint64(symbols[i])
+        symbol = u(symbols[i])
         if symbol >= known:
             return np.empty(0, np.uint8), i
-        total += np.int64(offsets[symbol + np.uint64(1)]) - np.int64(offsets[symbol])
+        total += int64(offsets[symbol + u(1)]) - int64(offsets[symbol])
     out = np.empty(total + COPY_BYTES, np.uint8)
-    at = np.int64(0)
+    at = int64(0)
     for i in range(len(symbols)):
-        symbol = np.uint64(symbols[i])
-        start = np.int64(offsets[symbol])
-        length = np.int64(offsets[symbol + np.uint64(1)]) - start
+        symbol = u(symbols[i])
+        start = int64(offsets[symbol])
+        length = int64(offsets[symbol + u(1)]) - start
         copy_block(out, at, strings, start)
         if length > COPY_BYTES:
             for done in range(COPY_BYTES, length, COPY_BYTES):

@@ -7,15 +7,17 @@ ASCII. Each character of three or four bytes opens a word, since most such scrip
 
 import numpy as np
 
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, u
 from compressor.kernels.jit import kernel
 
 _PUNCTUATION, _LETTER, _INSIDE_CHARACTER, _LONG_CHARACTER = range(4)
 _CLASSES = np.full(256, _PUNCTUATION, np.uint8)
 _CLASSES[[byte for byte in range(128) if chr(byte).isalnum()]] = _LETTER
 _CLASSES[0x80:0xC0], _CLASSES[0xC0:0xE0], _CLASSES[0xE0:] = (
-    _INSIDE_CHARACTER, _LETTER, _LONG_CHARACTER,
-)  # fmt: skip
+    _INSIDE_CHARACTER,
+    _LETTER,
+    _LONG_CHARACTER,
+)
 # At [4 * the class of the byte before + this byte's class]: 1 if this byte opens a word.
 _OPENS = np.array([0, 1, 0, 1] + [1, 0, 0, 1] * 3, np.float32)
 
@@ -23,7 +25,6 @@ _OPENS = np.array([0, 1, 0, 1] + [1, 0, 0, 1] * 3, np.float32)
 @kernel
 def gather(data: Array, bounds: Array, scores: Array) -> None:
     """Turn the surprisals of the texts data[bounds[t] : bounds[t + 1]] into their word scores."""
-    u = np.uint64
     for t in range(len(bounds) - 1):
         first, last = bounds[t], bounds[t + 1] - 1
         if first > last:

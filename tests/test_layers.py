@@ -34,3 +34,24 @@ def test_imports_point_down_and_form_no_circle():
     assert {name for name in graph if (PACKAGE / name).is_dir()} == {*level, "bundled"}
     upward = [(a, b) for a in graph for b in graph[a] if level.get(b, 0) > level.get(a, 0)]
     assert not upward
+
+
+def test_no_modules_import_each_other():
+    files = [*PACKAGE.glob("*.py"), *PACKAGE.glob("*/*.py")]
+    trees = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): ast.parse(file.read_text())
+        for file in files
+        if file.stem != "__init__"
+    }
+    graph = {
+        name: trees.keys()
+        & {
+            imported
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom)
+            for imported in (node.module, *(f"{node.module}.{one.name}" for one in node.names))
+        }
+        for name, tree in trees.items()
+    }
+    assert "compressor.tokenizing.saving" in graph["compressor.tokenizing.tokenizer"]
+    TopologicalSorter(graph).prepare()

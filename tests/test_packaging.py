@@ -11,6 +11,7 @@ import venv
 
 import pytest
 
+from compressor import bundled
 from compressor.cli import main
 from tests import llama_cpp
 from tests.helpers import (
@@ -107,6 +108,32 @@ def test_the_python_in_the_docs_runs(page, ew, reader):
     write_jsonl(reader / "data" / "a.jsonl", records())
     ew("run", "--input_file", "data", "--output_dir", "out")
     python("\n".join(code_in(page, "python")))
+
+
+def test_the_readme_shows_what_its_commands_print(ew, reader):
+    (reader / "data").mkdir()
+    shutil.copy(bundled.SAMPLE_TEXT, reader / "data")
+    (session,) = code_in("README.md", "console")
+    for command, *shown in (part.splitlines() for part in session.split("$ ")[1:]):
+        assert shown[0] in succeed(start(command, program=["sh", "-ec"])).splitlines()
+    demo = succeed(start(ROOT / "docs" / "show_windows.py", "out", program=[sys.executable]))
+    assert "|" in demo and len(demo.splitlines()) < 16
+
+
+def test_only_comparing_with_a_bpe_needs_tokenizers(reader):
+    write_jsonl(reader / "a.jsonl", [{"text": text} for text in TEXTS])
+    log = python(
+        "import sys; sys.modules['tokenizers'] = None\n"
+        "from compressor.cli.main import invoke, program\n"
+        "lines = [f'{line} --input_file a.jsonl' for line in sys.argv[1:]]\n"
+        "print([invoke(program, '', line.split()) for line in lines])",
+        "export --recipe general-v2 --format bin --output_dir flat",
+        "inspect --recipe general-v2",
+        "evaluate --recipe general-v2",
+        "evaluate --bpe line",
+    )
+    assert "[0, 0, 0, 1]" in log and log.count("pip install 'tokenizers<1'") == 3
+    assert (reader / "flat" / "tokenizer.json").exists()
 
 
 @pytest.mark.slow

@@ -5,17 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from compressor.analysis.collisions import Collisions
+from compressor.analysis.sample import Sample
 from compressor.errors import require
 from compressor.evaluation.candidates import Candidate
 from compressor.kernels.arrays import Array
-
-if TYPE_CHECKING:
-    from compressor.analysis.study import Study
 
 ALL, MOST_GROUPS, MIXING_RATE = "All", 12, 0.9
 DELETED_SHARE = 0.1
@@ -25,7 +22,7 @@ Table = list[list[str]]  # header first
 
 @dataclass(frozen=True)
 class Measures:
-    """Of one compressor on some documents."""
+    """What one compressor scores on some documents."""
 
     bytes_per_symbol: float
     spread: tuple[float, float]  # the documents' 10th and 90th percentiles
@@ -64,11 +61,16 @@ class Comparison:
         found = self.overall.compressors
         rows = [[name, *(cell(found[name]) for cell in cells.values())] for name in found]
         tables = {"Overall": [["", *cells], *rows]}
-        for title, cell in cells.items() if self.groups else ():
-            tables[title] = [[self.field or "", "Bytes", *found]] + [
-                [group.name[:40], f"{group.text_bytes:,}", *map(cell, group.compressors.values())]
-                for group in (*self.groups, self.overall)
-            ]
+        if self.groups:
+            for title, cell in cells.items():
+                tables[title] = [[self.field or "", "Bytes", *found]] + [
+                    [
+                        group.name[:40],
+                        f"{group.text_bytes:,}",
+                        *map(cell, group.compressors.values()),
+                    ]
+                    for group in (*self.groups, self.overall)
+                ]
         for name, measures in found.items():
             if (close := measures.collisions.close_share) is not None:
                 title = f"Collisions of {name}; in {close:.0%}, the chunks are nearly alike"
@@ -78,7 +80,7 @@ class Comparison:
                 ]
         return tables
 
-    def as_json(self, **more: Any) -> str:
+    def as_json(self, **more: object) -> str:
         about = {"field": self.field, "mixing_rate": self.mixing_rate}
         groups = {"overall": asdict(self.overall), "groups": list(map(asdict, self.groups))}
         return json.dumps(more | about | groups, indent=1)
@@ -92,9 +94,12 @@ NOTE = (
 
 
 def compare(
-    study: "Study", chosen: Sequence[Candidate], field: str | None, mixing_rate: float,
+    study: Sample,
+    chosen: Sequence[Candidate],
+    field: str | None,
+    mixing_rate: float,
     most_groups: int,
-) -> Comparison:  # fmt: skip
+) -> Comparison:
     require(0 <= mixing_rate <= 1, f"the mixing rate must be from 0 to 1, not {mixing_rate}")
     texts = [item.text for item in study.items]
     groups = [(ALL, list(range(len(texts)))), *groups_of(study, field, most_groups)]
@@ -118,11 +123,13 @@ def compare(
     return Comparison(field, mixing_rate, found[0], found[1:], distances)
 
 
-def groups_of(study: "Study", field: str | None, most: int) -> list[tuple[str, list[int]]]:
+def groups_of(study: Sample, field: str | None, most: int) -> list[tuple[str, list[int]]]:
     """The items' numbers by a field's value, the most text first. The rest make one more group."""
+    if field is None:
+        return []
     by_value = defaultdict(list)
-    for number, item in enumerate(study.items if field is not None else ()):
-        by_value[str(item.fields.get(field or "", "(none)"))].append(number)
+    for number, item in enumerate(study.items):
+        by_value[str(item.fields.get(field, "(none)"))].append(number)
     groups = sorted(by_value.items(), key=lambda g: -sum(len(study.items[i].text) for i in g[1]))
     if rest := groups[most:]:
         pooled = [number for _, numbers in rest for number in numbers]
@@ -150,7 +157,8 @@ def _edit_distances(candidate: Candidate, whole: list[bytes], edited: list[bytes
 def _collision_finder(
     candidate: Candidate, texts: list[bytes]
 ) -> Callable[[list[int]], Collisions]:
-    """For the documents with these numbers. A tokenizer has no segments, so lines stand in."""
+    """A function from some documents' numbers to the collisions among them. A tokenizer has no
+    segments, so lines stand in."""
     if candidate.segments is not None:
         cuts, encode = candidate.segments
         bounds = zip(texts, cuts(texts), strict=True)

@@ -1,16 +1,16 @@
 """What a study's symbols are compared with: other recipes, tokenizers and general compressors."""
 
 import gzip
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
-
-import tokenizers
+from typing import NamedTuple
 
 from compressor import bundled
-from compressor.evaluation import candidates, evaluate
+from compressor.analysis.sample import Sample
+from compressor.evaluation import candidates, evaluate, other_tokenizers
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
 from compressor.kernels.arrays import Array
@@ -21,8 +21,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-if TYPE_CHECKING:
-    from compressor.analysis.study import Study
+
+log = logging.getLogger(__name__)
 
 RECIPES = ("general-v2", "general-v1")
 GZIP = Candidate("gzip", 256, lambda texts: [as_array(gzip.compress(t, mtime=0)) for t in texts])
@@ -34,15 +34,22 @@ class Size(NamedTuple):
 
 
 @cache
-def _bpe(name: str) -> Candidate:
-    stored = gzip.decompress(bundled.REFERENCE_BPES[name].read_bytes()).decode()
-    bpe = tokenizers.Tokenizer.from_str(stored)
-    bpe.decoder = tokenizers.decoders.ByteLevel()
-    return candidates.from_tokenizer(name, bpe)
+def _reference_bpes() -> list[Candidate]:
+    if not other_tokenizers.has_library():
+        log.warning("Leaving out the two regex BPEs, since %s", other_tokenizers.NEEDS_LIBRARY)
+        return []
+    import tokenizers
+
+    found = []
+    for name, path in bundled.REFERENCE_BPES.items():
+        bpe = tokenizers.Tokenizer.from_str(gzip.decompress(path.read_bytes()).decode())
+        bpe.decoder = tokenizers.decoders.ByteLevel()
+        found.append(other_tokenizers.from_tokenizer(name, bpe))
+    return found
 
 
 def rivals(
-    study: "Study", recipes: Iterable[str], others: Iterable[str] = (), fuzzy: bool = False
+    study: Sample, recipes: Iterable[str], others: Iterable[str] = (), fuzzy: bool = False
 ) -> list[Candidate]:
     """The study's own symbols, the recipes, and the other tokenizers or else our regex BPEs."""
     found = [_of_study(study)]
@@ -50,17 +57,19 @@ def rivals(
         found.append(candidates.from_codec("fuzzy", study.splitter, study.model_codec(fuzzy=True)))
     found += [candidates.from_recipe(name) for name in dict.fromkeys(recipes) if name != study.name]
     given = [
-        candidates.from_tokenizer(n, candidates.load_tokenizer(n)) for n in dict.fromkeys(others)
+        other_tokenizers.from_tokenizer(n, other_tokenizers.load_tokenizer(n))
+        for n in dict.fromkeys(others)
     ]
-    return found + (given or list(map(_bpe, bundled.REFERENCE_BPES)))
+    return found + (given or _reference_bpes())
 
 
-def _of_study(study: "Study") -> Candidate:
-    """Its documents keep their stored symbols, and other text is coded as they were."""
+def _of_study(study: Sample) -> Candidate:
+    """The study's symbols as a candidate. Its documents keep their stored symbols, and other text
+    is coded as they were."""
     stored = {item.text: item.symbols for item in study.items}
 
     def anew() -> Candidate:
-        return candidates.from_codec(study.name, study.own_splitter, study.codec)
+        return candidates.from_codec(study.name, study.cutting_splitter, study.codec)
 
     def encode(texts: Sequence[bytes]) -> list[Array]:
         is_stored = all(text in stored for text in texts)
@@ -75,17 +84,17 @@ def _of_study(study: "Study") -> Candidate:
     )
 
 
-def judged(study: "Study", recipes: Iterable[str] = RECIPES) -> evaluate.Evaluation:
+def judged(study: Sample, recipes: Iterable[str] = RECIPES) -> evaluate.Evaluation:
     """The n-gram judge, trained and tested on the study's sample."""
     chosen = rivals(study, recipes)
     train, test = evaluate.divide([item.text for item in study.items], None, chosen)
     return evaluate.compare(chosen, train, test, JudgeSettings())
 
 
-def compare(study: "Study") -> dict[str, Size]:
-    """Each document is compressed by itself."""
+def compare(study: Sample) -> dict[str, Size]:
+    """The sizes of the study's symbols, two BPEs, gzip and zstd, with each document apart."""
     texts, size, symbols = [item.text for item in study.items], study.text_bytes, len(study.symbols)
-    tokens = {name: sum(map(len, _bpe(name).encode(texts))) for name in bundled.REFERENCE_BPES}
+    tokens = {bpe.name: sum(map(len, bpe.encode(texts))) for bpe in _reference_bpes()}
     return {
         study.name: Size(size / symbols, study.codec.pack_bits * symbols / size),
         **{name: Size(size / count, 16 * count / size) for name, count in tokens.items()},

@@ -1,30 +1,33 @@
 """A study's figures. Each function returns a matplotlib Figure."""
 
-from collections.abc import Iterable
+import io
+from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager, get_font
 
 from compressor.analysis import peers
-from compressor.analysis.comparison import DELETED_SHARE, MOST_GROUPS, Comparison, groups_of
-from compressor.analysis.study import Item, Study
+from compressor.analysis.comparison import ALL, DELETED_SHARE, MOST_GROUPS, Comparison, groups_of
+from compressor.analysis.sample import Item
+from compressor.analysis.study import Study
 from compressor.analysis.views import COLOURS
 from compressor.display import printable
 from compressor.evaluation import showing
 from compressor.kernels.arrays import Array
+from compressor.storage import JsonObject
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 RATIO = "bytes per symbol (higher is denser)"
 ROW_BYTES = 100
 
 
-def _figure(columns: int = 2, rows: int = 1, height: float = 3.4) -> tuple[Figure, Any]:
+def _figure(columns: int = 2, rows: int = 1, height: float = 3.4) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(11, height), layout="constrained")
-    axes = figure.subplots(rows, columns, squeeze=False).ravel()
+    axes = figure.subplots(rows, columns, squeeze=False).ravel().tolist()
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -39,7 +42,7 @@ def _font_with(character: str) -> str | None:
     return next((f.name for f in usable if get_font(f.fname).get_char_index(ord(character))), None)
 
 
-def _drawable(text: str, family: str = "sans-serif") -> dict[str, Any]:
+def _drawable(text: str, family: str = "sans-serif") -> JsonObject:
     """A label's properties. A character that no font has is written as its code point."""
     fonts = {c: _font_with(c) for c in printable(text) if not c.isascii()}
     shown = "".join(c if fonts.get(c, family) else f"U+{ord(c):04X}" for c in printable(text))
@@ -47,7 +50,7 @@ def _drawable(text: str, family: str = "sans-serif") -> dict[str, Any]:
     return {"text": shown, "family": list(families), "parse_math": False}
 
 
-def _name_rows(axis: Any, names: list[str]) -> None:
+def _name_rows(axis: Axes, names: list[str]) -> None:
     labels = [_drawable(name[-30:]) for name in names]
     families = dict.fromkeys(family for label in labels for family in label["family"])
     texts = [label["text"] for label in labels]
@@ -55,20 +58,20 @@ def _name_rows(axis: Any, names: list[str]) -> None:
     axis.invert_yaxis()
 
 
-def ratios(study: Study, field: str) -> Figure:
+def ratios(study: Study, field: str | None) -> Figure:
     return _by_document(study, field, np.array([item.ratio for item in study.items]), RATIO)
 
 
-def bits_per_byte(study: Study, field: str) -> Figure:
+def bits_per_byte(study: Study, field: str | None) -> Figure:
     label = "the model's bits per byte (higher is less predictable)"
     return _by_document(study, field, study.bits_per_byte, label)
 
 
-def _by_document(study: Study, field: str, figures: Array, label: str) -> Figure:
+def _by_document(study: Study, field: str | None, figures: Array, label: str) -> Figure:
     figure, (left, right) = _figure()
     left.hist(figures, bins=25, color=BLUE)
     left.set(title="By document", xlabel=label, ylabel="documents")
-    groups = groups_of(study, field, MOST_GROUPS)
+    groups = groups_of(study, field, MOST_GROUPS) or [(ALL, list(range(len(figures))))]
     for row, (_, numbers) in enumerate(groups):
         values = figures[numbers]
         right.scatter(
@@ -76,7 +79,7 @@ def _by_document(study: Study, field: str, figures: Array, label: str) -> Figure
         )
         right.vlines(np.median(values), row - 0.35, row + 0.35, color=ORANGE)
     _name_rows(right, [name[:24] for name, _ in groups])
-    right.title.set(**_drawable(f"By {field}, with medians"))
+    right.title.set(**_drawable(f"By {field}, with medians" if field else "With the median"))
     right.set(xlabel=label)
     return figure
 
@@ -89,6 +92,7 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
     settings, said = study.splitter.settings, "cut: above it"
     if settings.monotonic_threshold is not None or settings.base_monotonic_quantile != 1:
         said += f", or a rise of over {rise:.1f} bits"
+    score_name = "each word's surprisal" if settings.score == "word" else settings.score
     start = max(0, min(start, len(values) - length))
     stop = min(len(values), start + length)
     rows = list(pairwise([*range(start, stop, ROW_BYTES), stop]))
@@ -96,19 +100,21 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
     top = 1.1 * max(float(values[start:stop].max()), 1.0)
     for axis, (low, high) in zip(axes, rows, strict=True):
         for number in np.flatnonzero((windows[:, 1] > low) & (windows[:, 0] < high)):
-            edges = windows[number].clip(low, high) - 0.5
-            axis.axvspan(*edges, ymax=0.2, color=COLOURS[number % len(COLOURS)], linewidth=0)
+            left, right = windows[number].clip(low, high) - 0.5
+            axis.axvspan(left, right, ymax=0.2, color=COLOURS[number % len(COLOURS)], linewidth=0)
         for at in (at for at in range(low, high) if item.text[at] & 0xC0 != 0x80):
             character = item.text[at : at + 4].decode(errors="ignore")[:1]
             drawn = _drawable(character.replace("\n", "¶").replace("\t", "→"), "monospace")
             size, middle = 5 if drawn["text"][1:] else 10, at + (len(character.encode()) - 1) / 2
             axis.text(middle, -0.17 * top, "", ha="center", size=size).set(**drawn)
-        axis.plot(range(low, high), values[low:high], color=BLUE, label=settings.score)
+        axis.plot(range(low, high), values[low:high], color=BLUE, label=score_name)
         axis.axhline(level, color=GREY, linestyle="--", label=f"threshold, {level:.1f} bits")
         shown = cuts[(cuts >= low) & (cuts < high)]
         axis.scatter(shown, values[shown], color=ORANGE, zorder=3, label=said)
-        axis.set(xlim=(low - 0.5, low + ROW_BYTES - 0.5), ylim=(-0.27 * top, top), ylabel="bits")
-        axis.set_yticks(np.arange(0, top, 5))
+        axis.set(
+            xlim=(low - 0.5, low + ROW_BYTES - 0.5), ylim=(-0.27 * top, top), ylabel="score in bits"
+        )
+        axis.set_yticks(np.arange(0, top, 5 * np.ceil(top / 25)))
     axes[-1].set_xlabel("byte offset; each colour is one window")
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
@@ -123,7 +129,7 @@ def trade_offs(
 ) -> Figure:
     figure, axes = _figure()
     ratio, by_model = study.text_bytes / len(study.symbols), "the model's cuts and lossless codes"
-    curves: dict[str, dict[Any, float]] = {
+    curves: dict[str, Mapping[float, float] | Mapping[int, float]] = {
         "quantile of the scores (1 makes no cuts)": study.ratio_by_quantile(quantiles),
         "window width in bits": study.ratio_by_width(widths),
     }
@@ -140,12 +146,12 @@ def windows(study: Study) -> Figure:
     lengths = np.bincount(study.window_lengths())
     left.bar(range(len(lengths)), 100 * lengths / lengths.sum(), color=BLUE)
     raw = np.mean(study.symbols < 256)
-    left.set(title=f"Window lengths; {raw:.2%} of symbols are raw bytes", xlabel="bytes")
+    left.set(title=f"Window lengths; {raw:.2%} of symbols are raw bytes", xlabel="length in bytes")
     left.set(ylabel="% of windows")
     uses = np.sort(np.unique(study.symbols, return_counts=True)[1])[::-1]
     right.semilogx(np.arange(1, len(uses) + 1), 100 * uses.cumsum() / uses.sum(), color=BLUE)
     right.set(title=f"Codebook use: {len(uses):,} different symbols", ylabel="% of all symbols")
-    right.set(xlabel="the commonest symbols")
+    right.set(xlabel="number of different symbols, the commonest first")
     return figure
 
 
@@ -195,7 +201,7 @@ def comparison(study: Study) -> Figure:
     for column, (axis, label) in enumerate(
         zip(axes, (RATIO, "stored bits per byte (lower is denser)"), strict=True)
     ):
-        shown = {name: size[column] for name, size in sizes.items() if size[column] is not None}
+        shown = {name: value for name, size in sizes.items() if (value := size[column])}
         colours = [BLUE, *[GREY] * (len(shown) - 1)]
         bars = axis.barh(range(len(shown)), list(shown.values()), color=colours)
         axis.bar_label(bars, fmt=" %.2f")
@@ -207,3 +213,24 @@ def comparison(study: Study) -> Figure:
 def learning(study: Study, recipes: Iterable[str] = peers.RECIPES) -> Figure:
     """The n-gram judge's held-out bits per byte against bytes per symbol."""
     return showing.plot(peers.judged(study, recipes))
+
+
+def overview(study: Study, found: Comparison) -> dict[str, Figure]:
+    """The figures for one page, by title: those that need no further model or codebook."""
+    figures = {
+        "Bytes per symbol, by document": ratios(study, found.field),
+        "The model's bits per byte, by document": bits_per_byte(study, found.field),
+        "Scores and cuts in the first document": scores(study, study.items[0]),
+        "Window lengths and codebook use": windows(study),
+        "Stability": stability(found),
+        "Storage": comparison(study),
+    }
+    if any(one.collisions.close_share is not None for one in found.overall.compressors.values()):
+        figures["Collisions"] = collisions(found)
+    return figures
+
+
+def as_png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=90)
+    return image.getvalue()

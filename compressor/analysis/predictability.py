@@ -1,12 +1,11 @@
 """How well the model predicts each document. Encoded or garbled text costs the most bits."""
 
-from typing import Any
-
 import numpy as np
 
 from compressor.analysis.comparison import ALL, MOST_GROUPS, Table, groups_of
 from compressor.analysis.study import Study
 from compressor.display import printable
+from compressor.storage import JsonObject
 
 PERCENTILES = (0, 10, 50, 90, 100)
 _SHOWN_CHARACTERS = 50
@@ -14,18 +13,18 @@ _SHOWN_CHARACTERS = 50
 
 def summary(
     study: Study, field: str | None, most_groups: int = MOST_GROUPS, count: int = 3
-) -> dict[str, Any]:
+) -> JsonObject:
     """Bits per byte by the field's values, and the documents at each end."""
     bits = study.bits_per_byte
     groups = [*groups_of(study, field, most_groups), (ALL, list(range(len(bits))))]
     ranked = np.argsort(bits, kind="stable")
 
-    def document(number: int) -> dict[str, Any]:
+    def document(number: int) -> JsonObject:
         item = study.items[number]
         start = item.text[: 4 * _SHOWN_CHARACTERS].decode(errors="ignore")[:_SHOWN_CHARACTERS]
         return {"name": item.name, "bits_per_byte": float(bits[number]), "begins_with": start}
 
-    def spread(name: str, some: list[int]) -> dict[str, Any]:
+    def spread(name: str, some: list[int]) -> JsonObject:
         values = dict(
             zip(PERCENTILES, np.percentile(bits[some], PERCENTILES).tolist(), strict=True)
         )

@@ -5,24 +5,23 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from difflib import SequenceMatcher
-from functools import cached_property
-from typing import Any
+from itertools import islice
 
 import numpy as np
 
 from compressor import bundled
 from compressor.analysis import comparison, peers
+from compressor.analysis.sample import Item, Sample
 from compressor.coding.fuzzy import FuzzyCoder
 from compressor.corpus import inputs
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.errors import CompressorError, require
-from compressor.kernels.arrays import Array, Ragged
+from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import locate
 from compressor.outputs import added_fields, folder_recipe, kept_scores
 from compressor.outputs.sources import manifests_of
-from compressor.recipes.recipe import Recipe
 from compressor.recipes.recipe_folder import stored_model
 from compressor.records import record, sampling
 from compressor.records.record import Record
@@ -40,34 +39,7 @@ _NAME_FIELDS = ("path", "id", "url", "title")
 _LONGEST_VALUE = 512
 
 
-@dataclass(frozen=True, eq=False)
-class Item:
-    """One document of a study."""
-
-    name: str
-    text: bytes
-    symbols: Array
-    fields: dict[str, Any]  # the record's short values; a.b is b inside a
-    starts: Array = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # of a fuzzy one's segments
-    scores: Array | None = None  # these two, if the record has kept them
-    bits_per_byte: float | None = None
-
-    @property
-    def ratio(self) -> float:
-        """Bytes per symbol."""
-        return len(self.text) / len(self.symbols)
-
-
-@dataclass(frozen=True, eq=False)
-class Study:
-    items: list[Item]  # empty documents are left out: they have no ratio
-    codec: Codec
-    split: SplitSettings  # for `scores`; a recipe without a model gets fast-v1's
-    recipe: Recipe | None = None  # the one asked for, or that of an output with a fitted codebook
-    name: str = bundled.DEFAULT_MODEL  # of the items' symbols, beside others
-
+class Study(Sample):
     @classmethod
     def load(
         cls,
@@ -115,18 +87,19 @@ class Study:
             reader = documents_for(sources, Tokenizer(asked, None, Codec.of(asked, {})))
         else:
             reader = documents_without_recipe(sources, None, Splitter(split))
-        sampled = sampling.sample(sources, kept_scores.stored_size(sources, sample_bytes))
+        sampled = list(sampling.sample(sources, kept_scores.stored_size(sources, sample_bytes)))
+        is_whole = next(islice(sampling.sample(sources, None), len(sampled), None), None) is None
         mark = kept_scores.mark_of(describe(split))
         items = [
             _item(document, number, mark, "keep_scores" in job)
-            for number, document in enumerate(reader.read(list(sampled)))
+            for number, document in enumerate(reader.read(sampled))
             if document and len(document.symbols)
         ]
         require(items, f"{name} has no text")
         unnamed = "stored" if job else model or bundled.DEFAULT_MODEL
         has_recipe = asked or (coded and not reader.codec.coder.suits_any_cuts)
         known = reader.tokenizer.recipe if has_recipe else None
-        study = cls(items, reader.codec, split, known, asked.name if asked else unnamed)
+        study = cls(items, reader.codec, split, known, asked.name if asked else unnamed, is_whole)
         return study._cut_again() if rules else study
 
     def _cut_again(self) -> "Study":
@@ -139,47 +112,13 @@ class Study:
         ]
         return replace(self, items=items, name="cut again")
 
-    @cached_property
-    def splitter(self) -> Splitter:
-        return Splitter(self.split)
-
-    @cached_property
-    def own_splitter(self) -> Splitter:
-        """What cuts the study's text, where `splitter` is what scores it."""
-        if self.recipe is None or self.recipe.cuts.get("segmentation", "entropy") == "entropy":
-            return self.splitter
-        return Splitter(self.recipe.split_settings({}))
-
-    @cached_property
-    def scores(self) -> list[Array]:
-        """Each item's scores: those that it has kept, or else the model's."""
-        kept = [item.scores for item in self.items if item.scores is not None]
-        return kept if len(kept) == len(self.items) else self._scored[0].rows()
-
-    @cached_property
-    def bits_per_byte(self) -> Array:
-        """Each item's mean surprisal: the higher, the less the model can predict it."""
-        kept = [item.bits_per_byte for item in self.items]
-        return self._scored[1] if None in kept else np.array(kept)
-
-    @cached_property
-    def _scored(self) -> tuple[Ragged, Array]:
-        return self.splitter.scores_and_bits(Ragged.of_texts([item.text for item in self.items]))
-
-    @cached_property
-    def text_bytes(self) -> int:
-        return sum(len(item.text) for item in self.items)
-
-    @cached_property
-    def symbols(self) -> Array:
-        return np.concatenate([item.symbols for item in self.items])
-
     def summary(self) -> dict[str, str]:
         ratio, codes = self.text_bytes / len(self.symbols), self.symbols[self.symbols >= 256]
         low, middle, high = np.quantile([item.ratio for item in self.items], (0.1, 0.5, 0.9))
         used, room = len(np.unique(codes)), self.codec.vocab_size - 256
+        extent = "the whole input" if self.is_whole else "only a part of the input"
         return {
-            "Sample": f"{len(self.items):,} documents, {self.text_bytes:,} bytes",
+            "Sample": f"{len(self.items):,} documents, {self.text_bytes:,} bytes: {extent}",
             "Bytes per symbol": f"{ratio:.2f} (higher is denser)",
             "By document": f"median {middle:.2f}; 10th to 90th percentile {low:.2f} to {high:.2f}",
             "Bits per byte": f"{self.codec.pack_bits / ratio:.2f} stored, at "
@@ -226,20 +165,16 @@ class Study:
         return np.concatenate([np.diff(self.windows(item))[:, 0] for item in self.items])
 
     def ratio_by_quantile(self, quantiles: Iterable[float]) -> dict[float, float]:
-        """With the study's codebook; or with its model's, if that is a fitted or fuzzy one."""
+        """Bytes per symbol at each quantile. A fitted or fuzzy codebook gives way to the
+        model's."""
         codec = self.codec
         if not (codec.coder.suits_any_cuts and codec.coder.is_lossless):
             codec = self.model_codec()
         return {quantile: self._ratio(codec, quantile) for quantile in quantiles}
 
     def ratio_by_width(self, widths: Iterable[int]) -> dict[int, float]:
-        """With codebooks of the study's model, each built once and then cached."""
+        """Bytes per symbol at each width. The model's codebooks are built once, and cached."""
         return {bits: self._ratio(self.model_codec(bits), None) for bits in widths}
-
-    def model_codec(self, bits: int | None = None, fuzzy: bool = False) -> Codec:
-        """One of the model that scores the study's text."""
-        model = self.split.entropy_model_path or bundled.DEFAULT_MODEL
-        return Codec.load(compression_model_path=model, output_window_size=bits, fuzzy=fuzzy)
 
     def insertion_changes(self, trials: int = 200, span: int = 1000, seed: int = 0) -> Array:
         """How many symbols are new when a letter is inserted into `span` bytes, for each trial."""
@@ -250,7 +185,9 @@ class Study:
             text = whole[start : start + span]
             at = rng.integers(len(text) + 1)
             texts += [text, text[:at] + bytes([rng.integers(ord("a"), ord("z") + 1)]) + text[at:]]
-        coded = [symbols.tolist() for symbols in encode_texts(self.own_splitter, self.codec, texts)]
+        coded = [
+            symbols.tolist() for symbols in encode_texts(self.cutting_splitter, self.codec, texts)
+        ]
         return np.array([_new_symbols(*coded[i : i + 2]) for i in range(0, len(coded), 2)])
 
     def _ratio(self, codec: Codec, quantile: float | None) -> float:
@@ -281,7 +218,7 @@ def _item(document: Document, number: int, mark: str, has_bits: bool) -> Item:
     return item if document.starts is None else replace(item, starts=document.starts)
 
 
-def _short_values(fields: Record, outer: str = "") -> Iterator[tuple[str, Any]]:
+def _short_values(fields: Record, outer: str = "") -> Iterator[tuple[str, object]]:
     for key, value in fields.items():
         if bytes(memoryview(value)[:1]) == b"{":
             with suppress(CompressorError):

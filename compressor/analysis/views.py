@@ -1,10 +1,12 @@
 """Text marked by window, and small tables, for a notebook or a terminal. Text is always escaped."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from compressor.analysis.comparison import NOTE, Comparison, Table
 from compressor.analysis.predictability import tables as predictability_tables
-from compressor.analysis.study import Item, Study
+from compressor.analysis.sample import Item
+from compressor.analysis.study import Study
 from compressor.display import escape, printable
 
 COLOURS = ("#cfe8fa", "#fde7b8", "#cdeedd", "#f3d6e8")
@@ -94,12 +96,19 @@ def _titled(tables: dict[str, Table]) -> str:
     )
 
 
-def page(study: Study, found: Comparison, items: Iterable[Item], length: int) -> str:
-    """One file, with no script and nothing to fetch."""
-    style = "body { font: 15px system-ui; margin: 2em } td, th { padding: 2px 16px 2px 0 }"
+def page(
+    study: Study, found: Comparison, pngs: Mapping[str, bytes], items: Iterable[Item], length: int
+) -> str:
+    """One file, with no script and nothing to fetch. `pngs` are pictures, by their titles."""
+    pictures = "".join(
+        f'<h4>{title}</h4><img alt="{title}" src="data:image/png;base64,{b64encode(png).decode()}">'
+        for title, png in pngs.items()
+    )
+    style = "body { font: 15px system-ui; margin: 2em } td, th { padding: 2px 16px 2px 0 } "
+    style += "img { max-width: 100% }"
     windows = (windows_html(study, item, 0, length) for item in items)
     return (
         f"<!doctype html><html lang=en><meta charset=utf-8><title>entropy-window</title>"
         f"<style>{style}</style>{table(study.summary().items())}{comparison(found)}"
-        f"{predictability(study, found.field)}{''.join(windows)}"
+        f"{predictability(study, found.field)}{pictures}{''.join(windows)}"
     )

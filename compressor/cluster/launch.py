@@ -69,14 +69,16 @@ def launch(
 
     def execute(due: Sequence[Step], with_model: bool, most: int | None) -> Results:
         if here:
-            return local.execute(
-                work, due, local.slots(settings, gpus * with_model, len(due))[:most]
-            )
+            places = local.slots(settings, gpus if with_model else 0, len(due))
+            return local.execute(work, due, places[:most])
         return on_ray.execute(
-            work, due, stage.model_device if with_model else None,
+            work,
+            due,
+            stage.model_device if with_model else None,
             min(filter(None, (settings.jobs, most)), default=None),
-            jobs_per_gpu=settings.jobs_per_gpu, cpus_per_task=on_slurm.cpus_per_task,
-        )  # fmt: skip
+            jobs_per_gpu=settings.jobs_per_gpu,
+            cpus_per_task=on_slurm.cpus_per_task,
+        )
 
     with nullcontext() if here else on_ray.joined(settings):
         unfinished = _failures(work.tasks, lambda due: execute(due, True, None))
@@ -169,7 +171,8 @@ def _failures(due: Sequence[Step], execute: Execute) -> list[Step]:
     with closing(execute(due)) as results:  # type: ignore[type-var]
         for count, (one, done) in enumerate(results, 1):
             log.info("[%d/%d] %s %s", count, len(due), one, "done" if done else "failed")
-            failures += [] if done else [one]
+            if not done:
+                failures.append(one)
     return failures
 
 

@@ -20,7 +20,9 @@ def slots(settings: LaunchSettings, gpus: int, tasks: int) -> list[Slot]:
     visible = os.environ.get(variable)
     names = [name.strip() for name in visible.split(",")] if visible else map(str, range(gpus))
     places = [{variable: name} for name in names][:gpus] * settings.jobs_per_gpu
-    places = (places or [{}] * (settings.jobs or default_threads()))[: settings.jobs][: tasks or 1]
+    if not places:
+        places = [{}] * (settings.jobs or default_threads())
+    places = places[: settings.jobs][: max(1, tasks)]
     threads = str(max(1, default_threads() // len(places)))
     return [{**place, "OMP_NUM_THREADS": threads} for place in places]
 

@@ -58,7 +58,7 @@ def write_scripts(
 
     def add(script: str, options: Options, command: str, array: str, what: str) -> None:
         # afterany, so that shards which never finish are named, and no job is left pending for ever
-        after = '--dependency="afterany:$id" ' * bool(scripts)
+        after = '--dependency="afterany:$id" ' if scripts else ""
         job = shlex.quote(str(write(script, ["#!/bin/sh", f"exec {command}"])))
         lines.append(f"id=$({_sbatch(options)} {after}{array}{job})")
         lines.extend(["id=${id%%;*}", 'ids="$ids $id"', f'echo "Submitted job $id: {what}"'])
@@ -100,13 +100,16 @@ def read_work(path: Path) -> Work:
 
 def _options(settings: SlurmSettings, device: str | None, is_wide: bool) -> tuple[Options, Options]:
     """sbatch's options for the shards, and for merging."""
-    gpus = int(device == "cuda") if settings.gpus is None else settings.gpus
+    gpus = settings.gpus
+    if gpus is None:
+        gpus = 1 if device == "cuda" else 0
+    gres = "" if settings.gpus == 0 else None  # "" also keeps sbatch's variables from setting it
     for_shards: Options = {
         "partition": settings.partition,
         "account": settings.account,
         "qos": settings.qos,
         "time": settings.time,
-        "gres": f"gpu:{gpus}" if gpus else "" if settings.gpus == 0 else None,
+        "gres": f"gpu:{gpus}" if gpus else gres,
         "cpus-per-task": settings.cpus_per_task or (CORES_FOR_A_GPU if gpus else None),
         "mem": settings.mem,
         "mail-user": settings.mail_user,
@@ -142,7 +145,8 @@ def _sbatch(options: Options) -> str:
     words = ["sbatch", "--parsable", "--requeue"]
     words += [f"--{name}={value}" for name, value in options.items() if value not in (None, "")]
     unset = [each for name in _VARIABLES if options.get(name) == "" for each in _VARIABLES[name]]
-    return f"unset {' '.join(unset)}; " * bool(unset) + shlex.join(words)
+    command = shlex.join(words)
+    return f"unset {' '.join(unset)}; {command}" if unset else command
 
 
 def _array_limit() -> int:

@@ -36,7 +36,8 @@ class Worker:
         self._lock, self._is_stopped = threading.Lock(), False
 
     def run(self, step: Step) -> bool:
-        """With retries. A shard has succeeded if the child says so and its manifest is there."""
+        """Run a step, with retries, and return whether it succeeded. A shard has succeeded if the
+        child says so and its manifest is there."""
         work = self._work
         for _ in range(work.retries + 1):
             if (child := self._running_child()) is None:

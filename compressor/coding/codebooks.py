@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import Mapping
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from compressor import arrayfile, bundled, file_systems, storage
 from compressor.arrayfile import ArrayFile
@@ -14,7 +14,9 @@ from compressor.coding import prior as priors
 from compressor.coding.coder import Coder
 from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import PRIOR, WEIGHTS, Checkpoint, locate
-from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings
+from compressor.option_names import option
+from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings, Options
+from compressor.storage import JsonObject
 
 log = logging.getLogger(__name__)
 DEFAULT_BITS = 16
@@ -50,7 +52,7 @@ def is_fuzzy(codebook: ArrayFile) -> bool:
     return codebook.about["kind"] == "fuzzy"
 
 
-def runs_model(job_settings: Mapping[str, Any]) -> bool:
+def runs_model(job_settings: Options) -> bool:
     """Whether coding or decoding a job's output takes a model."""
     return job_settings.get("output_window_size", DEFAULT_BITS) in _WIDE
 
@@ -60,12 +62,13 @@ def coder_for(codebook: ArrayFile, settings: CodeSettings) -> Coder:
     return getattr(_module_of(kind), kind.coder)(codebook, settings)
 
 
-def _module_of(kind: Kind) -> Any:
+def _module_of(kind: Kind) -> ModuleType:
     return import_module(f"compressor.coding.{kind.module}")
 
 
 def in_output(folder: Path, bits: int) -> Path:
-    """It has a folder of its own because only a folder can be published first-come, by rename."""
+    """Where an output folder keeps a codebook. It is in a subfolder, since renaming a folder lets
+    the first of several processes win."""
     return folder / f"codebook-ow{bits}" / FILE_NAME
 
 
@@ -96,7 +99,8 @@ def present(folder: Path) -> dict[int, Path]:
     for name in sorted(storage.names_in(folder), reverse=True):  # an output's comes last, and wins
         if match := re.fullmatch(r"codebook-ow(\d+)(\.safetensors)?", name):
             path = folder / name if match[2] else folder / name / FILE_NAME
-            found |= {int(match[1]): path} if path.is_file() else {}
+            if path.is_file():
+                found[int(match[1])] = path
     return dict(sorted(found.items()))
 
 
@@ -138,7 +142,7 @@ class Request:
     def __init__(self, settings: CodeSettings) -> None:
         self._settings = settings
         self._named = None
-        self.identity: dict[str, Any]
+        self.identity: JsonObject
         if settings.codebook is not None:
             self._named = named(settings.codebook, settings.output_window_size)
             self.bits: int = self._named.about["bits"]
@@ -146,14 +150,16 @@ class Request:
             self.is_fuzzy = is_fuzzy(self._named)
             require(
                 self.is_fuzzy or not settings.fuzzy,
-                f"--fuzzy needs a codebook of its own, and {settings.codebook} is a lossless one",
+                f"{option('fuzzy')} needs a codebook of its own, and {settings.codebook} is a "
+                "lossless one",
             )
             self.kind = kind_of(self._named)
             require(
                 self.kind.takes_flags
                 or (settings.iterative_compress and settings.force_padding_to_threshold),
                 f"{settings.codebook} is a fitted codebook, which always codes as with "
-                "--iterative_compress and --force_padding_to_threshold; pass both, or use --recipe",
+                f"{option('iterative_compress')} and {option('force_padding_to_threshold')}; pass "
+                "both, or name its recipe",
             )
         else:
             self.bits = settings.output_window_size or DEFAULT_BITS
@@ -164,7 +170,8 @@ class Request:
             listed = "fuzzy" if self.is_fuzzy else "table"
             self.kind = KINDS[listed if self.bits in _LISTED else wide]
             self.identity = {**source_of(self._checkpoint, self._prior)}
-            self.identity |= {"fuzzy": True} if self.is_fuzzy else {}
+            if self.is_fuzzy:
+                self.identity["fuzzy"] = True
 
     def met_by(self, codebook: ArrayFile) -> bool:
         """Builds from one source may differ in float rounding, and any of them will do."""
@@ -200,7 +207,7 @@ class Request:
     def _from_transformer(self) -> ArrayFile:
         from compressor.models import devices, tuned, weights
 
-        with devices.own_threads():
+        with devices.one_thread_in_workers():
             devices.choose_device(self._settings.device)
             model, cpu = weights.load(self._checkpoint), devices.choose_device("cpu")
             prior = self._prior or priors.derived(tuned.scorer(model, cpu, "fp32").next_byte)

@@ -4,23 +4,37 @@ Those that list their strings, and so can heal a prompt, derive from `ListedCode
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
+from numpy.typing import DTypeLike
+
+from compressor import ids
 from compressor.arrayfile import ArrayFile
-from compressor.kernels.arrays import Array, Ragged
-from compressor.settings import CodeSettings
+from compressor.kernels.arrays import Array, Frame, Ragged
+from compressor.settings import CodeSettings, Options
+from compressor.storage import JsonObject
 
-if TYPE_CHECKING:
-    import tokenizers
+
+class Usage(NamedTuple):
+    """How a model is trained on some symbols, and then served."""
+
+    frame: Frame  # of a sample that holds nothing else
+    compression_rate: float  # the usual share of such samples; the others are raw bytes
+    needs_our_class: bool  # whether `transformers` needs this package to load the tokenizer
+
+
+AS_PROXY = Usage(ids.COMPRESSED, 0.9, needs_our_class=True)  # the rate is the paper's
+AS_TOKENIZER = Usage(ids.PLAIN, 1.0, needs_our_class=False)
 
 
 class TextCoder(Protocol):
     """Codes text that has no cuts in one call of a kernel."""
 
-    def encode(self, data: bytes, frame: Array = ..., bounds: Array | None = None) -> Array:
-        """`frame` is the id of symbol 0, and then as many ids to put before a text as after it.
-        `bounds` divide `data` into texts, and are changed to divide the result."""
+    def encode(
+        self, data: bytes, frame: Frame = ..., bounds: Array | None = None, dtype: DTypeLike = ...
+    ) -> Array:
+        """`bounds` divide `data` into texts, and are changed to divide the result."""
 
 
 class Coder(ABC):
@@ -32,7 +46,7 @@ class Coder(ABC):
     is_lossless = True  # if not, only raw bytes decode
     finds_cuts = False  # whether it needs no splitter
     suits_any_cuts = True  # if not, its strings were chosen for those of its recipe
-    is_portable = False  # whether it is a plain BPE, whose saved folder needs none of our code
+    usage = AS_PROXY
     num_parameters = 0  # of the model that runs while coding
 
     def __init__(self, codebook: ArrayFile, settings: CodeSettings) -> None:
@@ -61,13 +75,6 @@ class Coder(ABC):
         """A faster way for text without cuts, if there is one."""
         return None
 
-    def stock_tokenizer(
-        self, cuts: Mapping[str, Any], tokens: Sequence[str]
-    ) -> "tokenizers.Tokenizer | None":
-        """One that gives the same ids with none of our code, if there is any. `tokens` spell the
-        ids; the caller marks the special ones."""
+    def stock_tokenizer(self, cuts: Options, tokens: Sequence[str]) -> JsonObject | None:
+        """The parts of a tokenizer.json that gives our ids, if one can. `tokens` spell the ids."""
         return None
-
-    def stock_model(self, tokens: Sequence[str]) -> dict[str, Any]:
-        """Fields to put in that tokenizer's model once it is JSON, which is far quicker."""
-        return {}

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,11 +22,12 @@ from compressor.kernels import arithmetic
 from compressor.kernels.arithmetic import ASKED, FREE, NEXT_ITEM
 from compressor.kernels.arrays import Array, Ragged
 from compressor.models.config import ModelConfig
-from compressor.models.devices import BatchSize, choose_device, limit_threads, own_threads
+from compressor.models.devices import BatchSize, choose_device, limit_threads, one_thread_in_workers
 from compressor.models.exact import ExactModel
 from compressor.models.quantise import quantise
 from compressor.models.transformer import ByteModel
 from compressor.settings import CodeSettings
+from compressor.storage import JsonObject
 from compressor.threads import default_threads
 
 TREE_BYTES = 512 << 20
@@ -35,9 +35,13 @@ MOST_THREADS, LEAST_SHARE = 8, 48  # past these, threads mostly wait for the GIL
 
 
 def from_model(
-    model: ByteModel, prior: Prior, bits: int, max_length: int, source: dict[str, Any],
+    model: ByteModel,
+    prior: Prior,
+    bits: int,
+    max_length: int,
+    source: JsonObject,
     settings: CodeSettings,
-) -> ArrayFile:  # fmt: skip
+) -> ArrayFile:
     about = {"kind": "exact-model", "bits": bits, "max_window_bytes": max_length, "source": source}
     arrays = {**quantise(model, max_length), "prior": wide.prior_counts(prior)}
     return ArrayFile.of({**about, "model": asdict(model.config)}, arrays)
@@ -73,7 +77,7 @@ class _Walker:
         tree.bounds[0] = wide.first_bounds(codebook)
         self._trim(0)
 
-    def run(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
+    def run(self, kernel: Callable[..., None], threads: int, *arguments: object) -> None:
         tree, lanes = self._tree, np.full(self._lanes, -1)
         pool = ThreadPoolExecutor(min(threads, self._threads), initializer=torch.get_num_threads)
         with self._lock, limit_threads(1), pool:  # the initializer adopts that limit
@@ -130,15 +134,22 @@ class ExactWideCoder(wide.WideCoder):
         edges = segments.bounds
         order = np.argsort(-np.diff(edges), kind="stable")  # long segments first: a short tail
         self._run(
-            arithmetic.encode, threads, segments.values, edges[:-1][order], edges[1:][order],
-            self._settings.iterative_compress, self._raw_up_to, roles, codes,
-        )  # fmt: skip
+            arithmetic.encode,
+            threads,
+            segments.values,
+            edges[:-1][order],
+            edges[1:][order],
+            self._settings.iterative_compress,
+            self._raw_up_to,
+            roles,
+            codes,
+        )
 
     def _spell_codes(self, codes: Array, strings: Array, lengths: Array) -> None:
         self._run(arithmetic.decode, default_threads(), codes, strings, lengths)
 
-    def _run(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
+    def _run(self, kernel: Callable[..., None], threads: int, *arguments: object) -> None:
         if self._walker is None or self._walker.pid != os.getpid():
-            with own_threads():
+            with one_thread_in_workers():
                 self._walker = _Walker(self._codebook, self._settings)
         self._walker.run(kernel, threads, *arguments)

@@ -7,7 +7,6 @@ import codecs
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -19,13 +18,14 @@ from compressor.coding.uncut import UncutCoder
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import require
 from compressor.kernels import cached_matching, matching, trie
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import NO_FRAME, Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.edges import EDGE_BEFORE_LAST, EDGE_BEFORE_THIS
 from compressor.kernels.intrinsics import COPY_BYTES
 from compressor.kernels.piece_cache import MARGIN, Room
 from compressor.settings import CodeSettings
-from compressor.text import as_array
+from compressor.storage import JsonObject
+from compressor.text import as_array, code_points
 
 VERSION = 2
 _STRINGS_PER_WORD = 4  # of the filter, at most
@@ -37,15 +37,18 @@ def build(
     costs: Array,
     edges: Edges,
     bits: int,
-    source: dict[str, Any],
+    source: JsonObject,
     fitted_on: Array,
 ) -> ArrayFile:
     """`strings` are sorted. costs[symbol] is its unigram surprisal, in eighths of a bit."""
     data, offsets = end_to_end([*BYTES, *strings])
     about = {
-        "version": VERSION, "kind": "fitted", "bits": bits, "max_window_bytes": matching.LONGEST,
+        "version": VERSION,
+        "kind": "fitted",
+        "bits": bits,
+        "max_window_bytes": matching.LONGEST,
         "source": source,
-    }  # fmt: skip
+    }
     arrays = {
         "offsets": offsets.astype(np.uint32),
         "strings": np.pad(data, (0, COPY_BYTES)),
@@ -109,9 +112,10 @@ class FittedCoder(ListedCoder):
         data = self._strings[places].tobytes()
 
         def seed(room: Room) -> None:
-            cached_matching.encode(tables, room, data, bounds.copy(), uncut.NO_FRAME)
+            ways = cached_matching.new_scratch(len(data))
+            cached_matching.encode(tables, room, ways, data, bounds.copy(), NO_FRAME)
 
-        return UncutCoder(cached_matching.encode, tables, seed, len(data))
+        return UncutCoder(cached_matching, tables, seed, len(data))
 
     def encode(self, data: Array, starts: Array) -> Array:
         return self._encode(data, np.array((0, len(data))), starts)[0]
@@ -163,10 +167,8 @@ def _could_divide(rules: Edges, text: Array) -> Array:
     second: Array = moves[moves >> 2]  # [state, first class, second class]
     opens_later = (moves & EDGE_BEFORE_LAST).max(axis=1) > 0
     by_class = ((second & EDGE_BEFORE_THIS > 0) | opens_later[second >> 2]).max(axis=0)
-    characters = text.tobytes().decode(errors="surrogateescape")
-    points = np.frombuffer(characters.encode("utf-32-le", "surrogatepass"), "<u4")
-    is_stray, kinds = points >> 8 == 0xDC, classes[points]
-    sizes = 1 + ~is_stray * np.searchsorted((0x80, 0x800, 0x10000), points, "right")
+    points, sizes, is_stray = code_points(text)
+    kinds = classes[points]
     found = np.zeros(len(text), bool)
     found[sizes.cumsum()[:-1]] = by_class[kinds[:-1], kinds[1:]] | is_stray[:-1] | is_stray[1:]
     return found

@@ -5,9 +5,9 @@ prefix of a path, and its code is the lowest of its interval. So coding is still
 and a string collides with its longer forms for as long as they keep that lowest code.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.intrinsics import COPY_BYTES
 from compressor.progress import Progress
-from compressor.settings import CodeSettings
+from compressor.settings import CodeSettings, Options
+from compressor.storage import JsonObject
 
 if TYPE_CHECKING:
     from compressor.models.transformer import ByteModel
@@ -36,9 +37,13 @@ Step = Callable[[Array, Array], Array]  # as `Stepper.step`
 
 
 def from_model(
-    model: "ByteModel", prior: Prior, bits: int, max_length: int, source: dict[str, Any],
+    model: "ByteModel",
+    prior: Prior,
+    bits: int,
+    max_length: int,
+    source: JsonObject,
     settings: CodeSettings,
-) -> ArrayFile:  # fmt: skip
+) -> ArrayFile:
     from compressor.models.devices import BatchSize, choose_device
     from compressor.models.stepping import Stepper
 
@@ -64,7 +69,7 @@ def follow(codes: Array, step: Step, prior: Prior, bits: int, max_length: int) -
     live, chances = np.arange(len(codes)), np.tile(prior, (len(codes), 1))
     for depth in range(max_length):
         labels, is_free = chances.argmax(1), widths[live] == 1
-        free_bits[live] -= is_free * np.log2(chances.max(1))
+        free_bits[live] -= np.where(is_free, np.log2(chances.max(1)), 0)
         shared = np.flatnonzero(~is_free)
         for rows in filter(len, np.split(shared, np.flatnonzero(np.diff(lows[live[shared]])) + 1)):
             inside, bounds = live[rows], np.zeros(257, np.uint64)
@@ -82,7 +87,7 @@ def follow(codes: Array, step: Step, prior: Prior, bits: int, max_length: int) -
     return [path[:length].tobytes() for path, length in zip(paths, lengths, strict=True)]
 
 
-def build(paths: list[bytes], bits: int, max_length: int, source: dict[str, Any]) -> ArrayFile:
+def build(paths: list[bytes], bits: int, max_length: int, source: JsonObject) -> ArrayFile:
     """Sorting mends the order where float rounding divided an interval in two ways."""
     paths = sorted(paths)
     distinct = [code for code, path in enumerate(paths) if not code or path != paths[code - 1]]
@@ -97,9 +102,12 @@ def build(paths: list[bytes], bits: int, max_length: int, source: dict[str, Any]
     slots, nodes = trie.double_array(labels, ends, order)
     data, offsets = end_to_end([*BYTES, *paths])
     about = {
-        "version": VERSION, "kind": "fuzzy", "bits": bits, "max_window_bytes": max_length,
+        "version": VERSION,
+        "kind": "fuzzy",
+        "bits": bits,
+        "max_window_bytes": max_length,
         "source": source,
-    }  # fmt: skip
+    }
     arrays = {
         "slots": slots if slots.max() >> 32 else slots.astype(np.uint32),
         "slot_symbols": np.append(np.arange(256), 256 + lowest).astype(np.uint32)[nodes],
@@ -110,7 +118,7 @@ def build(paths: list[bytes], bits: int, max_length: int, source: dict[str, Any]
 
 
 class FuzzyCoder(RankedCoder):
-    """Its `strings` are the paths."""
+    """Codes by the walk of `RankedCoder`. A code's entry in `strings` is its whole path."""
 
     is_lossless = False
 
@@ -137,7 +145,7 @@ class FuzzyCoder(RankedCoder):
             ends.append(at)
         return np.array(ends, np.int64)
 
-    def stock_tokenizer(self, cuts: Mapping[str, Any], tokens: Sequence[str]) -> None:
+    def stock_tokenizer(self, cuts: Options, tokens: Sequence[str]) -> None:
         return None
 
     def _decode(self, symbols: Array) -> Array:

@@ -1,7 +1,6 @@
 """The hashed model's codebook of any width, lossless or fuzzy. Building one needs no torch."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,17 @@ from compressor.kernels.arrays import Array
 from compressor.kernels.hashed import Table
 from compressor.models import hashed
 from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES
+from compressor.storage import JsonObject
 
 _FUZZY_CODES_AT_ONCE = 1 << 14
 
 
 def strings_needed(bits: int) -> int:
-    """For `listing`, which gives some of them no code."""
+    """How many strings to give `listing`: more than there are codes, since it drops some."""
     return 2 << bits
 
 
-def listing(tree: Tree, bits: int, source: dict[str, Any]) -> ArrayFile:
+def listing(tree: Tree, bits: int, source: JsonObject) -> ArrayFile:
     """Codes for the tree's likeliest strings, less those that end inside a character.
 
     At 16 bits, a few codes are left unused so that every id fits in uint16.
@@ -52,7 +52,7 @@ def _may_end_a_window(tree: Tree) -> Array:
 
 
 def build(
-    windows: hashed.Arrays, prior: Prior, bits: int, is_fuzzy: bool, source: dict[str, Any]
+    windows: hashed.Arrays, prior: Prior, bits: int, is_fuzzy: bool, source: JsonObject
 ) -> ArrayFile:
     if bits > MAX_TABLE_BITS:
         return hashed_wide.build(windows, prior, bits, source)

@@ -1,7 +1,5 @@
 """Windows of 21 to 64 bits by the hashed model. The codebook is its window table and prior."""
 
-from typing import Any
-
 from compressor.arrayfile import ArrayFile
 from compressor.coding import wide
 from compressor.coding.prior import Prior
@@ -10,10 +8,11 @@ from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.hashed import new_scratch
 from compressor.models import hashed
 from compressor.settings import MAX_WINDOW_BYTES, CodeSettings
+from compressor.storage import JsonObject
 from compressor.threads import in_groups
 
 
-def build(windows: hashed.Arrays, prior: Prior, bits: int, source: dict[str, Any]) -> ArrayFile:
+def build(windows: hashed.Arrays, prior: Prior, bits: int, source: JsonObject) -> ArrayFile:
     about = {"version": hashed.FILE_VERSION, "kind": "hashed-model", "bits": bits, "source": source}
     arrays = hashed.named(hashed.WINDOWS, windows) | {"prior": wide.prior_counts(prior)}
     return ArrayFile.of(about | {"max_window_bytes": MAX_WINDOW_BYTES}, arrays)

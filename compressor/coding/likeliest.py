@@ -4,17 +4,13 @@ A window's expected length is the sum of the probabilities of all strings that h
 likeliest 2^bits strings are the best codebook the model can give.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from compressor.coding.prior import Prior
+from compressor.coding.prior import NextByte, Prior
 from compressor.kernels.arrays import Array
 from compressor.progress import Progress
-
-# (strings [n, longest], their lengths [n]) to the surprisal of each next byte [n, 256]
-NextByte = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class ListedCoder(Coder):
         ]
 
     def symbol_of(self, text: bytes) -> int | None:
-        """That of the code for exactly this text."""
+        """The symbol of the code for exactly this text, if there is one."""
         strings, symbols = self._sorted
         at = bisect_left(strings, text)
         return symbols[at] if strings[at : at + 1] == [text] else None

@@ -31,8 +31,8 @@ def decode_around_faults(decode: Callable[[Array], bytes], symbols: Array, per_c
 
 
 def _window_starts(symbols: Array, per_code: int) -> Array:
-    """With the end. A run of code symbols is taken to begin whole, unless it opens the sequence
-    and a raw byte shows where it ends."""
+    """Where each window starts, and then the end. A run of code symbols is taken to begin whole,
+    unless it opens the sequence and a raw byte shows where it ends."""
     is_code, places = symbols >= 256, np.arange(len(symbols))
     run_starts = np.maximum.accumulate(np.where(is_code, 0, places + 1))
     if not is_code.all():

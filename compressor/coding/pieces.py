@@ -68,7 +68,7 @@ class Edges:
 
     def is_consistent(self) -> bool:
         starts, ids, moves = self.arrays.values()
-        if not (len(starts) == len(ids) > 0 and len(moves)):
+        if len(starts) != len(ids) or not len(ids) or not len(moves):
             return False
         states, rest = divmod(len(moves), int(ids.max()) + 1)
         rising = starts[0] == 0 and (starts[1:] > starts[:-1]).all()
@@ -99,8 +99,9 @@ def no_edges() -> Edges:
 
 @cache
 def character_kinds() -> Array:
-    """By code point. It reads Unicode 3.2, the one version that is the same in every Python; what
-    was unassigned then counts as a letter, except in the blocks that `_BLOCKS` gives to symbols."""
+    """Each code point's `Kind`. It reads Unicode 3.2, the one version that is the same in every
+    Python; what was unassigned then counts as a letter, except in the blocks that `_BLOCKS` gives
+    to symbols."""
     categories = np.array([unicodedata.ucd_3_2_0.category(chr(point)) for point in range(0x20000)])
     kinds = np.full(edges.CODE_POINTS, Kind.OTHER, np.uint8)
     is_letter = np.isin(categories.astype("U1"), ["L", "M"]) | (categories == "Cn")

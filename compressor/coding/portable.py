@@ -1,20 +1,21 @@
 """Portable codebooks: a byte-level BPE, which stock tools read, with our edges in its merge order.
 
 Symbol 256 + i is merge i. First come the merges that make characters, then those that put a space,
-dot or underscore before a letter, then those inside a piece, and last the joins of pieces.
+dot or underscore before a letter, then those inside a piece, and last the joins of pieces. Every
+string has one merge, and its bytes merge into it, so tools that go by rank alone give our ids.
 """
 
 import codecs
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding import pieces, uncut, vocabulary
+from compressor.coding import pieces, tokenizer_json, uncut, vocabulary
+from compressor.coding.coder import AS_TOKENIZER
 from compressor.coding.listed import ListedCoder
 from compressor.coding.pieces import Edges, Kind, end_to_end
 from compressor.coding.uncut import UncutCoder
@@ -25,11 +26,9 @@ from compressor.kernels.arrays import Array
 from compressor.kernels.edges import EDGE_BEFORE_LAST, EDGE_BEFORE_THIS
 from compressor.kernels.intrinsics import COPY_BYTES
 from compressor.kernels.matching import LONGEST
-from compressor.settings import CodeSettings
+from compressor.settings import CodeSettings, Options
+from compressor.storage import JsonObject
 from compressor.text import as_array
-
-if TYPE_CHECKING:
-    import tokenizers
 
 VERSION = 3
 LEADS = " ._"
@@ -37,7 +36,7 @@ _TYPES = {"merges": "<u4", "fitted_on": "<i8", **Edges.TYPES}
 
 
 class _Class(IntEnum):
-    """Of a character. The first eight are also the automaton's states."""
+    """A character's class. The first eight are also the automaton's states."""
 
     OTHER = 0
     SPACE = 1
@@ -79,11 +78,11 @@ def _move(last: _Class, this: _Class) -> int:
     ):
         return 4 * state + EDGE_BEFORE_LAST
     goes_on = state == last or (last < _Class.NEWLINE and state <= _Class.NEWLINE)
-    return 4 * state + EDGE_BEFORE_THIS * (not goes_on)
+    return 4 * state if goes_on else 4 * state + EDGE_BEFORE_THIS
 
 
 def edges_of(strings: Sequence[bytes]) -> Edges:
-    """Those that the merges inside pieces keep to, if these are their strings."""
+    """The edges between pieces, given the strings of the merges inside pieces."""
     texts = (text.decode(errors="ignore") for text in strings if text.startswith(b" "))
     letters, kinds = (text[1] for text in texts if len(text) == 2), pieces.character_kinds()
     return line_edges([letter for letter in letters if kinds[ord(letter)] == Kind.LETTER])
@@ -97,15 +96,19 @@ def strings_of(merges: Array) -> list[bytes]:
 
 
 def build(
-    merges: Array, first_join: int, bits: int, source: dict[str, Any], fitted_on: Array
+    merges: Array, first_join: int, bits: int, source: JsonObject, fitted_on: Array
 ) -> ArrayFile:
     """`merges` are [count, 2]. The symbols from `first_join` on cross an edge."""
     strings = strings_of(merges)
     data, offsets = end_to_end(strings)
     about = {
-        "version": VERSION, "kind": "portable", "bits": bits, "max_window_bytes": LONGEST,
-        "first_join": first_join, "source": source,
-    }  # fmt: skip
+        "version": VERSION,
+        "kind": "portable",
+        "bits": bits,
+        "max_window_bytes": LONGEST,
+        "first_join": first_join,
+        "source": source,
+    }
     arrays = {
         "offsets": offsets.astype(np.uint32),
         "strings": np.pad(data, (0, COPY_BYTES)),
@@ -117,7 +120,7 @@ def build(
 
 
 class PortableCoder(ListedCoder):
-    finds_cuts, suits_any_cuts, is_portable = True, False, True
+    finds_cuts, suits_any_cuts, usage = True, False, AS_TOKENIZER
 
     def __init__(self, codebook: ArrayFile, settings: CodeSettings) -> None:
         super().__init__(codebook, settings, _TYPES)
@@ -142,9 +145,10 @@ class PortableCoder(ListedCoder):
     def uncut(self) -> UncutCoder:
         inside = merging.pair_table(self._inside, 256)
         joins = merging.pair_table(self._joins, self._first_join)
-        tables = cached_merging.Tables(uncut.automaton_of(self._edges), inside, joins)
+        automaton = uncut.automaton_of(self._edges)
+        tables = cached_merging.Tables(automaton, inside, joins, merging.ranks_of_bytes(inside))
         seed = partial(cached_merging.seed, self._strings, self._offsets[: self._first_join + 1])
-        return UncutCoder(cached_merging.encode, tables, seed, len(self._strings))
+        return UncutCoder(cached_merging, tables, seed, len(self._strings))
 
     def encode(self, data: Array, starts: Array) -> Array:
         return self._encode_many(data, starts, np.array([(0, 0), (len(data), len(starts))]))[0]
@@ -180,11 +184,6 @@ class PortableCoder(ListedCoder):
             set(zip(tails[self._joins[:, 0]], heads[self._joins[:, 1]], strict=True)),
         )
 
-    def stock_tokenizer(
-        self, cuts: Mapping[str, Any], tokens: Sequence[str]
-    ) -> "tokenizers.Tokenizer":
-        return vocabulary.stock_bpe(tokens[: FIRST_SYMBOL + 256])
-
-    def stock_model(self, tokens: Sequence[str]) -> dict[str, Any]:
+    def stock_tokenizer(self, cuts: Options, tokens: Sequence[str]) -> JsonObject:
         merges = np.array(tokens, object)[FIRST_SYMBOL + self.merges].tolist()
-        return {"vocab": dict(zip(tokens, range(len(tokens)), strict=True)), "merges": merges}
+        return tokenizer_json.bpe(tokens, merges)

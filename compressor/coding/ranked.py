@@ -4,34 +4,37 @@ A string's interval is as wide as the number of coded strings that start with it
 interval's lowest value, is therefore its rank in sorted order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding import vocabulary
-from compressor.coding.likeliest import NextByte, Tree, likeliest_strings
+from compressor.coding import tokenizer_json, vocabulary
+from compressor.coding.likeliest import Tree, likeliest_strings
 from compressor.coding.listed import ListedCoder
-from compressor.coding.prior import Prior
+from compressor.coding.prior import NextByte, Prior
 from compressor.errors import require
 from compressor.kernels import trie, walk
 from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.intrinsics import COPY_BYTES
-from compressor.settings import CodeSettings
+from compressor.settings import CodeSettings, Options
+from compressor.storage import JsonObject
 
 if TYPE_CHECKING:
-    import tokenizers
-
     from compressor.models.transformer import ByteModel
 
 
 def from_model(
-    model: "ByteModel", prior: Prior, bits: int, max_length: int, source: dict[str, Any],
+    model: "ByteModel",
+    prior: Prior,
+    bits: int,
+    max_length: int,
+    source: JsonObject,
     settings: CodeSettings,
-) -> ArrayFile:  # fmt: skip
+) -> ArrayFile:
     from compressor.models import devices, tuned
 
     device, batch_size = devices.choose_device(settings.device), settings.max_compression_batch_size
@@ -40,14 +43,14 @@ def from_model(
 
 
 def build(
-    next_byte: NextByte, prior: Prior, bits: int, max_length: int, source: dict[str, Any]
+    next_byte: NextByte, prior: Prior, bits: int, max_length: int, source: JsonObject
 ) -> ArrayFile:
     tree = likeliest_strings(next_byte, prior, 1 << bits, max_length)
     about = {"bits": bits, "max_window_bytes": max_length, "source": source}
     return from_tree(tree, np.ones(len(tree.labels), bool), about)
 
 
-def from_tree(tree: Tree, has_code: Array, about: dict[str, Any]) -> ArrayFile:
+def from_tree(tree: Tree, has_code: Array, about: JsonObject) -> ArrayFile:
     """The strings of the nodes that have a code. The others lie only on the way to those."""
     order = trie.sorted_order(tree.parents, tree.labels)
     labels, lengths, has_code = tree.labels[order], tree.lengths[order], has_code[order]
@@ -78,7 +81,8 @@ class RankedCoder(ListedCoder):
         if "codes" in codebook.about:  # then a node inside a character may have none
             coded = coded[coded != walk.NO_CODE]
         require(
-            len(slots) == len(self._symbols) >= 512
+            len(slots) == len(self._symbols)
+            and len(slots) >= 512
             and (slots[:256] & walk.LABEL_MASK == np.arange(256)).all()
             and int(slots.min()) >> trie.LABEL_BITS >= trie.LEAF_BASE
             and (int(slots.max()) >> trie.LABEL_BITS) + 256 <= len(slots)
@@ -100,9 +104,7 @@ class RankedCoder(ListedCoder):
             self._slots, self._symbols, data, starts, places, self._iterative, self._raw_up_to
         )
 
-    def stock_tokenizer(
-        self, cuts: Mapping[str, Any], tokens: Sequence[str]
-    ) -> "tokenizers.Tokenizer | None":
+    def stock_tokenizer(self, cuts: Options, tokens: Sequence[str]) -> JsonObject | None:
         """A regex finds each longest match, within cuts that need no model."""
         segments = {
             "none": None,
@@ -111,18 +113,9 @@ class RankedCoder(ListedCoder):
         }
         if cuts["segmentation"] not in segments or not self._iterative or self._raw_up_to:
             return None
-        from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-
         codes = _as_regex(list(map(vocabulary.spell, self.strings[256:])))
-        stock = Tokenizer(models.WordLevel({t: i for i, t in enumerate(tokens)}, tokens[0]))
-        stock.normalizer = normalizers.ByteLevel()  # 1.0 refuses it as a step before a Split
         patterns = filter(None, (segments[cuts["segmentation"]], f"{codes}|."))
-        stock.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
-        )
-        untwinned = decoders.Replace(vocabulary.TWIN, "")
-        stock.decoder = decoders.Sequence([untwinned, decoders.ByteLevel()])
-        return stock
+        return tokenizer_json.word_level(tokens, patterns)
 
 
 def _as_regex(strings: list[str]) -> str:

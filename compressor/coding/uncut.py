@@ -1,51 +1,83 @@
 """The coder for text that has no cuts: a kernel built on `piece_cache`, with its memory."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from compressor.coding.pieces import Edges
-from compressor.kernels.arrays import Array, zeros_in_huge_pages
+from compressor.kernels.arrays import NO_FRAME, Array, Frame, zeros_in_huge_pages
+from compressor.kernels.jit import for_types_of
 from compressor.kernels.piece_cache import MARGIN, Automaton, Room
 
 MOST_STATES = 8
 MOST_BYTES = 1 << 30  # the kernels count in 32 bits
-NO_FRAME = np.zeros(1, np.int64)
 _USUAL_BYTES = 3 << 20
 # A large cache spares a long job many merges, but clearing it would delay a short one.
 _FIRST_CACHE, _GROWN_CACHE, _BYTES_BEFORE_GROWING = 8 << 20, 64 << 20, 10 << 20
 
 
+@dataclass
+class _Buffers:
+    encode: Callable[..., int]
+    room: Room
+    scratch: object  # from `new_scratch`
+    bounds: Array  # of one text
+    coded_bytes: int = 0
+
+
 class UncutCoder:
-    """Each call borrows a room, since a new one costs more than coding."""
+    """Reuses buffers between calls: allocating them takes longer than coding a short text."""
 
     def __init__(
-        self, kernel: Callable[..., int], tables: Any, seed: Callable[[Room], object], size: int
+        self, kernels: ModuleType, tables: object, seed: Callable[[Room], object], size: int
     ) -> None:
-        """`seed` puts common pieces in a new cache, given a room for `size` bytes."""
-        self._kernel, self._tables, self._seed, self._size = kernel, tables, seed, size
-        self._rooms: list[tuple[Room, Array, int]] = []  # each with bounds, and the bytes it coded
+        """`kernels` has `encode` and `new_scratch`. `seed` puts common pieces in a new cache,
+        given a room for `size` bytes."""
+        self._kernels, self._tables, self._seed, self._size = kernels, tables, seed, size
+        self._idle: list[_Buffers] = []
 
-    def encode(self, data: bytes, frame: Array = NO_FRAME, bounds: Array | None = None) -> Array:
-        """`frame` and `bounds` are the kernel's. Without bounds, `data` is one text."""
+    def encode(
+        self,
+        data: bytes,
+        frame: Frame = NO_FRAME,
+        bounds: Array | None = None,
+        dtype: DTypeLike = np.int64,
+    ) -> Array:
+        """`bounds` divide `data` into texts, and are changed to divide the result."""
         try:
-            kept, whole, done = self._rooms.pop()
+            kept = self._idle.pop()
         except IndexError:
-            kept, whole, done = self._new_room(_FIRST_CACHE), np.zeros(2, np.int64), 0
-        if done > _BYTES_BEFORE_GROWING and len(kept.cache) < _GROWN_CACHE:
-            kept = self._new_room(_GROWN_CACHE)
+            kept = self._seeded(_FIRST_CACHE)
+        if kept.coded_bytes > _BYTES_BEFORE_GROWING and len(kept.room.cache) < _GROWN_CACHE:
+            kept = self._seeded(_GROWN_CACHE)
+        size = len(data)
         if bounds is None:
-            bounds, whole[1] = whole, len(data)
-        room = kept if len(data) <= _USUAL_BYTES else _room(len(data), kept.cache)
-        ids = room.ids[: self._kernel(self._tables, room, data, bounds, frame)].copy()
-        self._rooms.append((kept, whole, done + len(data)))
+            bounds, kept.bounds[1] = kept.bounds, size
+        else:
+            size += frame.size * len(bounds)
+        used = kept if size <= _USUAL_BYTES else self._buffers(size, kept.room.cache)
+        count = kept.encode(self._tables, used.room, used.scratch, data, bounds, frame)
+        ids = used.room.ids[:count].astype(dtype)
+        kept.coded_bytes += len(data)
+        self._idle.append(kept)
         return ids
 
-    def _new_room(self, cache_bytes: int) -> Room:
-        room = _room(max(self._size, _USUAL_BYTES), zeros_in_huge_pages(cache_bytes))
-        self._seed(room)
-        return room
+    def _seeded(self, cache_bytes: int) -> _Buffers:
+        buffers = self._buffers(max(self._size, _USUAL_BYTES), zeros_in_huge_pages(cache_bytes))
+        self._seed(buffers.room)
+        return buffers
+
+    def _buffers(self, size: int, cache: Array) -> _Buffers:
+        size += 2 * MARGIN
+        text, flags = np.empty((2, size), np.uint8)
+        edges, rows, symbols = np.empty((3, size), np.int32)
+        room = Room(text, flags, edges, rows, symbols, np.empty(size, np.int64), cache)
+        scratch, bounds = self._kernels.new_scratch(size), np.zeros(2, np.int64)
+        arguments = self._tables, room, scratch, b"", bounds, NO_FRAME
+        return _Buffers(for_types_of(self._kernels.encode, *arguments), room, scratch, bounds)
 
 
 def can_follow(rules: Edges) -> bool:
@@ -59,12 +91,6 @@ def in_huge_pages(*arrays: Array) -> Iterator[Array]:
         copy, rest = rest[: array.nbytes].view(array.dtype), rest[array.nbytes :]
         copy[:] = array
         yield copy
-
-
-def _room(size: int, cache: Array) -> Room:
-    kinds = (np.int64, np.int32, np.uint8, np.uint8, np.int32, np.int32, np.int64)
-    ids, symbols, *others = (np.empty(size + 2 * MARGIN, kind) for kind in kinds)
-    return Room._make((ids, symbols, symbols.view(np.uint8), *others, cache))
 
 
 def _groups(rules: Edges) -> Array:

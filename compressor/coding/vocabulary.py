@@ -2,10 +2,6 @@
 
 import codecs
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import tokenizers
 
 BYTES = [bytes([byte]) for byte in range(256)]
 # All that is done before merging: numbers are set apart, in groups of three digits from the right.
@@ -43,16 +39,3 @@ def tokens(strings: Sequence[bytes], symbols: int, special_names: Sequence[str])
             spelled[symbol] = TWIN + spelled[symbol]
         taken.add(spelled[symbol])
     return [*special_names, *spelled]
-
-
-def stock_bpe(tokens: Sequence[str]) -> "tokenizers.Tokenizer":
-    """A byte-level BPE with no merges yet."""
-    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-
-    numbers = {token: number for number, token in enumerate(tokens)}
-    stock = Tokenizer(models.BPE(numbers, []))
-    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in NUMBER_PATTERNS]
-    spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    stock.pre_tokenizer = pre_tokenizers.Sequence([*steps, spelling])
-    stock.decoder = decoders.ByteLevel()
-    return stock

@@ -66,7 +66,7 @@ class WideCoder(Coder):
         roles, codes = np.full(len(data), RAW, np.uint8), np.zeros(len(data), np.uint64)
         if len(data):
             self._code_segments(Ragged(data, np.flatnonzero(is_edge)), threads, roles, codes)
-        counts = (roles == RAW) + (roles == OPENS_WINDOW) * len(self._shifts)
+        counts = np.select((roles == RAW, roles == OPENS_WINDOW), (1, len(self._shifts)))
         symbols = data.repeat(counts).astype(np.int64)
         pieces = codes[roles == OPENS_WINDOW, None] >> self._shifts
         pieces &= np.uint64(2**self._pack_bits - 1)

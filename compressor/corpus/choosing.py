@@ -14,9 +14,10 @@ from typing import TypeVar
 
 from compressor import file_systems, storage
 from compressor.corpus import file_roles
-from compressor.corpus.copies import Input, without_copies, without_own_outputs
+from compressor.corpus.copies import Input, without_copies, without_earlier_outputs
 from compressor.corpus.file_roles import Role
 from compressor.errors import CompressorError, require
+from compressor.option_names import option
 from compressor.outputs import kinds, layout, manifest
 from compressor.outputs.input_log import Entry
 from compressor.outputs.kinds import FolderKind
@@ -40,7 +41,7 @@ def choose(name: str, tree: Tree, settings: ReadSettings, output_dir: Path | Non
         choice.look_at(folder)
     chosen = choice.chosen()
     if output_dir is not None and not tree.is_remote:
-        kept = without_own_outputs(chosen, output_dir)
+        kept = without_earlier_outputs(chosen, output_dir)
         choice.left_out["made from its inputs"] += [found.path for found in {*chosen} - {*kept}]
         chosen = kept
     chosen = chosen and without_copies(chosen, name)
@@ -48,10 +49,13 @@ def choose(name: str, tree: Tree, settings: ReadSettings, output_dir: Path | Non
         say_left_out(name, kind, paths)
     require(choice.has_matches or not tree.pattern, f"the input {name} does not exist")
     if not chosen:
-        named = " that --include and --exclude allow" * bool(settings.include or settings.exclude)
+        named = ""
+        if settings.include or settings.exclude:
+            named = f" that {option('include')} and {option('exclude')} allow"
         raise CompressorError(
             f"{name} has no JSONL, JSON, Parquet, Arrow, CSV or .txt files{named}; pass "
-            "--input_format text to make each file a document, or lines to make each line one"
+            f"{option('input_format', 'text')} to make each file a document, or lines to make each "
+            "line one"
         )
     stems = Counter(files.split_name(found.label)[0] for found in chosen)
     is_mirrored = not tree.pattern or max(stems.values()) > 1
@@ -67,7 +71,7 @@ def without_our_entries(
     """Take what a folder of ours keeps for itself out of a walk. Returns the folder's kind."""
     path = storage.path_of(tree.label(folder.path) or ".")
     kind = kinds.kind_of(path, folder.entries)
-    for name in kinds.own_entries(path, kind, folder.entries):
+    for name in kinds.reserved_entries(path, kind, folder.entries):
         del folder.entries[name]
     folder.entered[:] = [name for name in folder.entered if name in folder.entries]
     if kind not in (None, FolderKind.OUTPUT):
@@ -119,7 +123,7 @@ class _Choice:
                 kind_said = impostors.kind_by_name(found.path)
                 raise CompressorError(
                     f"{found.label} is {kind_said}. To go on without it, pass "
-                    f"--exclude {shlex.quote(_all_like(found))}"
+                    + option("exclude", _all_like(found))
                 )
             else:
                 self.left_out[role.value].append(found.path)
@@ -168,7 +172,7 @@ class _Choice:
                 self.expected[path] = entry
 
     def _add_missing_outputs(self) -> None:
-        """Those that a log expects are inputs, even if no command has come to them."""
+        """Add the outputs that a folder's log expects, even if they are not written yet."""
         self._data = [found for found in self._data if found.path not in self.expected]
         for path in self.expected:
             subfolder = path.removesuffix(os.path.basename(path))
@@ -206,21 +210,23 @@ class _Choice:
                 top, base = found.path.partition("/")[0], self._name.rstrip("/")
                 raise CompressorError(
                     f"{self._name} has data of its own, and also {found.path} in a subfolder. To "
-                    f"read both, pass --input_file {shlex.quote(base + '/**')}; to leave the "
-                    f"subfolder out, pass --exclude {shlex.quote(top)}"
+                    f"read both, name {shlex.quote(base + '/**')}; to leave the subfolder out, "
+                    f"pass {option('exclude', top)}"
                 )
         folder.entered[:] = [name for name in self._open_folders(folder) if name in folder.entered]
         self._searched |= {f"{folder.path}{name}/" for name in folder.entered}
 
     def _undecided(self, found: Input, what: str) -> CompressorError:
-        pattern = shlex.quote(_all_like(found))
+        pattern = _all_like(found)
         return CompressorError(
-            f"{found.label} {what}. To read it too, pass --include {pattern} and an --include for "
-            f"the others; to leave it out, pass --exclude {pattern}"
+            f"{found.label} {what}. To read it too, pass {option('include', pattern)} and an "
+            f"{option('include')} for the others; to leave it out, pass "
+            + option("exclude", pattern)
         )
 
     def _names_its_suffix(self, found: Input) -> bool:
-        """Whether a glob or --include asks for such a file, and not just for all in a folder."""
+        """Whether a glob or `include` asks for files with this suffix, and not just for all
+        files."""
         name = os.path.basename(found.path)
         endings = (
             p.rpartition("/")[2] for p in (*self._settings.include, *self._tree.pattern[-1:])
@@ -263,8 +269,8 @@ class _Choice:
         if not self._takes_all_subfolders:
             marks = self._each(lambda name: is_output and self._is_marked(folder, name), names)
             marked = {name for name, mark in zip(names, marks, strict=True) if mark}
-            has_own = (self._data or self.expected) and not self._settings.include
-            self._takes_all_subfolders = not (folder.path or marked or has_own)
+            has_data = (self._data or self.expected) and not self._settings.include
+            self._takes_all_subfolders = not (folder.path or marked or has_data)
             read = read if self._takes_all_subfolders else marked
         entered = []
         for name in names:

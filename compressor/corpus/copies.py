@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 from compressor import storage
 from compressor.errors import CompressorError
+from compressor.option_names import option
 from compressor.outputs import layout, manifest, sources
 from compressor.outputs.contents import Contents
 from compressor.outputs.input_log import Entry
@@ -45,11 +46,11 @@ class Input(NamedTuple):
 
 
 def without_copies(chosen: list[Input], name: str) -> list[Input]:
-    """Each that is left out is named, with the one that stands for it."""
+    """The inputs less those that repeat another. Each that is left out is logged."""
     return _without_chunks(_without_packed(_without_links(chosen, name), name), name)
 
 
-def without_own_outputs(chosen: list[Input], output_dir: Path) -> list[Input]:
+def without_earlier_outputs(chosen: list[Input], output_dir: Path) -> list[Input]:
     """An earlier run may have put its outputs among its inputs."""
     if not any(found.may_be_output for found in chosen):
         return chosen
@@ -69,7 +70,7 @@ def _say_twice(name: str, copy: object, original: object) -> None:
 
 
 def _without_links(chosen: list[Input], name: str) -> list[Input]:
-    """Of several ways to one file, that without a link is kept."""
+    """Keep one path to each file: the one without a link, if there is one."""
     if storage.is_url(chosen[0].label):
         return chosen
     real = {found: os.path.realpath(found.label) for found in chosen}
@@ -129,7 +130,8 @@ def decoded_head(label: str, size: int = 1 << 16) -> bytes | None:
 def _may_repeat(name: str, first: Input, second: Input) -> CompressorError:
     return CompressorError(
         f"{name} has both {first.path} and {second.path}, which may hold the same records. "
-        "Choose with --include or --exclude; if both are wanted, give one another name"
+        f"Choose with {option('include')} or {option('exclude')}; if both are wanted, give one "
+        "another name"
     )
 
 
@@ -151,15 +153,16 @@ def _refuse_derived(chosen: list[Input], name: str, settings: ReadSettings) -> N
     if not outputs or (len(outputs) == len(chosen) and len(set(homes.values())) == 1):
         return
     origins = {found: origin for found in outputs if (origin := _origin_hash(found))}
-    made_from = {origin: found for found, origin in origins.items()}
+    output_of = {origin: found for found, origin in origins.items()}
     for found in chosen:
-        sibling = made_from[origins[found]] if found in origins else found
+        sibling = output_of[origins[found]] if found in origins else found
         is_sibling = found in origins and homes[sibling.subfolder] != homes[found.subfolder]
-        output = sibling if is_sibling else made_from.get(_identity(found, settings))
+        output = sibling if is_sibling else output_of.get(_identity(found, settings))
         if output is not None and output != found:
             raise CompressorError(
                 f"{name} has both {found.path} and the output {output.path}, which has the same "
-                "records. Name one of their folders, or choose with --include or --exclude"
+                f"records. Name one of their folders, or choose with {option('include')} or "
+                + option("exclude")
             )
 
 
@@ -178,7 +181,8 @@ def _identity(found: Input, settings: ReadSettings) -> str:
 
 
 def _refuse_converted(chosen: list[Input], name: str, settings: ReadSettings) -> None:
-    """Such as jsonl/a.jsonl and parquet/a.parquet: one name and first text, in two formats."""
+    """Refuse two files with one name and one first text in different formats, such as jsonl/a.jsonl
+    and parquet/a.parquet."""
     by_stem = defaultdict(list)
     for found in chosen:
         by_stem[files.split_name(found.label)[0]].append(found)
@@ -203,9 +207,11 @@ def _first_text(found: Input, settings: ReadSettings) -> bytes | None:
 
 def _without_chunks(chosen: list[Input], name: str) -> list[Input]:
     """`merge --num_chunks` copies a folder's records, so a glob may match them twice or more."""
+    if len(chosen) == 1:
+        return chosen
     chunk_sets: dict[Path, list[str]] = {}
     kept, has_chunks = {found.label: found for found in chosen}, set()
-    for label in kept if chosen[1:] else ():
+    for label in kept:
         path = storage.path_of(label) if _CHUNK.fullmatch(label.rpartition("/")[2]) else None
         if path is not None and (path.parent in chunk_sets or _chunk_count(path)):
             chunk_sets.setdefault(path.parent, []).append(label)

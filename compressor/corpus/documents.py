@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
+from numpy.typing import DTypeLike
+
 from compressor.coding import codebooks
 from compressor.coding.stored_symbols import choose_pack_bits
 from compressor.coding.uncut import MOST_BYTES
 from compressor.corpus import inputs
 from compressor.corpus.verify import checked_texts
 from compressor.errors import BadRecord, CompressorError, require
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Ragged
 from compressor.models.checkpoint import bundled_name
 from compressor.outputs import added_fields, folder_codebook, folder_recipe
 from compressor.outputs import sources as output_sources
@@ -63,8 +65,8 @@ def _codec_beside(
     splitter: Splitter | None,
     pack_bits: int | None,
 ) -> Codec:
-    """That of the first output; else the one in the first source's folder; else that of the model
-    that cuts."""
+    """The codec for these sources: the first output's; else the one in the first source's folder;
+    else that of the model that cuts."""
     if coded := [(path_of(label), manifest) for label, manifest in outputs if manifest.codebook]:
         return Codec(folder_codebook.of_output(*coded[0]), CodeSettings(), pack_bits)
     label = sources[0].label
@@ -167,11 +169,12 @@ def _check_against_text(document: Document, source: Source) -> None:
         else:
             checked_texts(codec, [fields], key)
     except CompressorError as problem:
-        remedy = (
-            f". The file has no manifest; put its codebook-ow{document.codec.bits} folder beside "
-            "it, or pass its recipe or codec"
-        )
-        raise BadRecord(f"{problem}{remedy * (source.codebook is None)}") from None
+        if source.codebook is not None:
+            raise BadRecord(str(problem)) from None
+        raise BadRecord(
+            f"{problem}. The file has no manifest; put its codebook-ow{document.codec.bits} folder "
+            "beside it, or pass its recipe or codec"
+        ) from None
     document.is_checked = True
 
 
@@ -199,10 +202,10 @@ class Documents:
         return documents
 
     def code_plain(
-        self, records: Sequence[tuple[Source, RawRecord]]
-    ) -> tuple[Iterator[bytes], Array, Array] | None:
-        """The texts, their symbols end to end, and the bounds between those, with one call of the
-        coder. None unless all are good records of plain text, and the recipe needs no splitter."""
+        self, records: Sequence[tuple[Source, RawRecord]], dtype: DTypeLike
+    ) -> tuple[Iterator[bytes], Ragged] | None:
+        """The texts, and the ids of their samples, from one call of the coder. None unless all
+        are good records of plain text, and the recipe needs no splitter."""
         direct, sources = self.tokenizer.direct, {source for source, _ in records}
         if direct is None or any(source.is_output for source in sources):
             return None
@@ -216,7 +219,7 @@ class Documents:
             return None
         data = joined.tobytes()
         texts = (data[start:stop] for start, stop in pairwise(bounds.tolist()))
-        return texts, direct.encode(data, bounds=bounds), bounds
+        return texts, Ragged(direct.encode(data, self.codec.usage.frame, bounds, dtype), bounds)
 
     def _stored(self, source: Source, raw: RawRecord) -> Document | None:
         _check_codebook(source, self.codec)  # it may have been overwritten since it was chosen
@@ -249,7 +252,8 @@ class Documents:
                 reading.require_a_good_record(source, partial(has_one, source))
 
     def totals(self, sources: Sequence[Source]) -> Counts:
-        """From manifests; plain text takes a pass, and its symbols are estimated without cuts.
+        """The sources' counts, from their manifests. Plain text is read once, and its symbols are
+        estimated without cuts. Only integers go into this, so every rank gets the same answer.
 
         Only integer work goes into this, so every rank gets the same answer.
         """

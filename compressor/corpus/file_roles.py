@@ -76,13 +76,13 @@ def _role_as_lines(label: str, size: int | None) -> Role:
 
 
 def is_note(label: str) -> bool:
-    """Such as a README or a licence."""
+    """Whether the file is a README, a licence or the like."""
     stem, suffix, _ = files.split_name(label)
     return suffix in ("", files.PLAIN_TEXT) and bool(_NOTES.fullmatch(stem))
 
 
 def may_be_corpus(label: str, settings: ReadSettings) -> bool:
-    """For a sheet or a .txt file that stands beside other data."""
+    """Whether a sheet or a .txt file beside other data could be data too."""
     stem, suffix, _ = files.split_name(label)
     if suffix == files.PLAIN_TEXT:
         return not (_NOTES.fullmatch(stem) or _LISTS.fullmatch(stem))
@@ -96,7 +96,8 @@ def may_be_corpus(label: str, settings: ReadSettings) -> bool:
 
 
 def _is_metadata(label: str, size: int | None, text_key: str | None) -> bool:
-    """One JSON value with no text. A list, or a large file, must also be named as metadata."""
+    """Whether a .json file is one value with no text. A list, or a large file, must also be named
+    as metadata."""
     file = files.named(label)
     is_named = bool(_METADATA.fullmatch(label.rpartition("/")[2].lower()))
     try:
@@ -119,8 +120,8 @@ def _is_metadata(label: str, size: int | None, text_key: str | None) -> bool:
 
 
 def _may_hold_records(label: str) -> bool:
-    """For a compressed file whose name tells no format. One that is damaged, or is not what it
-    should be, counts: its reader names the fault."""
+    """Whether a compressed file, whose name tells no format, may be data. One that is damaged, or
+    is not what it should be, counts: its reader names the fault."""
     if is_note(label):
         return False
     head = decoded_head(label)
@@ -128,7 +129,7 @@ def _may_hold_records(label: str) -> bool:
 
 
 def _holds_records(label: str, settings: ReadSettings) -> bool:
-    """As Spark's part-00000 and a.jsonl.bak do."""
+    """Whether a file with no known suffix has records, as Spark's part-00000 and a.jsonl.bak do."""
     if not files.is_regular(label):
         return False
     head = decoded_head(label, impostors.HEAD_BYTES) or b""

@@ -12,6 +12,7 @@ from compressor.coding import codebooks
 from compressor.corpus import choosing, copies
 from compressor.corpus.copies import Input
 from compressor.errors import require
+from compressor.option_names import option
 from compressor.outputs import completeness, layout, sources
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.manifest import Manifest
@@ -79,27 +80,27 @@ def faults(found: Iterable[Input]) -> list[completeness.Fault]:
 def refuse_idle_settings(names: Sequence[str], settings: ReadSettings) -> None:
     """Refuse a reading flag that has no effect on any of a command's inputs."""
     streamed = any(map(opening.is_streamed, names))
+    include, split, config = option("include"), option("split"), option("dataset_config")
     if settings.include or settings.exclude:
-        remedy = "; for hf:NAME use --dataset_config and --split" if streamed else ""
+        remedy = f"; for hf:NAME use {config} and {split}" if streamed else ""
         require(
             any(map(is_tree, names)),
-            f"--include and --exclude choose the files of a folder or glob{remedy}",
+            f"{include} and {option('exclude')} choose the files of a folder or glob{remedy}",
         )
     require(
         not settings.split or streamed or any(map(opening.has_splits, names)),
-        "--split is for hf:NAME or a saved DatasetDict; among files, choose with --include, as in "
-        f"--include '{settings.split}*'",
+        f"{split} is for hf:NAME or a saved DatasetDict; among files, choose with {include}, as in "
+        + option("include", f"{settings.split}*"),
     )
-    require(not settings.dataset_config or streamed, "--dataset_config is for hf:NAME")
+    require(not settings.dataset_config or streamed, f"{config} is for hf:NAME")
     require(
         not settings.revision or streamed,
-        "--revision is for hf:NAME; in a URL, write NAME@REVISION",
+        f"{option('revision')} is for hf:NAME; in a URL, write NAME@REVISION",
     )
     if all(map(opening.is_typed, names)):
-        require(not settings.encoding, "--encoding has no effect on a table or a dataset")
-        require(
-            settings.input_format == "auto", "--input_format has no effect on a table or a dataset"
-        )
+        has_no_effect = "has no effect on a table or a dataset"
+        require(not settings.encoding, f"{option('encoding')} {has_no_effect}")
+        require(settings.input_format == "auto", f"{option('input_format')} {has_no_effect}")
 
 
 def for_each(function: Callable[[T], R], items: Sequence[T], is_remote: bool) -> Iterator[R]:
@@ -126,7 +127,8 @@ def _whole_tree(label: str, settings: ReadSettings, output_dir: Path | None) -> 
     tree, target = Tree(label), output_dir and os.path.realpath(output_dir)
     require(
         target != os.path.realpath(tree.base),
-        "--output_dir is the input's own folder, so outputs would be read as text; use another",
+        f"{option('output_dir')} is the input's own folder, so outputs would be read as text; use "
+        "another",
     )
     left_out: dict[str, list[str]] = defaultdict(list)
 

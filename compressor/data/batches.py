@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from compressor.storage import JsonObject
+
 
 class Sample(dict[str, Tensor]):
     """A dict, which arrives from a worker as a plain one."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _unpacked, ({key: _packed(value) for key, value in self.items()},)
 
     def __copy__(self) -> "Sample":
@@ -32,7 +34,7 @@ def _packed(value: Any) -> tuple[bool, Any]:
     return False, value
 
 
-def _unpacked(packed: dict[str, tuple[bool, Any]]) -> dict[str, Any]:
+def _unpacked(packed: dict[str, tuple[bool, Any]]) -> JsonObject:
     return {
         key: torch.from_numpy(value.astype(np.int64)) if is_narrow else value
         for key, (is_narrow, value) in packed.items()
@@ -42,10 +44,12 @@ def _unpacked(packed: dict[str, tuple[bool, Any]]) -> dict[str, Any]:
 def _collate(samples: list[Sample], **_: Any) -> Sample:
     """As torch's own, which would stack them in shared memory."""
     columns = {key: [sample[key] for sample in samples] for key in samples[0]}
-    return Sample({
-        key: torch.stack(column) if isinstance(column[0], Tensor) else default_collate(column)
-        for key, column in columns.items()
-    })  # fmt: skip
+    return Sample(
+        {
+            key: torch.stack(column) if isinstance(column[0], Tensor) else default_collate(column)
+            for key, column in columns.items()
+        }
+    )
 
 
 default_collate_fn_map[Sample] = _collate

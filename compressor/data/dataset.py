@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from compressor import file_systems, storage
 from compressor.coding import codebooks
+from compressor.coding.coder import AS_PROXY
 from compressor.corpus import inputs
 from compressor.corpus.copies import Input
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
@@ -33,6 +34,7 @@ from compressor.recipes.recipe_folder import refuse_added_tokens
 from compressor.records import in_memory
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
+from compressor.storage import JsonObject
 from compressor.text import as_integers
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolving import find
@@ -41,7 +43,6 @@ from compressor.tokenizing.tokenizer import Tokenizer
 
 IGNORED_LABEL = -100
 STATE_VERSION = 2
-USUAL_RATE = 0.9  # the paper's. A model of a portable recipe is never served raw bytes.
 _FIRST_CODE = FIRST_SYMBOL + 256
 _PADDING_LENGTH = 2  # of a sample of padding without `seq_len`: one id to predict, which is ignored
 _GROUP = 32  # documents parsed, and if need be scored, together
@@ -148,8 +149,8 @@ class CompressedDataset(IterableDataset[Sample]):
         self._documents.refuse_unreadable(sources)
         self.codec = self._documents.codec
         if compression_rate is None:
-            is_unmixed = self.codec.is_portable and mode == "sentinel"
-            compression_rate = 1.0 if is_unmixed else USUAL_RATE
+            usage = self.codec.usage if mode == "sentinel" else AS_PROXY
+            compression_rate = usage.compression_rate
         self._schedule = schedule or Schedule(((0, compression_rate, mode),))
         self._per_code = self.codec.symbols_per_code
         require(
@@ -164,19 +165,30 @@ class CompressedDataset(IterableDataset[Sample]):
         )
 
         def key_with(codebook: str, schedule: Schedule) -> str:
-            return storage.digest([
-                self._identities, asdict(schedule), seq_len, shuffle,
-                self._buffer_bytes, seed, equal_length or False, codebook, self.codec.pack_bits,
-                *([tokenizer.fingerprint] if tokenizer else []),
-                *([self._shares, list(map(len, groups))] if self._shares else []),
-            ])  # fmt: skip
+            return storage.digest(
+                [
+                    self._identities,
+                    asdict(schedule),
+                    seq_len,
+                    shuffle,
+                    self._buffer_bytes,
+                    seed,
+                    equal_length or False,
+                    codebook,
+                    self.codec.pack_bits,
+                    *([tokenizer.fingerprint] if tokenizer else []),
+                    *([self._shares, list(map(len, groups))] if self._shares else []),
+                ]
+            )
 
         self._key = key_with(self.codec.fingerprint, self._schedule)
         code_v1 = codebooks.named("code-v1", None).fingerprint
-        mixed = Schedule(((0, USUAL_RATE, mode),))
+        mixed = Schedule(((0, AS_PROXY.compression_rate, mode),))
         self._defaults_of_1 = {  # by the key of a state that was saved with it
             key_with(code_v1, self._schedule): "codec=Codec.load('code-v1')",
-            key_with(self.codec.fingerprint, mixed): f"compression_rate={USUAL_RATE}",
+            key_with(
+                self.codec.fingerprint, mixed
+            ): f"compression_rate={AS_PROXY.compression_rate}",
         }
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
         self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
@@ -219,7 +231,7 @@ class CompressedDataset(IterableDataset[Sample]):
         symbols = (run[run >= FIRST_SYMBOL] - FIRST_SYMBOL for run in runs)
         return self.codec.decode_batch([run for run in symbols if len(run)], errors="replace")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
         position = self._position or _Position(*self._epoch.tolist())
         return {
             "version": STATE_VERSION,
@@ -228,7 +240,7 @@ class CompressedDataset(IterableDataset[Sample]):
             **vars(position),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: JsonObject) -> None:
         """The next iteration goes on from this state, unless `set_epoch` names a later epoch."""
         state = dict(state)
         version = state.pop("version", None)
@@ -258,11 +270,11 @@ class CompressedDataset(IterableDataset[Sample]):
             return self._padded(self._position, place)
         return self._samples(self._position, place)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> JsonObject:
         """A spawned worker has no process group and no callers, so it is told of its parent's."""
         return {**vars(self), "_surroundings": Surroundings.here()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: JsonObject) -> None:
         """A copy needs shared memory of its own. A spawned worker's arrives already shared."""
         vars(self).update(state)
         if surroundings := vars(self).pop("_surroundings", None):
@@ -275,7 +287,7 @@ class CompressedDataset(IterableDataset[Sample]):
         return twin
 
     def _sources(self) -> list[list[Source]]:
-        """Those of each of the paths."""
+        """The opened sources of each of the paths."""
         return [
             [group] if isinstance(group, Source) else inputs.open_all(group, self._reading)
             for group in self._groups
@@ -299,9 +311,14 @@ class CompressedDataset(IterableDataset[Sample]):
     def _lengths(self, place: Place) -> Lengths:
         in_step = self._schedule.samples_per_step * place.fed_ranks
         return Lengths(
-            self._totals, self._shares, replace(self._schedule, samples_per_step=in_step),
-            self.seq_len, place.world_size, self._equal_length or False, self.codec.is_portable,
-        )  # fmt: skip
+            self._totals,
+            self._shares,
+            replace(self._schedule, samples_per_step=in_step),
+            self.seq_len,
+            place.world_size,
+            self._equal_length or False,
+            self.codec.usage.frame,
+        )
 
     def _quota(self, at: _Position, place: Place) -> float:
         if not self._equal_length:
@@ -369,7 +386,7 @@ class CompressedDataset(IterableDataset[Sample]):
             forms = document.raw, lambda: document.symbols  # noqa: B023 (called at once)
             skip = at.used
             for sample in mixing.samples(
-                *forms, *self._schedule.at(step), draws, self.codec.is_portable
+                *forms, *self._schedule.at(step), draws, self.codec.usage.frame
             ):
                 start = self._whole_codes(sample, skip)  # a state of version 1 may be inside one
                 at.used -= skip - start
@@ -409,7 +426,7 @@ class CompressedDataset(IterableDataset[Sample]):
 
 
 def _groups_of(paths: Any, how: ReadSettings) -> list[list[Input] | Source]:
-    """One for each of the paths, any of which may be a dataset or a list of texts instead."""
+    """The inputs of each of the paths. A path may also be a dataset or a list of texts."""
     is_one = isinstance(paths, str | os.PathLike) or in_memory.is_dataset(paths)
     given = [paths] if is_one else list(paths)
     require(given, "paths is empty")

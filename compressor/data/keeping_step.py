@@ -31,7 +31,7 @@ class StoreAddress(NamedTuple):
             return cls(store.host, store.port, store.timeout)
         return cls(store.path, None, store.timeout) if isinstance(store, dist.FileStore) else None
 
-    def connect(self) -> Any:
+    def connect(self) -> object:
         if self.port is None:
             return dist.FileStore(self.host_or_path)
         return dist.TCPStore(self.host_or_path, self.port, timeout=self.timeout)
@@ -47,7 +47,8 @@ class Peers:
         self._most = 0  # samples that some peer is known to have
 
     def tell(self, samples: int, is_total: bool = False) -> None:
-        """Before the last of them is yielded, since a peer may be waiting to yield its own."""
+        """Publish this worker's count. Call it before yielding the last counted sample, since a
+        peer may be waiting for the count."""
         self._store.set(f"{self._rank}/{'total' if is_total else 'so far'}", str(samples))
 
     def have_more_than(self, samples: int) -> bool:

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from compressor import ids
 from compressor.errors import require
-from compressor.ids import BOS, COMPRESSED_OPEN, EOS, FIRST_SYMBOL, RAW_OPEN
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import Array, Frame
 
 _ORDERS = ("raw_compressed", "compressed_raw", "random")
 MODES = (
@@ -64,23 +64,25 @@ def chances(rate: float, mode: str) -> tuple[float, float]:
 
 
 def samples(
-    raw: Callable[[], Array], compressed: Callable[[], Array], rate: float, mode: str, draws: Array,
-    is_portable: bool = False,
-) -> list[Array]:  # fmt: skip
-    """One document's samples, each bos to eos. `draws` are two numbers uniform in [0, 1)."""
-
-    def sample(*forms: tuple[int, Callable[[], Array]]) -> Array:
-        parts: list[Sequence[int] | Array] = [[BOS]]
-        for opener, symbols in forms:
-            ids = np.add(symbols(), FIRST_SYMBOL, dtype=np.int64)
-            is_bare = is_portable and opener == COMPRESSED_OPEN and len(forms) == 1
-            parts += [ids] if is_bare else ([opener], ids, [opener + 1])
-        return np.concatenate([*parts, [EOS]])
-
+    raw: Callable[[], Array],
+    compressed: Callable[[], Array],
+    rate: float,
+    mode: str,
+    draws: Array,
+    frame: Frame = ids.COMPRESSED,
+) -> list[Array]:
+    """One document's samples, each bos to eos. `draws` are two numbers uniform in [0, 1), and
+    `frame` is that of a sample which holds only the compressed form."""
     alone, paired = chances(rate, mode)
-    forms = [(RAW_OPEN, raw), (COMPRESSED_OPEN, compressed)]
-    if draws[0] < alone or draws[0] >= alone + paired:
-        return [sample(forms[int(draws[0] < alone)])]
+    if draws[0] < alone:
+        return [frame.around(compressed())]
+    raw_sample = ids.RAW.around(raw())
+    if draws[0] >= alone + paired:
+        return [raw_sample]
+    is_one_sample = mode.startswith("translation")
+    pair = [raw_sample, (ids.COMPRESSED if is_one_sample else frame).around(compressed())]
     if mode.endswith("compressed_raw") or (mode.endswith("random") and draws[1] < 0.5):
-        forms.reverse()
-    return [sample(*forms)] if mode.startswith("translation") else list(map(sample, forms))
+        pair.reverse()
+    if is_one_sample:
+        return [np.concatenate((pair[0][:-1], pair[1][1:]))]  # with one bos and one eos
+    return pair

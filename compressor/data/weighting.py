@@ -24,9 +24,13 @@ class WeightedOrder:
     """
 
     def __init__(
-        self, groups: Sequence[Sequence[Source]], rates: Sequence[int], reader: int, readers: int,
+        self,
+        groups: Sequence[Sequence[Source]],
+        rates: Sequence[int],
+        reader: int,
+        readers: int,
         seed: list[int] | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._orders = [Order(group, reader, readers, seed, True) for group in groups]
         shares = (even_share(rate, reader, readers) for rate in rates)
         self._quotas, self._rates = [stop - start for start, stop in shares], rates

@@ -8,7 +8,7 @@ import numpy as np
 
 from compressor.corpus import inputs
 from compressor.errors import require
-from compressor.evaluation import candidates, prompts
+from compressor.evaluation import candidates, other_tokenizers, prompts
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.judging import Result, judge
 from compressor.evaluation.settings import MOST_BPE_SIZE, EvaluateSettings, JudgeSettings
@@ -36,13 +36,19 @@ class Evaluation:
 def evaluate(
     settings: EvaluateSettings, judged: JudgeSettings, reading: ReadSettings
 ) -> Evaluation:
+    bpes = [within for within in dict.fromkeys(settings.bpe or ["regex"]) if within != "none"]
+    if bpes and not other_tokenizers.has_library():
+        require(not settings.bpe, other_tokenizers.NEEDS_LIBRARY)
+        log.warning("Leaving out the regex BPE, since %s", other_tokenizers.NEEDS_LIBRARY)
+        bpes = []
     names = settings.recipe or (() if settings.tokenizer else DEFAULT_RECIPES)
     chosen = [candidates.from_recipe(name, judged.device) for name in names]
     size = settings.bpe_size or min(
         MOST_BPE_SIZE, chosen[0].vocab_size if chosen else DEFAULT_BPE_SIZE
     )
     chosen += [
-        candidates.from_tokenizer(n, candidates.load_tokenizer(n)) for n in settings.tokenizer
+        other_tokenizers.from_tokenizer(n, other_tokenizers.load_tokenizer(n))
+        for n in settings.tokenizer
     ]
     if judged.judge == "transformer":
         from compressor.models.devices import choose_device
@@ -53,13 +59,14 @@ def evaluate(
         batches = sampling.text_batches(inputs.find(name, reading), most or None)
         return [text for batch in batches for text in batch if text]
 
-    own_test = None if settings.test_file is None else read(settings.test_file, settings.test_bytes)
-    train, test = divide(read(settings.input_file, settings.sample_bytes), own_test, chosen)
+    given_test = (
+        None if settings.test_file is None else read(settings.test_file, settings.test_bytes)
+    )
+    train, test = divide(read(settings.input_file, settings.sample_bytes), given_test, chosen)
     test = _spread_sample(test, settings.test_bytes)
-    for within in dict.fromkeys(settings.bpe):
-        if within != "none":
-            bpe = candidates.train_bpe(within, train, size)
-            chosen.append(candidates.from_tokenizer(f"BPE by {within}", bpe))
+    for within in bpes:
+        bpe = other_tokenizers.train_bpe(within, train, size)
+        chosen.append(other_tokenizers.from_tokenizer(f"BPE by {within}", bpe))
     if settings.raw_bytes or judged.compression_rate is not None:
         chosen.append(candidates.raw_bytes())
     return compare(chosen, train, test, judged)

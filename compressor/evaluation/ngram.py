@@ -39,7 +39,7 @@ def costs(train: Sequence[Array], test: Sequence[Array], vocab_size: int) -> lis
         grams.append(number(np.roll(grams[-1], 1).astype(np.int64) * (start + 1) + stream)[0])
     is_target = stream != start
     static, known = _kneser_ney(grams, is_target, first_scored, vocab_size + 1)
-    copied, repeated = _own_document([g[first_scored - 1 :] for g in grams], scored_bounds)
+    copied, repeated = _within_document([g[first_scored - 1 :] for g in grams], scored_bounds)
 
     scored = np.flatnonzero(is_target[first_scored:])
     chances = np.vstack([static, *copied]).T[scored]
@@ -83,13 +83,14 @@ def _one_of_each(numbers: Array, places: Array) -> Array:
 
 
 def _discounts(counts: Array) -> Array:
-    """For counts of 0, 1, 2 and more. Chen and Goodman's estimate, kept sane on little data."""
+    """The discounts for counts of 0, 1, 2 and more. Chen and Goodman's estimate, kept sane on
+    little data."""
     n = np.bincount(counts.clip(max=5), minlength=6) + 1
     y = n[1] / (n[1] + 2 * n[2])
     return np.array([0, *(np.clip(k - (k + 1) * y * n[k + 1] / n[k], 0.1, k) for k in (1, 2, 3))])
 
 
-def _own_document(grams: list[Array], bounds: Array) -> tuple[list[Array], Array]:
+def _within_document(grams: list[Array], bounds: Array) -> tuple[list[Array], Array]:
     """For each order, a symbol's share of what followed its context earlier in the document; and
     how many orders have had their context. `grams` begin one place before the documents."""
     shares, repeated = [], np.zeros(bounds[-1], np.int64)

@@ -53,7 +53,8 @@ class Prompted:
 
 
 def mean_bits(tables: Sequence[Array]) -> list[float | None]:
-    """For each candidate's table, up to the first byte at which a symbol of every one ends."""
+    """Each candidate's mean bits after a prompt, up to the first byte where a symbol of every
+    candidate ends."""
     stacked = np.array([table for table in tables if len(table)] or tables)
     shared = np.isfinite(stacked.sum(0))
     places = np.flatnonzero(shared.any(1))

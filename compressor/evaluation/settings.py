@@ -71,7 +71,7 @@ class EvaluateSettings:
     test_file: str | None = None
     recipe: tuple[str, ...] = ()
     tokenizer: tuple[str, ...] = ()
-    bpe: tuple[str, ...] = ("regex",)
+    bpe: tuple[str, ...] = ()  # none named is "regex", if it can be trained
     bpe_size: int | None = None
     raw_bytes: bool = False
     sample_bytes: int = 24_000_000

@@ -137,7 +137,8 @@ class Judge:
         at_once, done, nats = self._rows_at_once(len(self._table)), 1, []
         for batch in padded[:-1].unfold(0, context, half).split(self._preset.batch):
             states = self._trunk(self._table[batch])
-            states = torch.cat([states[0, : half * (done == 1)], states[:, half:].flatten(0, 1)])
+            later_halves = states[:, half:].flatten(0, 1)
+            states = torch.cat([states[0, :half], later_halves]) if done == 1 else later_halves
             span, done = slice(done, done + len(states)), done + len(states)
             states, targets = states[wanted[span]], padded[span][wanted[span]]
             for some, right in zip(states.split(at_once), targets.split(at_once), strict=True):

@@ -6,10 +6,9 @@ BLT's loader drops the chunks beyond its world size, so all shards belong to one
 import math
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from compressor.outputs import kept_scores
 from compressor.outputs.sources import settings_of
 from compressor.records import reading, record
 from compressor.records.source import Source
+from compressor.settings import Flags, Options
 from compressor.splitting.describing import cuts_in
 
 MODEL_NAME = "transformer_100m"  # the default of BLT's entropy_model_name
@@ -30,9 +30,9 @@ MODEL_NAME = "transformer_100m"  # the default of BLT's entropy_model_name
 ENTRY, EXTRA = np.dtype([("byte", np.uint8), ("entropy", "<f2")]), 2
 
 
-def described(sources: Sequence[Source]) -> dict[str, Any]:
+def described(sources: Sequence[Source]) -> Flags:
     """The settings of the export. Its `threshold` is BLT's, if one gives the splits' cuts."""
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Flags] = {}
     for source in sources:
         settings = settings_of(source)
         require(
@@ -51,7 +51,7 @@ def described(sources: Sequence[Source]) -> dict[str, Any]:
 
 
 class Entropies(Samples):
-    def __init__(self, settings: ExportSettings, about: Mapping[str, Any]) -> None:
+    def __init__(self, settings: ExportSettings, about: Options) -> None:
         super().__init__(settings)
         self._about = about
 
@@ -95,7 +95,7 @@ class Entropies(Samples):
 class Arrow(Writer):
     """The split's folder is both BLT's source and its dataset."""
 
-    def __init__(self, stem: Path, dtype: np.dtype[Any]) -> None:
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
         import pyarrow as pa
 
         super().__init__(stem, dtype)

@@ -32,7 +32,8 @@ def verify(folder: ExportFolder) -> Work:
 
 
 def check_tokenizer(folder: ExportFolder, work: Work) -> None:
-    """By what it does and not by checksums, since users add to its config and chat template."""
+    """Refuse a tokenizer that gives other ids than the export has. Checksums would not do, since
+    users edit its config and chat template."""
     path, settings = folder.path, work.job.settings
     if "recipe" not in settings:  # its shards hold text
         return
@@ -48,7 +49,10 @@ def check_tokenizer(folder: ExportFolder, work: Work) -> None:
         codec.pack_bits == settings.get("pack_bits", default_pack_bits(codec.bits)),
         f"the ids in {path} ignore its tokenizer's pack_bits; export again, to another folder",
     )
-    for name in (*[LOADER] * (not codec.is_portable), TEMPLATE, *[STOCK] * bool(stock)):
+    expected = [LOADER, TEMPLATE] if codec.usage.needs_our_class else [TEMPLATE]
+    if stock is not None:
+        expected.append(STOCK)
+    for name in expected:
         require((path / name).is_file(), f"{path / name} is missing{remedy}")
     stored = storage.read_if_there(path / STOCK)
     require(_model_of(stored) == _model_of(stock), f"{path / STOCK} gives other ids{remedy}")

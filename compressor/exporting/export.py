@@ -2,11 +2,11 @@
 
 import logging
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ from compressor.progress import Progress
 from compressor.recipes.recipe_folder import holds_recipe
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
-from compressor.settings import default_pack_bits
+from compressor.settings import Options, default_pack_bits
 from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -44,9 +44,12 @@ class Exported(NamedTuple):
 
 
 def export(
-    shard: ShardSettings, settings: ExportSettings, how: ReadSettings, recipe: str | None,
-    loading: Mapping[str, Any],
-) -> Exported:  # fmt: skip
+    shard: ShardSettings,
+    settings: ExportSettings,
+    how: ReadSettings,
+    recipe: str | None,
+    loading: Options,
+) -> Exported:
     """`loading` is for `Tokenizer.load`."""
     folder, index = ExportFolder(shard.output_dir), shard.process_id
     require(
@@ -119,7 +122,7 @@ def export(
     return Exported(work, folder.finish(job), False)
 
 
-def _integer_type(settings: ExportSettings, vocab_size: int) -> np.dtype[Any]:
+def _integer_type(settings: ExportSettings, vocab_size: int) -> np.dtype[np.generic]:
     """Flat files do not say what type they have, so a reader cannot notice another."""
     dtype = writers.integer_type(writers.WRITERS[settings.format], vocab_size)
     if settings.dtype is not None:
@@ -147,16 +150,16 @@ def _by_shard(blocks: Iterator[Coded], size: int) -> Iterator[tuple[Coded, bool]
     for block in blocks:
         while len(block.samples):
             in_split = np.stack((~block.is_validation, block.is_validation))
-            filled = held + (in_split * block.sizes()).cumsum(1)
+            filled = held + np.where(in_split, block.sizes(), 0).cumsum(1)
             count = int(filled.max(0).searchsorted(size)) + 1
             is_full = count <= len(block.samples)
             head, block = block.divided(count)
             yield head, is_full
-            held = filled[:, -1:] * (not is_full)
+            held = np.zeros_like(held) if is_full else filled[:, -1:]
 
 
 def _fill(splits: list["_Split"], blocks: Iterator[tuple[Coded, bool]]) -> tuple[int, Place | None]:
-    """One shard. Returns the number of bad records, and where the next begins."""
+    """Write one shard. Returns the number of bad records, and where the next begins."""
     skipped = 0
     for block, is_full in blocks:
         skipped += int(np.count_nonzero(block.samples == 0))
@@ -168,9 +171,10 @@ def _fill(splits: list["_Split"], blocks: Iterator[tuple[Coded, bool]]) -> tuple
 
 
 def _implied_recipe(
-    sources: Sequence[Source], folder: ExportFolder, loading: Mapping[str, Any]
+    sources: Sequence[Source], folder: ExportFolder, loading: Options
 ) -> storage.StrPath:
-    """That of the input's symbols, of the export that has begun, or of the model that cuts."""
+    """The recipe to use when none is named: the input's, the begun export's, or the model that
+    cuts."""
     label = next((source.label for source in sources if source.codebook), "")
     if label:
         return label
@@ -188,7 +192,8 @@ def _implied_recipe(
 
 
 def _versions(sources: Sequence[Source]) -> list[list[str]]:
-    """Outputs of ours have checksums. For other inputs, even a new time stamp is a change."""
+    """What tells each source's version. Outputs of ours have checksums. For other inputs, even a
+    new time stamp is a change."""
 
     def version(source: Source) -> list[str]:
         checksums = [manifest.content.sha256 for manifest in manifests_of(source)]

@@ -23,9 +23,14 @@ from compressor.outputs.manifest import Content, Job
 from compressor.recipes import recipe_folder
 
 _OUR_NAMES = {
-    MANIFEST, *SPLITS, recipe_folder.FILE_NAME, codebooks.FILE_NAME, recipe_folder.CONFIG,
-    recipe_folder.STOCK, NANOGPT_SIZE,
-}  # fmt: skip
+    MANIFEST,
+    *SPLITS,
+    recipe_folder.FILE_NAME,
+    codebooks.FILE_NAME,
+    recipe_folder.CONFIG,
+    recipe_folder.STOCK,
+    NANOGPT_SIZE,
+}
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -45,7 +50,7 @@ class Place(msgspec.Struct, frozen=True):
 
 
 class Work(msgspec.Struct, frozen=True):
-    """One process's, as far as its last shard. In the folder's manifest, that of all."""
+    """What one process has written, up to its last shard. The folder's manifest has one for all."""
 
     job: Job
     shards: list[Shard]
@@ -88,7 +93,8 @@ class ExportFolder:
         return first
 
     def withdraw(self, job: Job, index: int) -> None:
-        """For a process that has published nothing, so that a corrected command can follow it."""
+        """Drop the claim of a process that published nothing, so that a corrected command can
+        run."""
         self._progress(job, index).unlink()
 
     def save(self, work: Work, index: int) -> None:
@@ -116,7 +122,7 @@ class ExportFolder:
         return manifest.read(self.path / MANIFEST, Work)
 
     def check(self, work: Work, thorough: bool) -> None:
-        """By sizes or, if thorough, by checksums."""
+        """Refuse shards whose sizes, or if thorough checksums, are not those recorded."""
         files = {name: content for shard in work.shards for name, content in shard.files.items()}
         faults = [f for name in files if (f := files[name].fault(self.path / name, thorough))]
         require(not faults, "; ".join(faults[:20]))
@@ -174,6 +180,6 @@ class ExportFolder:
             ) from None
 
     def _make_folder(self, path: Path) -> None:
-        """A path that starts with a bucket needs none, and asking creates a mistyped bucket."""
+        """Make the folder, unless it lies in a bucket: there it would create a mistyped bucket."""
         if self.is_local or cast(Any, path).path.startswith("/"):
             path.mkdir(parents=True, exist_ok=True)

@@ -3,10 +3,11 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import DTypeLike
 
 from compressor.corpus.documents import Document, Documents
 from compressor.data import mixing
@@ -14,7 +15,6 @@ from compressor.data.mixing import Schedule
 from compressor.data.order import Buffer, Order
 from compressor.exporting.export_folder import Place
 from compressor.exporting.settings import ExportSettings
-from compressor.kernels import packing
 from compressor.kernels.arrays import Array
 from compressor.outputs import added_fields
 from compressor.progress import Progress
@@ -48,7 +48,8 @@ class Coded(NamedTuple):
         return head, rest
 
     def of_split(self, is_validation: bool) -> tuple[Array, Array, int]:
-        """Its ids, their samples' lengths, and the number of documents."""
+        """The ids of the training or the validation records, their samples' lengths, and their
+        number."""
         chosen = self.is_validation == is_validation
         documents = np.count_nonzero(self.samples[chosen])
         if chosen.all():
@@ -70,9 +71,14 @@ class Samples(ABC):
         self._settings = settings
 
     def read(
-        self, sources: Sequence[Source], index: int, count: int, start: Place, threads: int,
+        self,
+        sources: Sequence[Source],
+        index: int,
+        count: int,
+        start: Place,
+        threads: int,
         progress: Progress,
-    ) -> Iterator[Coded]:  # fmt: skip
+    ) -> Iterator[Coded]:
         groups, done = self._groups(sources, index, count, start), 0
         for size, coded in ordered_map(lambda g: (g.stored_bytes, self._code(g)), groups, threads):
             progress.update(done := done + size)
@@ -106,7 +112,8 @@ class Samples(ABC):
     def _code(self, group: Group) -> Coded: ...
 
     def _are_validation(self, checksums: Iterator[int], count: int) -> Array:
-        """By the text alone, so copies stay together. Those that `fit` holds out come first."""
+        """Which documents are set aside. A hash of the text decides, so copies stay together, and
+        those that `fit` holds out are taken first."""
         if not self._settings.validation_share:
             return np.zeros(count, np.bool_)
         rest, lot = np.divmod(np.fromiter(checksums, np.int64), ONE_IN)
@@ -114,7 +121,7 @@ class Samples(ABC):
 
 
 class Ids(Samples):
-    def __init__(self, documents: Documents, settings: ExportSettings, dtype: Any) -> None:
+    def __init__(self, documents: Documents, settings: ExportSettings, dtype: DTypeLike) -> None:
         super().__init__(settings)
         self._documents, self._dtype = documents, dtype
         self._mix = Schedule(((0, settings.compression_rate, settings.mode),)).at(0)
@@ -122,17 +129,15 @@ class Ids(Samples):
     def _code(self, group: Group) -> Coded:
         """Plain text that is all compressed stays in arrays. Anything else goes one by one."""
         is_all_compressed = mixing.chances(*self._mix)[0] == 1
-        plain = self._documents.code_plain(group.records) if is_all_compressed else None
+        plain = None
+        if is_all_compressed:
+            plain = self._documents.code_plain(group.records, self._dtype)
         if plain is None:
             return self._code_each(group)
-        texts, symbols, bounds = plain
-        frame = self._documents.tokenizer.sample_frame
-        lengths = np.diff(bounds) + len(frame) - 1
-        ids = np.empty(lengths.sum(), self._dtype)
-        packing.frame_each(symbols, bounds, frame, ids)
-        checksums = map(zlib.crc32, texts)
-        is_validation = self._are_validation(checksums, len(lengths))
-        return Coded(ids, lengths, np.ones_like(lengths), is_validation, group.next)
+        texts, samples = plain
+        lengths = np.diff(samples.bounds)
+        is_validation = self._are_validation(map(zlib.crc32, texts), len(lengths))
+        return Coded(samples.values, lengths, np.ones_like(lengths), is_validation, group.next)
 
     def _code_each(self, group: Group) -> Coded:
         documents, by_record = self._documents.read(group.records, threads=1), []
@@ -148,7 +153,7 @@ class Ids(Samples):
         if not document.codec.num_parameters:  # else checking would run the model
             document.check()
         forms = document.raw, lambda: document.symbols
-        return mixing.samples(*forms, *self._mix, draws, document.codec.is_portable)
+        return mixing.samples(*forms, *self._mix, draws, document.codec.usage.frame)
 
 
 def _checksum(document: Document) -> int:

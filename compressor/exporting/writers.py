@@ -5,7 +5,6 @@ import struct
 from abc import ABC, abstractmethod
 from array import array
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from compressor.kernels.arrays import Array
 class Writer(ABC):
     wide_type = "uint32"  # for ids past 65,535
 
-    def __init__(self, stem: Path, dtype: np.dtype[Any]) -> None:
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
         self.stem, self.dtype = stem, dtype
         self.ids = self.samples = 0
 
@@ -29,7 +28,7 @@ class Writer(ABC):
 
     @abstractmethod
     def finish(self) -> list[Path]:
-        """Its files. The one that readers look for comes last."""
+        """Close the shard, and return its files. The one that readers look for comes last."""
 
 
 class Flat(Writer):
@@ -37,7 +36,7 @@ class Flat(Writer):
 
     suffix = ".bin"
 
-    def __init__(self, stem: Path, dtype: np.dtype[Any]) -> None:
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
         super().__init__(stem, dtype)
         self._path = stem.with_suffix(self.suffix)
         self._file, self._lengths = self._path.open("xb"), array("q")
@@ -90,7 +89,7 @@ class Parquet(Writer):
 
     GROUP_IDS = 8 << 20
 
-    def __init__(self, stem: Path, dtype: np.dtype[Any]) -> None:
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
@@ -134,5 +133,5 @@ WRITERS: dict[str, type[Writer]] = {
 }
 
 
-def integer_type(writer: type[Writer], vocab_size: int) -> np.dtype[Any]:
+def integer_type(writer: type[Writer], vocab_size: int) -> np.dtype[np.generic]:
     return np.dtype("uint16" if vocab_size <= 1 << 16 else writer.wide_type).newbyteorder("<")

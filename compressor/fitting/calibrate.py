@@ -13,7 +13,7 @@ import numpy as np
 
 from compressor.corpus import inputs
 from compressor.errors import require
-from compressor.kernels.arrays import Array, Ragged
+from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.outputs import kept_scores
 from compressor.progress import Progress
 from compressor.records import reading, record, sampling
@@ -31,7 +31,7 @@ _SEARCH_STEPS, _CLOSE_ENOUGH, _BATCH_BYTES = 24, 0.001, 2 << 20
 
 @dataclass(frozen=True)
 class Aim:
-    """With neither figure, the quantiles are those of the settings."""
+    """What to calibrate for. With neither figure, the quantiles are those of the settings."""
 
     bytes_per_symbol: float | None = None
     patch_size: float | None = None
@@ -81,7 +81,7 @@ class _Sample:
         for _ in range(self._batches):
             data, bounds, scores = (np.load(self._spool) for _ in range(3))
             data.flags.writeable = False  # as text is, so that no kernel is compiled twice
-            starts = cut_documents(Ragged(scores, bounds), np.array([1.0, 1.0, level, rise]))
+            starts = cut_documents(Ragged(scores, bounds), CutRules(1.0, 1.0, level, float(rise)))
             segments += len(starts.values)
             if self._codec is not None:
                 symbols += len(self._codec.encode_joined(Ragged(data, bounds), starts, None).values)
@@ -90,9 +90,13 @@ class _Sample:
 
 
 def calibrate(
-    input_file: str, how: ReadSettings, split: SplitSettings, code: CodeSettings,
-    sample_bytes: int | None, aim: Aim,
-) -> Calibration:  # fmt: skip
+    input_file: str,
+    how: ReadSettings,
+    split: SplitSettings,
+    code: CodeSettings,
+    sample_bytes: int | None,
+    aim: Aim,
+) -> Calibration:
     """Quantiles are over the whole sample."""
     require(
         split.segmentation == "entropy", "this recipe cuts by no scores, so it has no thresholds"

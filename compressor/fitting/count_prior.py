@@ -34,7 +34,7 @@ def count_prior(
     sources = inputs.find(input_file, reading)
     read = {os.path.realpath(source.label) for source in sources}
     require(os.path.realpath(output_file) not in read, f"{output_file} would overwrite the input")
-    kinds.refuse_own_file(output_file)
+    kinds.refuse_reserved_file(output_file)
     counted = _all_bytes if windows is None else _window_openers(*windows)
     counts, seen = np.zeros(256, np.int64), 0
     with Progress("Counting", sample_bytes) as progress:

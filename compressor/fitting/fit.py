@@ -20,7 +20,7 @@ from compressor.models.checkpoint import locate
 from compressor.outputs import folder_recipe, kinds
 from compressor.outputs.sources import manifests_of
 from compressor.recipes import recipe_folder
-from compressor.recipes.recipe import Recipe, coding_of, own_cuts
+from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook
 from compressor.records import holding_out
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, CodeSettings, SplitSettings
@@ -87,9 +87,10 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
         log.warning(
             "There is too little text to fill the codebook: it has %s of %s codes. Give more "
             "documents, or lower --vocab_size",
-            f"{codes:,}", f"{settings.codes:,}",
-        )  # fmt: skip
-    cuts = own_cuts(codebook) if earlier is None else earlier.cuts
+            f"{codes:,}",
+            f"{settings.codes:,}",
+        )
+    cuts = cuts_by_codebook(codebook) if earlier is None else earlier.cuts
     recipe = Recipe(settings.output_dir, cuts, coding_of(codebook))
     kinds.require_room(target, kinds.FolderKind.RECIPE)  # again, since fitting takes a while
     if not settings.overwrite:
@@ -122,9 +123,9 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
                 )
         found.setdefault(recipe.fingerprint if recipe else None, (source.label, recipe))
     (label, recipe), *others = found.values()
-    for other, _ in others:
+    if others:
         raise CompressorError(
-            f"{label} and {other} are not cut alike, so they cannot share a recipe"
+            f"{label} and {others[0][0]} are not cut alike, so they cannot share a recipe"
         )
     require(
         recipe is None or recipe.cuts["segmentation"] != BY_CODEBOOK,
@@ -143,8 +144,12 @@ def _join_rule(settings: FitSettings) -> joining.Rule:
     model = settings.entropy_model_path
     context = locate(model).config.get("max_seqlen", 128)
     splitter = Splitter.load(
-        entropy_model_path=model, firstbyte_prob_path=settings.firstbyte_prob_path,
-        chunk_size=min(128, context), apply_line_split=False, precision="exact",
-        score="surprisal", device=settings.device,
-    )  # fmt: skip
+        entropy_model_path=model,
+        firstbyte_prob_path=settings.firstbyte_prob_path,
+        chunk_size=min(128, context),
+        apply_line_split=False,
+        precision="exact",
+        score="surprisal",
+        device=settings.device,
+    )
     return joining.Rule(most, splitter)

@@ -55,6 +55,7 @@ class Windows:
 class Pairs:
     """Neighbouring symbols, commonest first."""
 
+    keys: Array  # of `counting.pairs`
     firsts: Array
     seconds: Array
     is_join: Array
@@ -69,15 +70,16 @@ class Pairs:
         for each and how many there are, and gives their weights and uses."""
         passes, found = min(len(every), symbols**2) // _PAIRS_AT_ONCE + 1, []
         for part in range(passes):
-            some = every if passes == 1 else np.where((every >> 22) % passes == part, every, -1)
+            some = every
+            if passes > 1:
+                some = np.where(counting.unpack_pair(every)[0] % passes == part, every, -1)
             numbers, keys = counting.number(some)
             weights, uses = count(numbers, len(keys))
             found.append([column[uses > 1] for column in (keys, uses, weights)])
         keys, uses, weights = map(np.concatenate, zip(*found, strict=True))
         order = np.lexsort((keys, -weights))
-        keys = keys[order]
-        parts = keys >> 22, keys >> 1 & (1 << 21) - 1
-        return cls(*parts, keys & 1 == 1, uses[order], weights[order])
+        firsts, seconds, is_join = counting.unpack_pair(keys[order])
+        return cls(keys[order], firsts, seconds, is_join, uses[order], weights[order])
 
     def take(self, chosen: Array) -> "Pairs":
         return Pairs(*(column[chosen] for column in vars(self).values()))

@@ -22,6 +22,7 @@ from compressor.kernels.edges import CUT, EDGE
 from compressor.kernels.matching import LONGEST
 from compressor.progress import Progress
 from compressor.settings import CodeSettings
+from compressor.text import code_points
 
 MOST_STRAY = 0.25  # the share of a join's uses that may begin or end inside a word
 _INSIDE_GROWTH, _JOIN_GROWTH = 0.12, 0.3  # what a round may add, as a share of its stage so far
@@ -84,9 +85,9 @@ def _distinct_pieces(sample: Sample, data: Array, bounds: Array) -> tuple[_Text,
     """Each piece once, as a text of its own, with its damped and its plain uses."""
     marks = portable.line_edges(None).marks(data, bounds)
     starts = np.flatnonzero(marks)
-    for number in np.flatnonzero(
-        data[starts[:-1]] - ord("0") < 10 * (np.diff(starts) > DIGIT_GROUP)
-    ):
+    is_number = np.isin(data[starts[:-1]], list(string.digits.encode()))
+    is_long = np.diff(starts) > DIGIT_GROUP
+    for number in np.flatnonzero(is_number & is_long):
         marks[starts[number + 1] : starts[number] : -DIGIT_GROUP] |= EDGE
     starts = np.flatnonzero(marks)
     numbers, keys = counting.number(counting.hashes(data, starts))
@@ -104,11 +105,9 @@ def _add_characters(vocabulary: _Vocabulary, pieces: _Text, uses: Array, size: i
     """Characters compete by their plain uses. Damping would leave a script that stands in a few
     long documents without its letters."""
     spelled = pieces.symbols.astype(np.uint8)
-    text = np.insert(spelled, pieces.bounds[1:], 0).tobytes().decode(errors="surrogateescape")
-    points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-    sizes = 1 + (points >> 8 != 0xDC) * np.searchsorted((0x80, 0x800, 0x10000), points, "right")
+    points, sizes, _ = code_points(np.insert(spelled, pieces.bounds[1:], 0))
     owners = (pieces.bounds + np.arange(len(pieces.bounds))).searchsorted(sizes.cumsum()) - 1
-    counts, starts = np.bincount(points, uses[owners] * (sizes > 1)), Counter[bytes]()
+    counts, starts = np.bincount(points, np.where(sizes > 1, uses[owners], 0)), Counter[bytes]()
     for point in np.flatnonzero(counts).tolist():
         character = chr(point).encode()
         for length in range(2, len(character) + 1):
@@ -130,9 +129,14 @@ def _add_characters(vocabulary: _Vocabulary, pieces: _Text, uses: Array, size: i
 
 
 def _add_inside(
-    vocabulary: _Vocabulary, pieces: _Text, weights: Array, uses: Array, rule: Rule, size: int,
+    vocabulary: _Vocabulary,
+    pieces: _Text,
+    weights: Array,
+    uses: Array,
+    rule: Rule,
+    size: int,
     progress: Progress,
-) -> None:  # fmt: skip
+) -> None:
     def count(numbers: Array, distinct: int) -> tuple[Array, Array]:
         each = (column.repeat(np.diff(pieces.bounds)) for column in (weights, uses))
         damped, plain = (np.bincount(numbers + 1, column, distinct + 1)[1:] for column in each)
@@ -166,7 +170,7 @@ def _coded(vocabulary: _Vocabulary, sample: Sample, data: Array, bounds: Array) 
 def _add_joins(
     vocabulary: _Vocabulary, text: _Text, sample: Sample, rule: Rule, size: int, progress: Progress
 ) -> Array:
-    """Until no new one would be kept. Returns what each symbol is worth."""
+    """Add joins in rounds, until no new one would be kept. Returns what each symbol is worth."""
     strings = vocabulary.strings
     usable = [_may_merge(text) and not text.isdigit() for text in strings]
     while True:
@@ -183,7 +187,7 @@ def _add_joins(
         keys[:-1][~(may_begin[text.symbols[:-1]] & may_end[text.symbols[1:]])] = -1
         pairs = Pairs.of(keys, first, partial(sample.count, bounds=text.bounds))
         pairs = pairs.take(pairs.is_join & (JOIN_WORTH * pairs.weights > least))
-        keys, order = np.unique(pairs.firsts << 21 | pairs.seconds, return_inverse=True)
+        keys, order = np.unique(pairs.keys, return_inverse=True)
         strays = counting.stray_uses(text.symbols, windows.lengths, text.marks, keys)[order]
         pairs = pairs.take(strays <= MOST_STRAY * (strays + pairs.uses))
         most = 4 * _LEAST_BATCH + int(_JOIN_GROWTH * (first - vocabulary.first_join))

@@ -78,8 +78,11 @@ def gather(inputs: Sequence[Input], size: int, project_key: str | None, split: b
         total = sum(len(document.text) for document in kept)
         log.info(
             "Fitting on %s bytes of %s in %s documents; %s more are held out for `evaluate`",
-            f"{total:,}", name, f"{len(kept):,}", f"{len(found) - len(kept):,}",
-        )  # fmt: skip
+            f"{total:,}",
+            name,
+            f"{len(kept):,}",
+            f"{len(found) - len(kept):,}",
+        )
         kept.sort(key=lambda document: document.project)
         for project, members in groupby(kept, lambda document: document.project):
             first = len(documents)

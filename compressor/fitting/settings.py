@@ -58,7 +58,7 @@ class FitSettings:
         if self.vocab_size is not None:
             return self.vocab_size - _FIRST_CODE
         bits = self.output_window_size or 16
-        return (1 << bits) - _FIRST_CODE * (bits == 16)
+        return (1 << 16) - _FIRST_CODE if bits == 16 else 1 << bits
 
     @property
     def shares(self) -> list[float]:

@@ -5,13 +5,14 @@ import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
-from transformers import PreTrainedTokenizerFast
+import tokenizers
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from compressor import bundled, ids, storage
-from compressor.coding import vocabulary
+from compressor.coding import tokenizer_json, vocabulary
 from compressor.errors import CompressorError, first_line, require
 from compressor.integrations.transformers import EntropyWindowTokenizer
 from compressor.recipes import recipe_folder
@@ -51,7 +52,7 @@ def write(source: Path, name: str, target: Path, raw: bool) -> Converted:
     )
     names = ids.special_names(saved.special_tokens)
     if saved.fingerprint:
-        _check_stock(source, names)
+        _check_stock(source)
     kind = PreTrainedTokenizerFast if saved.fingerprint else EntropyWindowTokenizer
     loaded = kind.from_pretrained(source)
     chats = _templates(loaded, source, names, raw)
@@ -71,7 +72,7 @@ def write(source: Path, name: str, target: Path, raw: bool) -> Converted:
 
 
 def _check_json(source: Path) -> None:
-    """`transformers` passes over some files that it cannot read."""
+    """Refuse damaged JSON files, some of which `transformers` would ignore."""
     for name in (CONFIG, STOCK, "config.json", "generation_config.json", *_SIDE_FILES):
         try:
             if (content := storage.read_if_there(source / name)) is not None:
@@ -80,13 +81,11 @@ def _check_json(source: Path) -> None:
             raise CompressorError(f"{source / name} is damaged: {problem}") from None
 
 
-def _check_stock(source: Path, names: list[str]) -> None:
-    """It must give the ids that the model was trained on."""
+def _check_stock(source: Path) -> None:
+    """Refuse a tokenizer.json that would not give the ids that the model was trained on."""
     require((source / STOCK).is_file(), f"{source} has no {STOCK}")
-    found = json.loads(saving.read_stock(source).to_str())
-    usual = json.loads(
-        vocabulary.stock_bpe(vocabulary.tokens(vocabulary.BYTES, 256, names)).to_str()
-    )
+    found = json.loads(_read_stock(source).to_str())
+    usual = tokenizer_json.bpe(())
     steps = (found["pre_tokenizer"] or {}).get("pretokenizers") or [{}]
     patterns = tuple(step.get("pattern", {}).get("Regex") for step in steps[:-1])
     agrees = {
@@ -105,7 +104,8 @@ def _check_stock(source: Path, names: list[str]) -> None:
 
 
 def _expected_hash(source: Path) -> str | None:
-    """None only for format 3, if `save_pretrained` has left a recipe of the user's behind."""
+    """The hash that the vocabulary must have. None only for a folder of format 3 that lacks its
+    recipe."""
     if stated := json.loads((source / CONFIG).read_bytes()).get(saving.VOCABULARY_HASH):
         return str(stated)
     try:
@@ -118,8 +118,11 @@ def _expected_hash(source: Path) -> str | None:
     return saving.hash_of_model(json.loads(saving.stock_json(tokenizer) or "")["model"])
 
 
-def _templates(loaded: Any, source: Path, names: list[str], raw: bool) -> dict[str, str]:
-    """By purpose. The standard one is renewed, and the user's own are kept."""
+def _templates(
+    loaded: PreTrainedTokenizerBase, source: Path, names: list[str], raw: bool
+) -> dict[str, str]:
+    """The chat templates to write, by purpose. The standard one is renewed, and the user's own are
+    kept."""
     saved = loaded.chat_template
     found = {"default": saved} if isinstance(saved, str) else dict(saved or {})
     newest = templates.standard(saving.RAW_OPENING if raw else (ids.BOS,), names)
@@ -140,7 +143,7 @@ def _templates(loaded: Any, source: Path, names: list[str], raw: bool) -> dict[s
     return found
 
 
-def _rendered(loaded: Any, template: str) -> str | None:
+def _rendered(loaded: PreTrainedTokenizerBase, template: str) -> str | None:
     """None if the template does not take the trial chat."""
     try:
         return str(loaded.apply_chat_template(_TRIAL_CHAT, chat_template=template, tokenize=False))
@@ -150,7 +153,7 @@ def _rendered(loaded: Any, template: str) -> str | None:
         return None
 
 
-def _opening_raw(loaded: Any, template: str, rendered: str | None) -> str:
+def _opening_raw(loaded: PreTrainedTokenizerBase, template: str, rendered: str | None) -> str:
     """The same template, but that its chats open with <bos><raw>."""
     template = re.sub(r"\bopening_token\b", "'<compressed>'", template)
     wanted = "<bos><raw>" + re.sub("^(<bos>)?(<compressed>|<raw>)?", "", rendered or "")
@@ -169,14 +172,21 @@ def _opening_raw(loaded: Any, template: str, rendered: str | None) -> str:
     )
 
 
-def _write_raw(loaded: Any, names: list[str], target: Path) -> list[int]:
+def _write_raw(loaded: PreTrainedTokenizerBase, names: list[str], target: Path) -> list[int]:
     """Added tokens follow the bytes. Returns the id that each had."""
     added = {n: token for n, token in sorted(loaded.added_tokens_decoder.items()) if n >= RAW_IDS}
     saving.save_raw(names, target, overwrite=False)
     (target / TEMPLATE).unlink()
-    stock = saving.read_stock(target)
+    stock = _read_stock(target)
     stock.add_tokens(list(added.values()))
     (target / STOCK).write_text(stock.to_str(), "utf-8")
     config = json.loads((target / CONFIG).read_bytes()) | {"eos_token": str(loaded.eos_token)}
     storage.write_json(target / CONFIG, config)
     return [*range(RAW_IDS), *added]
+
+
+def _read_stock(folder: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_buffer((folder / STOCK).read_bytes())
+    except ValueError as problem:
+        raise CompressorError(f"{STOCK} is damaged: {first_line(problem)}") from None

@@ -5,11 +5,10 @@ Whatever changes how the model behaves is carried over, or the conversion is ref
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from compressor import bundled, ids, storage
 from compressor.coding import codebooks
@@ -24,9 +23,13 @@ GGUF_FILE = "model.gguf"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".distcp", ".gguf")
 # Settings of generation that name ids, apart from those that stop it.
 _BY_ID = (
-    "bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias",
-    "forced_bos_token_id", "forced_eos_token_id",
-)  # fmt: skip
+    "bad_words_ids",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "sequence_bias",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+)
 
 
 def convert(input_file: str, output_dir: str, format: str, raw: bool) -> bool:
@@ -74,7 +77,7 @@ def _has_model(source: Path) -> bool:
     return False
 
 
-def _load_model(source: Path, tokenizer: Converted) -> Any:
+def _load_model(source: Path, tokenizer: Converted) -> PreTrainedModel:
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             source, dtype="auto", trust_remote_code=False, output_loading_info=True
@@ -91,8 +94,8 @@ def _load_model(source: Path, tokenizer: Converted) -> Any:
     rows, needed = model.get_input_embeddings().num_embeddings, max(tokenizer.old_ids) + 1
     require(rows >= needed, f"the model in {source} has {rows:,} ids, and its tokenizer {needed:,}")
     stops = _stop_ids(model) | {tokenizer.old_ids[tokenizer.eos], ids.EOS, ids.TURN_END}
-    for lost in sorted(stops - set(tokenizer.old_ids)):
-        raise CompressorError(f"the model stops at id {lost}, which its new tokenizer lacks")
+    if lost := stops - set(tokenizer.old_ids):
+        raise CompressorError(f"the model stops at id {min(lost)}, which its new tokenizer lacks")
     if tokenizer.is_raw:
         _keep_rows(model, tokenizer.old_ids)
     for settings in (model.config, model.generation_config):
@@ -102,8 +105,9 @@ def _load_model(source: Path, tokenizer: Converted) -> Any:
     return model
 
 
-def _stop_ids(model: Any) -> set[int]:
-    """Less the default of the model's class, which is an id of some other tokenizer."""
+def _stop_ids(model: PreTrainedModel) -> set[int]:
+    """The ids that stop generation, less the model class's default, which is another
+    tokenizer's."""
 
     def as_set(value: int | list[int] | None) -> set[int]:
         return {value} if isinstance(value, int) else set(value or ())
@@ -112,7 +116,7 @@ def _stop_ids(model: Any) -> set[int]:
     return found - as_set(type(model.config)().eos_token_id)
 
 
-def _keep_rows(model: Any, kept: list[int]) -> None:
+def _keep_rows(model: PreTrainedModel, kept: list[int]) -> None:
     tables = model.get_input_embeddings(), model.get_output_embeddings()
     with torch.no_grad():
         for weight in torch.nn.ModuleList(tables).parameters():  # a tied one comes once

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
 
+from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
 
 from compressor.errors import CompressorError, require
@@ -32,7 +32,9 @@ class AddSymbols(PipelineStep):  # type: ignore[misc]
         require(tokenizer.codec.coder.is_lossless, "for a fuzzy recipe, use `entropy-window run`")
         self.fingerprint = tokenizer.fingerprint
 
-    def run(self, data: Iterable[Any], rank: int = 0, world_size: int = 1) -> Iterator[Any]:
+    def run(
+        self, data: Iterable[Document], rank: int = 0, world_size: int = 1
+    ) -> Iterator[Document]:
         tokenizer, documents = Tokenizer.load(self.recipe, device=self.device), iter(data)
         require(
             tokenizer.fingerprint == self.fingerprint,
@@ -48,7 +50,7 @@ class AddSymbols(PipelineStep):  # type: ignore[misc]
             yield from batch
 
 
-def _text(document: Any) -> bytes:
+def _text(document: Document) -> bytes:
     try:
         return as_bytes(document.text)
     except CompressorError as problem:

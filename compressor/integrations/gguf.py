@@ -2,21 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import gguf
+from transformers import GenerationConfig, PreTrainedModel
 
 from compressor import ids, storage
 from compressor.coding.vocabulary import LLAMA_CPP_CONTROLS
 from compressor.errors import require
 from compressor.integrations.converted_tokenizer import MORE_TEMPLATES
 from compressor.recipes.recipe_folder import CONFIG, STOCK, TEMPLATE
+from compressor.storage import JsonObject
 
 # llama.cpp wants at least one merge. This one never applies, since no merge makes its parts.
 _IDLE_MERGE = "<pad> <pad>"
 
 
-def write(path: Path, tokenizer: Path, model: Any | None) -> None:
+def write(path: Path, tokenizer: Path, model: PreTrainedModel | None) -> None:
     """`tokenizer` is the folder of a portable or raw one. With no model, only the vocabulary."""
     writer = gguf.GGUFWriter(path, "llama")
     _add_vocabulary(writer, tokenizer, model)
@@ -30,7 +31,7 @@ def write(path: Path, tokenizer: Path, model: Any | None) -> None:
     writer.close()
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, model: Any | None) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, model: PreTrainedModel | None) -> None:
     stock, config = (json.loads((folder / name).read_bytes()) for name in (STOCK, CONFIG))
     kind = gguf.TokenType
     known = {number: (token, kind.NORMAL) for token, number in stock["model"]["vocab"].items()}
@@ -64,7 +65,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, model: Any | None) ->
         writer.add_chat_template(template.decode())
 
 
-def _refuse_what_is_lost(stock: dict[str, Any], folder: Path, stops: set[str]) -> None:
+def _refuse_what_is_lost(stock: JsonObject, folder: Path, stops: set[str]) -> None:
     controls = {token["content"] for token in stock["added_tokens"] if token["special"]}
     spelled = {*stock["model"]["vocab"], *(token["content"] for token in stock["added_tokens"])}
     taken = ", ".join(sorted(LLAMA_CPP_CONTROLS & spelled - controls - stops))
@@ -82,9 +83,9 @@ def _refuse_what_is_lost(stock: dict[str, Any], folder: Path, stops: set[str]) -
     require(not (folder / MORE_TEMPLATES).exists(), "llama.cpp would use only one chat template")
 
 
-def _add_sampling(writer: gguf.GGUFWriter, settings: Any) -> None:
+def _add_sampling(writer: gguf.GGUFWriter, settings: GenerationConfig) -> None:
     require(not settings.stop_strings, "a GGUF cannot hold the stop_strings of generation")
-    adders: dict[str, Any] = {"repetition_penalty": writer.add_sampling_penalty_repeat}
+    adders: JsonObject = {"repetition_penalty": writer.add_sampling_penalty_repeat}
     if settings.do_sample:
         adders |= {"temperature": writer.add_sampling_temp, "top_k": writer.add_sampling_top_k}
         adders |= {"top_p": writer.add_sampling_top_p, "min_p": writer.add_sampling_min_p}
@@ -93,7 +94,7 @@ def _add_sampling(writer: gguf.GGUFWriter, settings: Any) -> None:
             add(value)
 
 
-def _add_shape(writer: gguf.GGUFWriter, model: Any) -> None:
+def _add_shape(writer: gguf.GGUFWriter, model: PreTrainedModel) -> None:
     config = model.config
     require(
         config.model_type == "llama",
@@ -119,7 +120,7 @@ def _add_shape(writer: gguf.GGUFWriter, model: Any) -> None:
     writer.add_rope_freq_base(rope["rope_theta"])
 
 
-def _add_weights(writer: gguf.GGUFWriter, model: Any) -> None:
+def _add_weights(writer: gguf.GGUFWriter, model: PreTrainedModel) -> None:
     """Matrices keep their precision."""
     import torch
 

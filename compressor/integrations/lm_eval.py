@@ -8,22 +8,26 @@ here a question's choices are scored from the last id on which they and the ques
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from lm_eval.__main__ import HarnessCLI, setup_logging
+from lm_eval.api.instance import Instance
 from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from compressor import ids as special
 from compressor.errors import CompressorError, require
 from compressor.integrations.transformers import EntropyWindowTokenizer
 from compressor.kernels.arrays import Array
+from compressor.storage import JsonObject
 from compressor.text import as_array
 from compressor.tokenizing import healing
 
+# The question and choice, the ids that are given, and the ids that are scored.
+_Scored = tuple[tuple[str, str] | None, list[int], list[int]]
 NAME = "entropy-window"
 _CHAT_MARK = "\ufdd0"  # opens a rendered chat; Unicode keeps it out of text
 
@@ -32,17 +36,20 @@ _CHAT_MARK = "\ufdd0"  # opens a rendered chat; Unicode keeps it out of text
 class EntropyWindowLM(HFLM):  # type: ignore[misc]
     """With `raw`, a model that was trained on the mix is given bytes."""
 
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
 
-    def __init__(self, pretrained: Any, raw: bool = False, **options: Any) -> None:
+    def __init__(
+        self, pretrained: str | PreTrainedModel, raw: bool = False, **options: object
+    ) -> None:
         name = options.get("tokenizer") or pretrained
         if isinstance(name, str):
-            where: dict[str, Any] = {
+            where: JsonObject = {
                 key: options[key] for key in ("revision", "subfolder") if key in options
             }
             found = get_tokenizer_config(name, **where).get("tokenizer_class")
             if found == EntropyWindowTokenizer.__name__:  # this runs no code from the folder
-                where |= {"raw": True} if raw else {}
+                if raw:
+                    where["raw"] = True
                 options["tokenizer"] = EntropyWindowTokenizer.from_pretrained(
                     name, add_eos_token=False, **where
                 )
@@ -60,10 +67,10 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
     def prefix_token_id(self) -> int:
         return special.BOS
 
-    def apply_chat_template(self, *chat: Any, **options: Any) -> str:
+    def apply_chat_template(self, *chat: object, **options: object) -> str:
         return _CHAT_MARK + super().apply_chat_template(*chat, **options)
 
-    def tok_encode(self, string: str, **_: Any) -> list[int]:
+    def tok_encode(self, string: str, **_: object) -> list[int]:
         """For bits per byte, where lm-eval itself puts bos first."""
         return self._ids_of(string)[1:] if string else []
 
@@ -74,7 +81,9 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         ids: list[int] = self.tokenizer.encode(text.removeprefix(_CHAT_MARK), **options)
         return ids if is_chat else self._opening + ids
 
-    def loglikelihood(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[Any]:
+    def loglikelihood(
+        self, requests: Sequence[Instance], disable_tqdm: bool = False
+    ) -> list[tuple[float, bool]]:
         pairs = [request.args for request in requests]
         wholes = [self._ids_of(question + choice) for question, choice in pairs]
         compared = defaultdict(list)
@@ -94,7 +103,9 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         )
         return self._loglikelihood_tokens(divided, disable_tqdm=disable_tqdm)
 
-    def _loglikelihood_tokens(self, requests: Sequence[Any], **options: Any) -> list[Any]:
+    def _loglikelihood_tokens(
+        self, requests: Sequence[_Scored], **options: object
+    ) -> list[tuple[float, bool]]:
         """lm-eval gives a text one id, and ours may open with two. The second is not scored."""
         opened, rest = [], self._opening[1:]
         for texts, given, scored in requests:
@@ -105,7 +116,7 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         return super()._loglikelihood_tokens(opened, **options)
 
     def tok_batch_encode(
-        self, strings: Sequence[str], left_truncate_len: int | None = None, **_: Any
+        self, strings: Sequence[str], left_truncate_len: int | None = None, **_: object
     ) -> tuple[torch.Tensor, torch.Tensor]:
         rows = [self._ids_of(string) for string in strings]
         if core := self._healing:
@@ -116,7 +127,7 @@ class EntropyWindowLM(HFLM):  # type: ignore[misc]
         return batch["input_ids"], batch["attention_mask"]
 
     def _model_generate(
-        self, context: torch.Tensor, max_length: int, stop: list[str], **options: Any
+        self, context: torch.Tensor, max_length: int, stop: list[str], **options: object
     ) -> torch.Tensor:
         options.setdefault("eos_token_id", [special.EOS, special.TURN_END])
         if not (core := self._healing):

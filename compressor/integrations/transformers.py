@@ -8,12 +8,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
-from transformers import PreTrainedTokenizer
+from transformers import AddedToken, PreTrainedTokenizer
 
 from compressor import ids as special
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.recipes import recipe_folder
+from compressor.settings import Options
 from compressor.tokenizing import saving, templates
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.tokenizer import Tokenizer
@@ -24,13 +25,20 @@ _GUARD = "\udfff\ud800"
 _UNLESS_MARKED_UP = "unless marked up"
 # Options of loading, of a call and of an added token, which the base class or its callers know.
 _REFUSED = (
-    "add_prefix_space", "do_lower_case", "special_tokens_pattern", "is_split_into_words",
-    "return_offsets_mapping", "return_assistant_tokens_mask", "return_overflowing_tokens",
-    "lstrip", "rstrip", "single_word",
-)  # fmt: skip
+    "add_prefix_space",
+    "do_lower_case",
+    "special_tokens_pattern",
+    "is_split_into_words",
+    "return_offsets_mapping",
+    "return_assistant_tokens_mask",
+    "return_overflowing_tokens",
+    "lstrip",
+    "rstrip",
+    "single_word",
+)
 
 
-def _refuse(options: Mapping[str, Any]) -> None:
+def _refuse(options: Options) -> None:
     for name in _REFUSED:
         require(
             not options.get(name),
@@ -79,7 +87,10 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         folder = Path(recipe_file).absolute().parent
         recipe = recipe_folder.read(folder, str(folder))
         self.core = Tokenizer(recipe, None, Codec.of(recipe, {"device": "cpu"}))
-        require(not self.core.codec.is_portable, "a portable recipe loads with AutoTokenizer alone")
+        require(
+            self.core.codec.usage.needs_our_class,
+            "a portable recipe loads with AutoTokenizer alone",
+        )
         self.add_bos_token = ends[0] if add_bos_token is None else add_bos_token
         self.add_eos_token = ends[1] if add_eos_token is None else add_eos_token
         self.raw = raw
@@ -103,11 +114,13 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         marked = (token.content for token in self._added_tokens_decoder.values() if token.special)
         return list(dict.fromkeys([*super().all_special_tokens, *marked]))
 
-    def _add_tokens(self, new_tokens: Sequence[Any], special_tokens: bool = False) -> int:
+    def _add_tokens(
+        self, new_tokens: Sequence[str | AddedToken], special_tokens: bool = False
+    ) -> int:
         self._check_added(new_tokens or ())
         return super()._add_tokens(new_tokens, special_tokens)
 
-    def _check_added(self, tokens: Iterable[Any]) -> None:
+    def _check_added(self, tokens: Iterable[str | AddedToken]) -> None:
         for token in tokens:
             _refuse({name: getattr(token, name, None) is True for name in _REFUSED})
             number = self._numbers.get(str(token))
@@ -117,7 +130,7 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
                 f"{str(token)!r} cannot be added: that is the name of id {number}, of other bytes",
             )
 
-    def __call__(self, *texts: Any, **options: Any) -> Any:
+    def __call__(self, *texts: object, **options: Any) -> object:
         """As in a stock tokenizer, `length` is a list, and counts the padding."""
         found = super().__call__(*texts, **options)
         if "length" in found:
@@ -127,7 +140,7 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
             found.convert_to_tensors(options.get("return_tensors"))
         return found
 
-    def _encode_plus(self, *texts: Any, **options: Any) -> Any:
+    def _encode_plus(self, *texts: object, **options: Any) -> object:
         _refuse(options)
         _refuse_plain_lm_eval()
         return super()._encode_plus(*texts, **options)
@@ -138,9 +151,13 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         return [0] * len(self.build_inputs_with_special_tokens(token_ids_0, token_ids_1))
 
     def truncate_sequences(
-        self, ids: list[int], pair_ids: list[int] | None = None, num_tokens_to_remove: int = 0,
-        truncation_strategy: Any = "longest_first", stride: int = 0,
-    ) -> tuple[list[int], list[int] | None, list[int]]:  # fmt: skip
+        self,
+        ids: list[int],
+        pair_ids: list[int] | None = None,
+        num_tokens_to_remove: int = 0,
+        truncation_strategy: str = "longest_first",
+        stride: int = 0,
+    ) -> tuple[list[int], list[int] | None, list[int]]:
         """As `tokenizers` does: the longer text keeps an odd id, and none is cut to nothing."""
         first, second = len(ids), len(pair_ids or ())
         room = max(0, first + second - num_tokens_to_remove)
@@ -214,9 +231,14 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        opening = [*[self.bos_token_id] * self.add_bos_token, self._opener]
-        closing = [self._opener + 1, self.eos_token_id] * self.add_eos_token
+        opening, closing = self._frame()
         return [*opening, *token_ids_0, *(token_ids_1 or []), *closing]
+
+    def _frame(self) -> tuple[list[int], list[int]]:
+        """The ids before a text, and those after it."""
+        opening = [self.bos_token_id, self._opener] if self.add_bos_token else [self._opener]
+        closing = [self._opener + 1, self.eos_token_id] if self.add_eos_token else []
+        return opening, closing
 
     def get_special_tokens_mask(
         self,
@@ -227,9 +249,10 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         if already_has_special_tokens:
             return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
         plain = len(token_ids_0) + len(token_ids_1 or [])
-        return [1] * (1 + self.add_bos_token) + [0] * plain + [1, 1] * self.add_eos_token
+        opening, closing = self._frame()
+        return [1] * len(opening) + [0] * plain + [1] * len(closing)
 
-    def get_chat_template(self, *choice: Any, **options: Any) -> str:
+    def get_chat_template(self, *choice: object, **options: Any) -> str:
         """Our template spells its opening out, for the form that the folder was saved in."""
         template = super().get_chat_template(*choice, **options)
         if templates.is_standard(template):
@@ -237,18 +260,18 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         return template
 
     def apply_chat_template(
-        self, conversation: Any, tools: Any = None, documents: Any = None, **options: Any
-    ) -> Any:
+        self, conversation: object, tools: object = None, documents: object = None, **options: Any
+    ) -> object:
         """The template's special tokens become ids, and those that a message spells stay text."""
         _refuse(options)
         if options.get("tokenize", True):
-            conversation, tools, documents = self._guarded([conversation, tools, documents])
+            conversation, tools, documents = map(self._guarded, (conversation, tools, documents))
             encoding = {**(options.get("tokenizer_kwargs") or {}), "split_special_tokens": False}
             options["tokenizer_kwargs"] = encoding
             options["sanitize_control_tokens"] = False  # the guard does the same
         return super().apply_chat_template(conversation, tools, documents, **options)
 
-    def _guarded(self, value: Any) -> Any:
+    def _guarded(self, value: object) -> object:
         if isinstance(value, str):
             names = [t.content for t in self._added_tokens_decoder.values() if t.special]
             stretches = enumerate(special.split_at(value, names))

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Announcement:
-    """Making one reads only, and may refuse the command."""
+    """The change that a command makes to its folder's log. Only `make` writes it."""
 
     def __init__(
         self, folder: OutputFolder, assigned: Assigned, shard: ShardSettings, how: ReadSettings
@@ -32,7 +32,7 @@ class Announcement:
         self._is_many = inputs.is_many(shard.input_file, how)
         if self._is_many:
             self._known = self._from_before_the_log() | self._known
-        self._outputs = self._own_outputs()
+        self._outputs = self._outputs_of_command()
         self._leaving = self._to_withdraw()
 
     @property
@@ -45,9 +45,10 @@ class Announcement:
         if not self._assigned.jobs and kinds.kind_of(folder.path) is not kinds.FolderKind.OUTPUT:
             return  # a command that can do nothing makes no output folder
         # Claims come first: while one stands, a changed input's old output is refused.
-        for _, output, job in self._assigned.jobs if shard.overwrite else ():
-            if (current := Contents(output).current()) is not None and current.job != job:
-                claims.register(folder, output, job, overwrite=True)
+        if shard.overwrite:
+            for _, output, job in self._assigned.jobs:
+                if (current := Contents(output).current()) is not None and current.job != job:
+                    claims.register(folder, output, job, overwrite=True)
         number = self._assigned.next_number
         if self.is_news:
             change = Change(self._selection, shard.command, self._outputs, tuple(self._leaving))
@@ -69,7 +70,7 @@ class Announcement:
         outputs = map(self._folder.output, self._outputs)
         return self._shard.overwrite or not all(Contents(output).current() for output in outputs)
 
-    def _own_outputs(self) -> dict[str, Origin]:
+    def _outputs_of_command(self) -> dict[str, Origin]:
         found = {
             self._folder.name_of(output): Origin(input_log.full_name(source.label), job.input)
             for source, output, job in self._assigned.jobs

@@ -104,9 +104,14 @@ def assign(
             source = inputs.open_source(given, replace(how, revision=commit))
             source.settings, identity = how, source.identity()
         job = claims.job_for(
-            now, source, identity, stage.name, stage.describe(source), settings.num_processes,
+            now,
+            source,
+            identity,
+            stage.name,
+            stage.describe(source),
+            settings.num_processes,
             settings.overwrite,
-        )  # fmt: skip
+        )
         return Assignment(source, output, job)
 
     results = list(inputs.for_each(one, found, storage.is_url(found[0].label)))
@@ -115,16 +120,9 @@ def assign(
     read = {os.path.realpath(given.label) for given in found}
     for source, output, _ in assigned:
         naming.refuse_clash(output, source, taken, read)
-    for source, output, job in [] if settings.overwrite else assigned:
-        naming.refuse_namesake(now := Contents(output), source, job)
-        try:
-            claims.refuse_other_jobs(now, job)
-        except CompressorError as problem:
-            is_edited = any(claim.job.input != job.input for claim in now.with_work())
-            if not is_edited or len(found) == 1:
-                raise
-            only = f"With --include {os.path.basename(source.label)}, only this one is redone"
-            raise CompressorError(f"{problem}. {only}") from None
+    if not settings.overwrite:
+        for assignment in assigned:
+            _refuse_other_jobs(assignment, is_alone=len(found) == 1)
     faulty = [result for result in results if isinstance(result, Unread)]
     return Assigned(assigned, faulty, logged, input_log.next_number(log_files))
 
@@ -141,6 +139,20 @@ def raise_for(faults: list[str], finished: int) -> None:
         )
 
 
+def _refuse_other_jobs(assignment: Assignment, is_alone: bool) -> None:
+    source, output, job = assignment
+    now = Contents(output)
+    naming.refuse_namesake(now, source, job)
+    try:
+        claims.refuse_other_jobs(now, job)
+    except CompressorError as problem:
+        is_edited = any(claim.job.input != job.input for claim in now.with_work())
+        if is_alone or not is_edited:
+            raise
+        only = f"With --include {os.path.basename(source.label)}, only this one is redone"
+        raise CompressorError(f"{problem}. {only}") from None
+
+
 def _refuse_empty_chunk(source: Source) -> None:
     if fnmatchcase(source.stem + layout.DATA, layout.TRAINER_GLOB) and source.size() < 1 << 20:
         require(
@@ -150,7 +162,8 @@ def _refuse_empty_chunk(source: Source) -> None:
 
 
 def _pinned_commit(now: Contents, source: Source, overwrite: bool) -> str | None:
-    """That of the job which was begun, if the Hub has moved on. --overwrite frees a merged one."""
+    """The Hub commit that this output's job began with, if the dataset has a newer one by now.
+    --overwrite lets a merged output take the newer."""
     jobs = [claim.job for claim in now.unmerged]
     jobs += [now.merged.manifest.job] if now.merged and not overwrite else []
     asked = source.settings.revision or ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import contains, getitem
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.records import record
 from compressor.records.record import Record
 from compressor.records.source import Source
-from compressor.settings import CodeSettings
+from compressor.settings import CodeSettings, Flags
 
 if TYPE_CHECKING:
     from compressor.tokenizing.codec import LastCodec
@@ -54,7 +54,7 @@ class Compress(AddingStage):
             "drop_text": drop_text,
         }
 
-    def describe(self, source: Source) -> dict[str, Any]:
+    def describe(self, source: Source) -> Flags:
         earlier = settings_of(source)  # keeps a record of how the input was cut
         if self._recipe is not None:
             self._recipe.check_output(source.label, earlier, None)

@@ -2,7 +2,7 @@
 
 import logging
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from compressor import storage
 from compressor.arrayfile import ArrayFile
@@ -15,7 +15,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.sources import data_files, manifests_of
 from compressor.records.record import Record
 from compressor.records.source import Source
-from compressor.settings import CodeSettings
+from compressor.settings import CodeSettings, Flags
 
 if TYPE_CHECKING:
     from compressor.tokenizing.codec import LastCodec
@@ -29,7 +29,7 @@ class Decompress(Stage):
     def __init__(self, settings: CodeSettings, whole_input: bool) -> None:
         self._settings, self._whole_input = settings, whole_input
 
-    def describe(self, source: Source) -> dict[str, Any]:
+    def describe(self, source: Source) -> Flags:
         return {"codebook": self._codebook_of(source).fingerprint}
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:

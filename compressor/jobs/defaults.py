@@ -6,8 +6,7 @@ that began it. Else the codes and prior follow the model that cuts. Else it has 
 
 import logging
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from compressor import bundled, file_systems, storage
 from compressor.coding import codebooks
@@ -31,12 +30,13 @@ from compressor.settings import (
     CUT_SETTINGS,
     SCORING_SETTINGS,
     CodeSettings,
+    Flags,
+    Options,
     SplitSettings,
 )
 from compressor.splitting import describing
 
 log = logging.getLogger(__name__)
-Flags = dict[str, Any]
 SWITCHES = ("apply_line_split", *CODING_FLAGS)
 _MODEL_FLAGS = ("entropy_model_path", "compression_model_path")
 _RULES = (
@@ -68,7 +68,8 @@ def held_by(shard: ShardSettings) -> Held:
 
 
 def _latest_job(output: layout.Output, overwrite: bool) -> Flags:
-    """One that has stored work comes first, unless this command joins a later replacement."""
+    """The settings of an output's latest job that has stored work; with --overwrite, of its latest
+    job."""
     now = Contents(output)
     claims = [claim for claim in (*now.with_work(), *now.claims) if claim.job.stage != "decompress"]
     if overwrite:
@@ -76,9 +77,9 @@ def _latest_job(output: layout.Output, overwrite: bool) -> Flags:
     return claims[0].job.settings if claims else {}
 
 
-def switches(given: Mapping[str, Any]) -> Flags:
-    """For entropy-split and entropy-compress. Launch scripts always name a model's path, and
-    expect the switches that they leave out to be off."""
+def switches(given: Options) -> Flags:
+    """The three switches' defaults in entropy-split and entropy-compress. Launch scripts always
+    name a model's path, and expect the switches that they leave out to be off."""
     names_a_path = any(given.get(flag) not in (None, *bundled.MODELS) for flag in _MODEL_FLAGS)
     return dict.fromkeys(SWITCHES, not names_a_path)
 
@@ -104,9 +105,10 @@ def kept_scoring(name: str) -> Flags:
 
 
 def for_one_pass(
-    given: Mapping[str, Any], held: Held | None, scoring: Flags
+    given: Options, held: Held | None, scoring: Flags
 ) -> tuple[SplitSettings, CodeSettings]:
-    """One model that is named serves both to cut and to code. `scoring` is from `kept_scoring`."""
+    """The settings of `run`. One model that is named serves both to cut and to code. `scoring` is
+    from `kept_scoring`."""
     model = given.get("compression_model_path")
     if model is None and given.get("codebook"):
         codebook = codebooks.named(given["codebook"], given.get("output_window_size"))
@@ -120,15 +122,15 @@ def for_one_pass(
     return split, settings_from(CodeSettings, following, taken, given)
 
 
-def for_cuts(given: Mapping[str, Any], held: Held | None, usual: Flags) -> SplitSettings:
+def for_cuts(given: Options, held: Held | None, usual: Flags) -> SplitSettings:
     given = {flag: value for flag, value in given.items() if flag != "codebook"}
     return settings_from(SplitSettings, usual, _held_cuts(given, held) if held else {}, given)
 
 
 def for_codes(
-    given: Mapping[str, Any], held: Held, usual: Flags, splits: str, how: ReadSettings
+    given: Options, held: Held, usual: Flags, splits: str, how: ReadSettings
 ) -> CodeSettings:
-    """For entropy-compress, whose input is `splits`."""
+    """The settings of entropy-compress, whose input is `splits`."""
     label, cuts = _first_split(splits, how, held.folder)
     taken, named = _held_codes(given, held, cuts), given.get("compression_model_path")
     if named and "codebook" not in given:
@@ -165,8 +167,8 @@ def _first_split(name: str, how: ReadSettings, folder: OutputFolder) -> tuple[st
     return name, {}
 
 
-def _held_cuts(given: Mapping[str, Any], held: Held) -> Flags:
-    """Nothing is taken from a job of another segmentation or model."""
+def _held_cuts(given: Options, held: Held) -> Flags:
+    """The cutting flags of the folder's job; none if it has another segmentation or model."""
     cuts = describing.cuts_in(held.settings)
     asks_for_scores = bool(given.keys() & {*CUT_SETTINGS, "entropy_model_path"} - {*SWITCHES})
     kind = given.get("segmentation", "entropy" if asks_for_scores else cuts.get("segmentation"))
@@ -200,8 +202,8 @@ def _fitted_codebook(held: Held, fingerprint: str) -> str:
     return os.fspath(path)
 
 
-def _held_codes(given: Mapping[str, Any], held: Held, cuts: Mapping[str, Any]) -> Flags:
-    """Nothing is taken if another model now cuts or codes."""
+def _held_codes(given: Options, held: Held, cuts: Options) -> Flags:
+    """The coding flags of the folder's job; none if another model now cuts or codes."""
     settings = held.settings
     has_new_cutter = cuts.get("cut_codebook") != settings.get("cut_codebook") or (
         cuts.get("entropy_model") not in (None, settings.get("entropy_model"))
@@ -226,7 +228,7 @@ def _held_codes(given: Mapping[str, Any], held: Held, cuts: Mapping[str, Any]) -
     return taken | {"compression_model_path": model, "firstbyte_prob_path": prior}
 
 
-def _held_code_model(given: Mapping[str, Any], held: Held) -> tuple[str | None, str | None]:
+def _held_code_model(given: Options, held: Held) -> tuple[str | None, str | None]:
     """The model and prior that a job knows by fingerprint; None if another model is named."""
     fingerprint = held.settings["compression_model"]
     stored, stored_prior = stored_model(held.folder.path, held.settings)

@@ -42,7 +42,7 @@ def output_for(found: Input, source: Source, folder: OutputFolder, places: Place
     if not found.is_mirrored:
         is_kept = has_mirrored and OutputFolder(mirrored.path.parent).is_subfolder()
         return mirrored if is_kept else flat
-    return flat if not has_mirrored and _was_made_from(Contents(flat), source) else mirrored
+    return flat if not has_mirrored and _came_from(Contents(flat), source) else mirrored
 
 
 def refuse_clash(output: Output, source: Source, taken: dict[Output, str], read: set[str]) -> None:
@@ -56,7 +56,8 @@ def refuse_clash(output: Output, source: Source, taken: dict[Output, str], read:
 
 
 def refuse_namesake(now: Contents, source: Source, job: Job) -> None:
-    """To advise --overwrite here would be to advise deleting another input's output."""
+    """Refuse an output that another input of the same name has made. The usual advice, --overwrite,
+    would delete that input's output."""
     earlier, stored = now.any_input(), now.with_work()
     if earlier and _is_another(earlier, source) and all(c.job.input != job.input for c in stored):
         raise CompressorError(
@@ -66,14 +67,14 @@ def refuse_namesake(now: Contents, source: Source, job: Job) -> None:
         )
 
 
-def _was_made_from(now: Contents, source: Source) -> bool:
+def _came_from(now: Contents, source: Source) -> bool:
     if (earlier := now.any_input()) and (storage.is_url(earlier) or os.path.exists(earlier)):
         return not _is_another(earlier, source)
     return any(claim.job.input == source.identity() for claim in now.with_work())
 
 
 def _is_another(name: str, source: Source) -> bool:
-    """As against the same input, or one that has been moved."""
+    """Whether `name` is a different input that still exists, and not this one before a move."""
     is_there = storage.is_url(name) or os.path.exists(name)
     places = {os.path.realpath(without_secrets(label)) for label in (name, source.label)}
     return is_there and len(places) > 1

@@ -34,7 +34,7 @@ class Pace(NamedTuple):
 
     @property
     def block_threads(self) -> int | None:
-        """For the work on one block; None is every core."""
+        """The threads that work on one block; None is every core."""
         return None if self.uses_all_cores else 1
 
     def after(self, size: int, done: int, seconds: float) -> int:

@@ -1,7 +1,5 @@
 """`entropy-window run`: split and compress in one pass, with no cuts stored."""
 
-from typing import Any
-
 from compressor.errors import require
 from compressor.jobs.compress import Compress
 from compressor.jobs.pacing import pace_of
@@ -13,6 +11,7 @@ from compressor.outputs.manifest import Counts
 from compressor.outputs.output_folder import OutputFolder
 from compressor.records.record import Record
 from compressor.records.source import Source
+from compressor.settings import Flags
 
 
 class Run(AddingStage):
@@ -29,7 +28,7 @@ class Run(AddingStage):
         self.switches = {}
         self.model_device = split.model_device or compress.model_device
 
-    def describe(self, source: Source) -> dict[str, Any]:
+    def describe(self, source: Source) -> Flags:
         return self._split.describe(source) | self._compress.coding
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:

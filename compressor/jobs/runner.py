@@ -131,9 +131,12 @@ class _Shard:
                 if self._index == 0:  # one copy is enough, and a model can be large
                     self._stage.store_model(self._source, folder)
                 recorder.open(
-                    folder, output=folder.name_of(self._output), job=job.id, shard=self._index,
+                    folder,
+                    output=folder.name_of(self._output),
+                    job=job.id,
+                    shard=self._index,
                     shards=settings.num_processes,
-                )  # fmt: skip
+                )
                 with self._reading():
                     self._write(work, recorder)
                 work.publish(self._target, job, self._source.label, turn)

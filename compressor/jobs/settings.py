@@ -45,14 +45,15 @@ def place_from_environment(num_processes: int | None) -> tuple[int, int]:
 
 
 def _array_element(elements: int, submitted: int) -> int:
-    """Its place from 0. A whole array is 0 to N-1 or 1 to N, so one that has 0 or N tells which."""
+    """This task's place in a Slurm array, from 0. A whole array is 0 to N-1 or 1 to N, so one that
+    has 0 or N tells which."""
     number = _number("SLURM_ARRAY_TASK_ID", 0)
     low, high = _number("SLURM_ARRAY_TASK_MIN", 0), _number("SLURM_ARRAY_TASK_MAX", number)
     if low == 0 and high < elements:
         return number
     if low > 0 and high == elements:
         return number - 1
-    known = f"of {elements} elements " * (elements != submitted)
+    known = "" if elements == submitted else f"of {elements} elements "
     raise CompressorError(
         f"--process_id auto cannot tell which shard is meant: this Slurm array runs from {low} to "
         f"{high}, and the whole array {known}may count from 0 or from 1. Pass --num_processes, and "

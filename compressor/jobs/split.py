@@ -1,7 +1,7 @@
 """entropy-split: add each record's cuts, from a model's scores or from those that it has kept."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from compressor.recipes import recipe_folder
 from compressor.records import record
 from compressor.records.record import Record
 from compressor.records.source import Source
-from compressor.settings import SplitSettings
+from compressor.settings import Flags, SplitSettings
 from compressor.splitting import describing, methods
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Split(AddingStage):
         self._method = None if is_scored else methods.choose(settings)
         self.model_device = self._method.device if self._method else None
 
-    def describe(self, source: Source) -> dict[str, Any]:
+    def describe(self, source: Source) -> Flags:
         return self._cuts | ({"keep_scores": self.keep_scores} if self.keep_scores else {})
 
     def check(self, folder: OutputFolder, new_codebook: bool) -> None:
@@ -87,7 +87,8 @@ class Split(AddingStage):
     def cut(
         self, records: list[Record], texts: Ragged, stored: Ragged | None, threads: int | None
     ) -> Ragged:
-        """Also gives the records the scores that are to be kept, and no others."""
+        """The starts of the texts' segments. It also gives the records the scores that are to be
+        kept."""
         if self.keep_scores != "bytes":
             kept_scores.drop_scores(records)
         if stored is not None:

@@ -6,7 +6,7 @@ Until `load`, a stage imports neither torch nor Numba, so a finished shard is sk
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from compressor.errors import CompressorError
 from compressor.jobs.pacing import Pace
@@ -15,6 +15,7 @@ from compressor.outputs.manifest import Counts
 from compressor.outputs.output_folder import OutputFolder
 from compressor.records.record import Record
 from compressor.records.source import Source
+from compressor.settings import Flags
 
 log = logging.getLogger(__name__)
 Outcome = Record | CompressorError  # what to write for a record, or why it is bad
@@ -28,7 +29,7 @@ class Stage(ABC):
     codebook: str | None = None  # the fingerprint of the one whose codes are written
 
     @abstractmethod
-    def describe(self, source: Source) -> dict[str, Any]:
+    def describe(self, source: Source) -> Flags:
         """The settings that decide the output. Devices and batch sizes are not among them."""
 
     @abstractmethod
@@ -48,7 +49,7 @@ class Stage(ABC):
 
     @abstractmethod
     def process(self, records: list[Record]) -> tuple[Sequence[Outcome], Counts]:
-        """One block. Several threads call it at once."""
+        """Work on one block. Several threads call it at once."""
 
 
 class Block(NamedTuple):
@@ -64,7 +65,7 @@ class Block(NamedTuple):
 
 
 class AddingStage(Stage):
-    """One that adds a field to each record, and that `launch` can run.
+    """A stage that adds a field to each record. `launch` can run these.
 
     It works on a whole block in arrays. Records are checked one by one only to find the bad ones.
     """

@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compressor.errors import require
 from compressor.kernels.arrays import Array, Ragged
 from compressor.models.devices import BatchSize, limit_threads
-from compressor.models.scorers import NOT_FINITE
+from compressor.models.scorers import require_finite
 from compressor.models.transformer import ByteModel, Past
 
 BOS, FIRST_BYTE, BLOCK = 1, 4, 8192
@@ -96,5 +95,5 @@ class BltScorer:
         log_p = self._model.go_on(there(ids), position, past).log_softmax(-1, dtype=torch.float32)
         nats = (log_p.exp() * log_p).sum(-1), log_p.gather(-1, there(targets)[..., None])[..., 0]
         bits: Array = (torch.stack(nats) / -math.log(2)).cpu().numpy()
-        require(np.isfinite(bits).all(), NOT_FINITE)
+        require_finite(bits)
         return bits

@@ -80,8 +80,10 @@ class CheckedScorer:
         log.warning(
             "Warning: scoring with %s, which is slower, since the faster way does not work on "
             "%s: %s",
-            instead, self._device, _reason(problem),
-        )  # fmt: skip
+            instead,
+            self._device,
+            _reason(problem),
+        )
 
     def _compared(self, scorer: TreeScorer | BatchScorer, whole: bool) -> Array:
         """The scores of a few spans from all over the probe, scored alone or with the rest."""

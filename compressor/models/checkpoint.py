@@ -6,11 +6,12 @@ import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from compressor import bundled, storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.option_names import option
 from compressor.settings import SplitSettings
+from compressor.storage import JsonObject
 
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
@@ -32,7 +33,7 @@ _TRANSFORMERS_NAMES = {
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    config: dict[str, Any]  # in Lingua's names; most sizes come from the tensors instead
+    config: JsonObject  # in Lingua's names; most sizes come from the tensors instead
     weights: tuple[Path, ...]
     first_byte_id: int = 0
     prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
@@ -62,7 +63,7 @@ class Checkpoint:
         return self.copy_of[0]
 
     def _hash(self) -> str:
-        """Files over 1 GiB are sampled."""
+        """A hash of the config and the weights. A file over 1 GiB is sampled."""
         hashes = []
         for path in self.weights:
             if (size := path.stat().st_size) <= _HASH_WHOLE_UP_TO:
@@ -76,8 +77,8 @@ class Checkpoint:
         context = self.config.get("max_seqlen", chunk_size)  # a hashed model takes no chunks
         require(
             chunk_size <= context,
-            f"--chunk_size {chunk_size} is longer than the context of the model in {self.folder}; "
-            f"use {context} or less",
+            f"{option('chunk_size', chunk_size)} is longer than the context of the model in "
+            f"{self.folder}; use {context} or less",
         )
 
 
@@ -85,7 +86,7 @@ def holds_model(folder: Path) -> bool:
     return any((folder / name).is_file() for name in (CONFIG, "params.json"))
 
 
-def holds_own_model(folder: Path) -> bool:
+def holds_trained_model(folder: Path) -> bool:
     """Whether `train` has written here, or has begun to."""
     config = folder / CONFIG
     has_config = config.is_file() and FORMAT.encode() in config.read_bytes()
@@ -97,7 +98,10 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
 
     A bundled name wins over a folder of that name, which is then written ./NAME.
     """
-    name = bundled.DEFAULT_MODEL if name is None else "code-v1" if name == "bundled" else name
+    if name is None:
+        name = bundled.DEFAULT_MODEL
+    elif name == "bundled":
+        name = "code-v1"
     if isinstance(name, str) and name in bundled.MODELS:
         return _bundled(name)
     path = Path(name).expanduser()
@@ -126,8 +130,10 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             found = Checkpoint(folder, _blt_settings(config["args"]), (folder / WEIGHTS,), 4)
         else:
             found = _lingua(path, folder, config)
-        for key in () if found.is_hashed else ("n_heads", "max_seqlen"):
-            require(isinstance(found.config.get(key), int), f"the config in {folder} lacks {key}")
+        if not found.is_hashed:
+            for key in ("n_heads", "max_seqlen"):
+                is_there = isinstance(found.config.get(key), int)
+                require(is_there, f"the config in {folder} lacks {key}")
     except (KeyError, TypeError, AttributeError) as problem:
         raise CompressorError(f"the config in {folder} is incomplete: {problem}") from None
     require(found.weights and all(map(Path.is_file, found.weights)), f"{folder} has no weights")
@@ -140,13 +146,13 @@ def _bundled(name: str) -> Checkpoint:
 
 
 def bundled_name(fingerprint: str | None) -> str | None:
-    """That of the bundled model with this fingerprint, if there is one."""
+    """The name of the bundled model with this fingerprint, if there is one."""
     return next(
         (name for name in bundled.MODELS if _bundled(name).fingerprint == fingerprint), None
     )
 
 
-def _transformers_blt(folder: Path, config: dict[str, Any]) -> Checkpoint:
+def _transformers_blt(folder: Path, config: JsonObject) -> Checkpoint:
     whole = config["model_type"] == "blt"
     section = config["patcher_config"] if whole else config
     rope = section.get("rope_parameters") or section.get("rope_scaling") or {}
@@ -161,7 +167,7 @@ def _transformers_blt(folder: Path, config: dict[str, Any]) -> Checkpoint:
     return Checkpoint(folder, settings, tuple(folder / file for file in sorted(files)), 4, prefix)
 
 
-def _lingua(path: Path, folder: Path, config: dict[str, Any]) -> Checkpoint:
+def _lingua(path: Path, folder: Path, config: JsonObject) -> Checkpoint:
     """Lingua, its proxy-compression fork, and BLT's own layout, which derives from it."""
     if (folder / "entropy_model" / "params.json").is_file():  # a whole BLT checkpoint
         path = folder = folder / "entropy_model"
@@ -183,11 +189,11 @@ def _lingua(path: Path, folder: Path, config: dict[str, Any]) -> Checkpoint:
     return Checkpoint(folder, settings, weights, 4 if blt else 0)
 
 
-def _blt_settings(section: dict[str, Any]) -> dict[str, Any]:
+def _blt_settings(section: JsonObject) -> JsonObject:
     return {**section, "sliding_window": section.get("sliding_window") or BLT_WINDOW}
 
 
-def _json(path: Path) -> dict[str, Any]:
+def _json(path: Path) -> JsonObject:
     try:
         value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):

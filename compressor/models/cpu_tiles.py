@@ -64,9 +64,14 @@ class CpuTiles:
             else:
                 qkv = (self._normalised(x) @ layer.qkv).float()
             attention.attend(
-                qkv.numpy(), depths, self._cos, self._sin, config.n_heads, config.reach,
+                qkv.numpy(),
+                depths,
+                self._cos,
+                self._sin,
+                config.n_heads,
+                config.reach,
                 mixed.numpy(),
-            )  # fmt: skip
+            )
             self._add_product(x, mixed.to(self._dtype), layer.mix)
             h = self._normalised(x)
             self._add_product(

@@ -40,10 +40,21 @@ class CudaModel:
         config, half = self._config, self._config.head_dim // 2
         out = qkv.new_empty(len(qkv), config.n_heads * config.head_dim)
         cuda.attend[(len(qkv) // ATTENTION_ROWS * config.n_heads,)](
-            qkv, depths, ends, self._cos, self._sin, out, config.reach,
-            config.n_heads, config.n_kv_heads, half, max(16, next_power_of_2(half)),
-            depths.shape[1], ATTENTION_ROWS, num_stages=1,
-        )  # fmt: skip
+            qkv,
+            depths,
+            ends,
+            self._cos,
+            self._sin,
+            out,
+            config.reach,
+            config.n_heads,
+            config.n_kv_heads,
+            half,
+            max(16, next_power_of_2(half)),
+            depths.shape[1],
+            ATTENTION_ROWS,
+            num_stages=1,
+        )
         return out
 
     def _gated(self, x: Tensor, layer: FusedLayer) -> Tensor:

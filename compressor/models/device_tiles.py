@@ -38,7 +38,8 @@ class DeviceTiles:
 
     def run(self, tiles: Tiles, kind: str) -> Array:
         arrays = [tiles.ids, tiles.depths, tiles.targets]
-        arrays += [] if tiles.rows is None else [tiles.rows]
+        if tiles.rows is not None:
+            arrays.append(tiles.rows)
         # Triton launches on the thread's current device, whatever its tensors are on.
         with torch.no_grad(), torch.cuda.device(self._device) if self._is_cuda else nullcontext():
             inputs = list(map(self._pinned, arrays))

@@ -11,6 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compressor.errors import CompressorError, require
+from compressor.option_names import option
 from compressor.threads import in_worker_process, visible_gpus_variable
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ MOST_GPU_ROWS = 1 << 19
 
 
 def choose_device(name: str, float64: bool = False) -> torch.device:
-    """Resolve --device."""
+    """The device that a setting such as "auto" stands for."""
     if name.startswith("cuda") or (name == "auto" and torch.cuda.device_count()):
         require(
             not torch.cuda._is_in_bad_fork(),
@@ -41,17 +42,24 @@ def choose_device(name: str, float64: bool = False) -> torch.device:
         count = torch.cuda.device_count()
         variable = visible_gpus_variable()
         hint = f" ({variable}={os.environ[variable]})" if variable in os.environ else ""
-        require((device.index or 0) < count, f"--device {name}: torch sees {count} GPUs{hint}")
+        require(
+            (device.index or 0) < count, f"{option('device', name)}: torch sees {count} GPUs{hint}"
+        )
         device = torch.device(
             "cuda", torch.cuda.current_device() if name == "cuda" else device.index
         )
         if fault := _why_unusable(device):
-            require(is_auto, f"--device {name}: {fault}")
+            require(is_auto, f"{option('device', name)}: {fault}")
             log.warning("Warning: running on the CPU, since %s", fault)
             return torch.device("cpu")
     if device.type == "mps":
-        require(torch.backends.mps.is_available(), "--device mps is not available here")
-        require(not float64, "exact inference needs float64, which mps lacks; use --device cpu")
+        require(
+            torch.backends.mps.is_available(), f"{option('device', 'mps')} is not available here"
+        )
+        require(
+            not float64,
+            f"exact inference needs float64, which mps lacks; use {option('device', 'cpu')}",
+        )
     return device
 
 
@@ -99,8 +107,8 @@ def limit_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
-    """For our work with torch in a worker process: one thread, and the caller's number afterwards.
+def one_thread_in_workers() -> Iterator[None]:
+    """Limit torch to one thread for a while, if this is a worker process.
 
     More would compete with the other workers, and OpenMP's threads hang after a fork.
     """
@@ -109,7 +117,8 @@ def own_threads() -> Iterator[None]:
 
 
 def trainable_attention() -> AbstractContextManager[None]:
-    """Leaves out cuDNN's, whose versions before 9.15.1 go wrong at the lengths we train on."""
+    """Turn off cuDNN's attention, whose versions before 9.15.1 go wrong at the lengths we train
+    on."""
     ours = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel(ours)
 

@@ -82,7 +82,8 @@ class HashedScorer:
         return Twin(self._arrays, device), str(device)
 
     def _race(self, texts: Ragged, by_entropy: bool) -> None:
-        """Each side's first round loads its kernels, and is not timed."""
+        """Time the GPU and the CPU, and keep the faster. Each first runs untimed, to load its
+        kernels."""
         expected = self._on_cpu(texts, by_entropy, self._cores)
         try:
             twin, device = self._load_twin("auto")

@@ -55,13 +55,15 @@ class Twin:
         """[bytes, CONTEXTS]: the slots after each byte. The first byte must be END."""
         places = torch.arange(len(data), device=self._device)
         restarts, is_letter = self._restarts[data], self._is_letter[data]
-        line_length = places - (places * restarts).cummax(0).values
-        history = [(data.roll(back) << 8 * (back % 4)) * (back <= line_length) for back in range(8)]
+        line_length = places - places.where(restarts, 0).cummax(0).values
+        history = [
+            (data.roll(back) << 8 * (back % 4)).where(back <= line_length, 0) for back in range(8)
+        ]
         recent, older = torch.stack(history).view(2, 4, -1).sum(1)
         opens_word = is_letter & ~is_letter.roll(1)
-        word_starts = (places * (opens_word | restarts)).cummax(0).values
+        word_starts = places.where(opens_word | restarts, 0).cummax(0).values
         word = _rolling_hashes(data + 1, word_starts)
-        previous_word = word[word_starts - 1] * opens_word[word_starts]
+        previous_word = word[word_starts - 1].where(opens_word[word_starts], 0)
         four, word = _mixed(recent), _mixed(word) + contexts.WORD_SALT
         keys = [_mixed(recent & mask) for mask in (0xFF, 0xFFFF, 0xFFFFFF)]
         keys += [four, four + (older & 0xFFFF), four + older, word, word + previous_word]
@@ -86,7 +88,7 @@ class Twin:
         gaps, weights = _softmax(logits)
         mass = weights.sum(2)
         entropies = self._logs[mass >> 4] + (weights * gaps).sum(2) // mass
-        likely = weights[:, 0] * (weights[:, 0] >= hashed.LIKELY_WEIGHT)
+        likely = weights[:, 0].where(weights[:, 0] >= hashed.LIKELY_WEIGHT, 0)
         return entropies[:, 0] + (likely * entropies[:, 1:]).sum(1) // likely.sum(1)
 
 

@@ -33,16 +33,18 @@ def quantise(model: ByteModel, positions: int) -> dict[str, Array]:
     logs = (np.arange(8 << LOG_BITS) + 0.5) / 2**LOG_BITS
     arrays = {
         "embeddings": _fixed(_array(model.tok_embeddings.weight), RESIDUAL_BITS),
-        "norm": np.array([
-            _fixed(np.sqrt(config.norm_eps * config.dim), RESIDUAL_BITS) + 1,
-            _fixed(np.sqrt(config.dim), VALUE_BITS),
-        ]),
+        "norm": np.array(
+            [
+                _fixed(np.sqrt(config.norm_eps * config.dim), RESIDUAL_BITS) + 1,
+                _fixed(np.sqrt(config.dim), VALUE_BITS),
+            ]
+        ),
         "cos": _fixed(np.cos(angles), TABLE_BITS),
         "sin": _fixed(np.sin(angles), TABLE_BITS),
         "exp2": _fixed(np.exp2(-gaps), TOP_FREQUENCY_BITS),
         "sigmoid": _fixed(1 / (1 + np.exp(-inputs)), TABLE_BITS),
         "log2_steps": _fixed(np.exp2(logs), TOP_FREQUENCY_BITS),
-    }  # fmt: skip
+    }
     to_bits = 1 / math.log(2)  # folded into queries and logits, so that softmax needs only exp2
     w = {name.removesuffix(".weight"): _array(p) for name, p in model.named_parameters()}
     matrices = {"output": w["output"] * w["norm"] * to_bits}

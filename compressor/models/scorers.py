@@ -18,9 +18,16 @@ from compressor.kernels.arrays import Array
 from compressor.models import tiles
 from compressor.models.devices import BatchSize, limit_threads
 from compressor.models.transformer import ByteModel
+from compressor.option_names import option
 from compressor.threads import default_threads
 
-NOT_FINITE = "the model gave scores that are not finite; check its weights, or use --precision fp32"
+
+def require_finite(scores: Array) -> None:
+    require(
+        np.isfinite(scores).all(),
+        "the model gave scores that are not finite; check its weights, or use "
+        + option("precision", "fp32"),
+    )
 
 
 class Scorer(Protocol):
@@ -63,7 +70,7 @@ class TreeScorer:
 
     def _run(self, layout: tiles.Tiles, kind: str) -> Array:
         answers = self._backend.run(layout, kind)
-        require(np.isfinite(answers).all(), NOT_FINITE)
+        require_finite(answers)
         return answers
 
 
@@ -109,7 +116,7 @@ class BatchScorer:
             while done < len(spans):
                 for row in self._batch.run(score_next):
                     scores = row[: len(spans[done]) - 1]
-                    require(np.isfinite(scores).all(), NOT_FINITE)
+                    require_finite(scores)
                     for begin in places[spans[done]]:
                         out[begin + 1 : begin + 1 + len(scores)] = scores
                     done += 1
@@ -127,7 +134,7 @@ class BatchScorer:
         with self._lock, torch.inference_mode(), limit_threads(self._threads):
             while done < len(strings):
                 answers.append(self._batch.run(answer_next))
-                require(np.isfinite(answers[-1]).all(), NOT_FINITE)
+                require_finite(answers[-1])
                 done += len(answers[-1])
         return np.concatenate(answers)
 

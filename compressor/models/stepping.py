@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from compressor.errors import require
 from compressor.kernels.arrays import Array
-from compressor.models.scorers import NOT_FINITE
+from compressor.models.scorers import require_finite
 from compressor.models.transformer import Block, ByteModel, rotate
 
 
@@ -38,6 +37,6 @@ class Stepper:
             x = x + heads.wo(mixed.flatten(1))
             x = x + layer.feed_forward(layer.ffn_norm(x))
         self._length += 1
-        logits = model.output(model.norm(x))
-        require(logits.isfinite().all(), NOT_FINITE)
-        return logits.softmax(1).cpu().numpy()
+        chances: Array = model.output(model.norm(x)).softmax(1).cpu().numpy()
+        require_finite(chances)
+        return chances

@@ -9,7 +9,8 @@ from compressor.models.scorers import TreeScorer
 from compressor.models.transformer import ByteModel
 from compressor.threads import default_threads
 
-# An accelerator runs a smaller model on every byte sooner than the host finds the shared ones.
+# A smaller model gets its chunks packed side by side. That doubles the device's work on code, but
+# building the tree of shared prefixes would keep it waiting. This size is an estimate.
 TREE_FROM_PARAMETERS = 2_000_000
 
 

@@ -1,7 +1,6 @@
 """Match a command against what its output folder already holds."""
 
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,14 +11,20 @@ from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Claim, Job, Share
 from compressor.outputs.output_folder import OutputFolder
 from compressor.records.source import Source
+from compressor.settings import Flags
 
 REMEDY = "pass --overwrite to replace it, or use another --output_dir"
 
 
 def job_for(
-    now: Contents, source: Source, identity: str, stage: str, settings: dict[str, Any], count: int,
+    now: Contents,
+    source: Source,
+    identity: str,
+    stage: str,
+    settings: Flags,
+    count: int,
     overwrite: bool,
-) -> Job:  # fmt: skip
+) -> Job:
     """The job that a command asks for: one that the output already has, if it is the same.
 
     An edit that keeps the input's size can escape its quick hash. Overwriting then starts the next
@@ -49,7 +54,9 @@ def refuse_other_jobs(now: Contents, job: Job) -> None:
     for other in (claim.job for claim in stored if claim.turn == stored[0].turn):
         changes = job.changes_since(other) or "the input's content changed"
         only_count = changes.startswith("num_processes") and ";" not in changes
-        joining = f"pass --num_processes {other.num_processes} to go on with it, " * only_count
+        joining = ""
+        if only_count:
+            joining = f"pass --num_processes {other.num_processes} to go on with it, "
         require(other == job, f"{path} was made differently: {changes}; {joining}{REMEDY}")
     if not (stored and stored[0].turn):
         require(not now.damage, f"{now.damage}; {REMEDY}")
@@ -75,7 +82,10 @@ def register(
     turn = 0 if earlier is None else earlier.turn
     if overwrite:
         others = [claim.turn for claim in now.with_work() if claim.job != job]
-        others += [now.merged.manifest.turn] if now.merged else [0] * now.has_unknown_file()
+        if now.merged is not None:
+            others.append(now.merged.manifest.turn)
+        elif now.has_unknown_file():
+            others.append(0)
         turn = max([turn, *(other + 1 for other in others)])
     if earlier is None or earlier.turn != turn:
         manifest.write_claim(output.claim_path(job), Claim(job, turn))

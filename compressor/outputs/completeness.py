@@ -74,7 +74,7 @@ def faults(outputs: Outputs) -> list[Fault]:
 
 
 def refuse(found: Iterable[Fault]) -> None:
-    """With one message, in which the faults that one command mends stand together."""
+    """Raise one error for all the faults, grouped by the command that mends them."""
     by_remedy = defaultdict(list)
     for fault in found:
         by_remedy[fault.remedy].append(fault.cause)
@@ -89,12 +89,12 @@ def refuse(found: Iterable[Fault]) -> None:
 
 
 def hash_of(manifests: Iterable[Manifest]) -> str:
-    """Of the merged outputs behind some chunks."""
+    """A hash of merged outputs, by which their chunks know them."""
     return storage.digest([manifest.content.sha256 for manifest in manifests])
 
 
 def warn_of_old_chunks(folder: OutputFolder) -> None:
-    """For a command on the outputs themselves, whose own result is right."""
+    """Warn of chunks that are older than the folder's outputs. Reading them is refused."""
     for name in filter(layout.CHUNKS.fullmatch, sorted(storage.names_in(folder.path))):
         for fault in faults(dict.fromkeys(OutputFolder(folder.path / name).outputs()[:1])):
             log.warning("Warning: %s. %s", fault.cause, fault.remedy)
@@ -110,7 +110,7 @@ def _look(output: Output, entry: Entry | None) -> _Seen:
 
 
 def fault_of(now: Contents, entry: Entry | None) -> Fault | None:
-    """That of one output by itself."""
+    """What keeps one output from being whole and current, if anything does."""
     output, path = now.output, now.output.path
     if entry is not None and entry.is_leaving:
         remedy = f"Finish that: {_WITHDRAW} {shlex.quote(str(path))}"
@@ -184,7 +184,7 @@ def _mixed_recipes(root: Path, group: list[tuple[_Seen, Manifest]]) -> list[Faul
 
 
 def _renamed(group: list[tuple[_Seen, Manifest]]) -> Iterator[Fault]:
-    """For outputs from before the log: two of one content, where the input of one is gone."""
+    """Find two outputs of one input that was renamed, in a folder that has no log."""
     by_content = defaultdict(list)
     for seen, manifest in group:
         if manifest.counts.records:
@@ -202,7 +202,7 @@ def _renamed(group: list[tuple[_Seen, Manifest]]) -> Iterator[Fault]:
 
 
 def _of_chunks(chunks: Path, job: Job) -> list[Fault]:
-    """Chunks that were copied away, or whose outputs were deleted, stand for themselves."""
+    """Find missing or stale chunks. Those whose outputs are not beside them cannot be stale."""
     count, present = job.num_processes, len(OutputFolder(chunks).outputs())
     place = Path(os.path.abspath(chunks)) if storage.is_local(chunks) else chunks
     home = OutputFolder(place.parent)

@@ -26,6 +26,10 @@ class DataFile(NamedTuple):
     stored: Stored
     manifest: Manifest
 
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.manifest.job, self.manifest.turn)
+
     def fault(self, thorough: bool = False) -> str | None:
         """What is wrong with its size or, if thorough, with its checksums."""
         fault = self.manifest.content.fault(self.stored.path, thorough)
@@ -90,11 +94,8 @@ class Contents:
     def with_work(self) -> list[Claim]:
         """The jobs that have anything stored, the merged one among them; the latest first."""
         found = [claim for claim in self.claims if self.has_work(claim.job)]
-        found += (
-            []
-            if self.merged is None
-            else [Claim(self.merged.manifest.job, self.merged.manifest.turn)]
-        )
+        if self.merged is not None:
+            found.append(self.merged.claim)
         return sorted(found, key=lambda claim: -claim.turn)
 
     def has_unknown_file(self) -> bool:
@@ -121,7 +122,7 @@ class Contents:
 
     def current(self) -> Claim | None:
         """The job that readers get."""
-        merged = self.merged and Claim(self.merged.manifest.job, self.merged.manifest.turn)
+        merged = None if self.merged is None else self.merged.claim
         return next((claim for claim in self.begun if self.has_all_parts(claim.job)), merged)
 
     def finished(self, job: Job, index: int) -> tuple[DataFile, Share] | None:
@@ -135,7 +136,7 @@ class Contents:
         return next(((file, share) for share in file.manifest.shares if share.index == index), None)
 
     def shares(self, job: Job, near: int = 0) -> Iterator[Share]:
-        """Those of the job's finished shards, the nearest first. Damaged ones are left out."""
+        """The shares of the job's finished shards, the nearest first. Damaged ones are left out."""
         for index in sorted(range(job.num_processes), key=lambda index: abs(index - near)):
             try:
                 found = self.finished(job, index)
@@ -198,9 +199,8 @@ class Contents:
                 if (part := self.part(job, index)) is None:
                     missing.append(index)
                     continue
-                belongs = part.manifest.job == job and [s.index for s in part.manifest.shares] == [
-                    index
-                ]
+                shards = [share.index for share in part.manifest.shares]
+                belongs = part.manifest.job == job and shards == [index]
                 require(
                     belongs, f"{part.stored.path} is foreign: it was made by another job or shard"
                 )
@@ -209,11 +209,16 @@ class Contents:
                 faults.append(f"part {index}: {problem}")
         if missing and not only:
             faults.insert(0, f"missing part(s) {layout.ranges(missing)} of {job.num_processes}")
-        for before, after in pairwise([] if faults or missing else parts):
-            if before.manifest.shares[0].stop != after.manifest.shares[0].start:
-                faults.append(f"{after.stored.path} does not start where the part before it ends")
-            if before.manifest.codebook != after.manifest.codebook:
-                faults.append(f"{after.stored.path} is foreign: it was made with another codebook")
+        if not faults and not missing:
+            for before, after in pairwise(parts):
+                if before.manifest.shares[0].stop != after.manifest.shares[0].start:
+                    faults.append(
+                        f"{after.stored.path} does not start where the part before it ends"
+                    )
+                if before.manifest.codebook != after.manifest.codebook:
+                    faults.append(
+                        f"{after.stored.path} is foreign: it was made with another codebook"
+                    )
         if faults[MOST_FAULTS:]:
             faults[MOST_FAULTS:] = [f"and {len(faults) - MOST_FAULTS} more"]
         require(not faults, f"{self.output.path} is not complete: {'; '.join(faults)}")
@@ -266,9 +271,10 @@ class Contents:
         ]
 
     def _data_file(self, stored: Stored, works: list[Path]) -> DataFile | None:
-        for work in works if self._moving else ():
+        for work in works:
             elected = layout.elected(work)
-            if work.name in self._names and (found := manifest.find(elected.manifest_path)):
+            is_moving = self._moving and work.name in self._names
+            if is_moving and (found := manifest.find(elected.manifest_path)):
                 places = (
                     new if new.exists() else old for new, old in zip(elected, stored, strict=True)
                 )

@@ -12,6 +12,7 @@ from compressor import storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
+from compressor.option_names import option
 from compressor.outputs.contents import Contents
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Manifest
@@ -39,7 +40,8 @@ def existing(request: codebooks.Request, folder: OutputFolder, may_add: bool) ->
 
 
 def settle(request: codebooks.Request, folder: OutputFolder, may_add: bool) -> ArrayFile:
-    """Nobody waits for anybody: each process builds, so one that dies blocks no other."""
+    """The folder's codebook for this request, built and published if there is none. Nobody waits
+    for anybody: each process builds, so one that dies blocks no other."""
     if (found := existing(request, folder, may_add)) is not None:
         return found
     codebook, place = request.obtain(), codebooks.in_output(folder.path, request.bits).parent
@@ -75,7 +77,8 @@ def promote(folder: OutputFolder) -> None:
             mark = storage.file_digest(place)[:12] if place.exists() else None
             usual, used = _intact(place), set()
             for _, manifest in manifests(folder):
-                used |= {manifest.codebook} if manifest.bits == bits else set()
+                if manifest.bits == bits:
+                    used.add(manifest.codebook)
                 if usual is not None and usual.fingerprint in used:
                     break
             else:
@@ -88,7 +91,7 @@ def promote(folder: OutputFolder) -> None:
 
 
 def manifests(folder: OutputFolder) -> Iterator[tuple[Output, Manifest]]:
-    """For each output, one of the job that readers get, and that of a merged file it replaces.
+    """Each output's current manifest, and also that of a merged file which it is replacing.
 
     The last output comes first: while a folder is overwritten, it is the last to change.
     """
@@ -141,7 +144,7 @@ def of_output(
     require(
         manifest.codebook == codebook.fingerprint,
         f"{path} was made with the codebook {str(manifest.codebook)[:12]}, but {codebook.path} is "
-        f"{codebook.fingerprint[:12]}; pass the right one as --codebook",
+        f"{codebook.fingerprint[:12]}; pass the right one as {option('codebook')}",
     )
     return codebook
 

@@ -1,9 +1,7 @@
 """An output folder's recipe, recovered from its manifests, codebook and stored model."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from compressor import storage
 from compressor.arrayfile import ArrayFile
@@ -15,6 +13,7 @@ from compressor.outputs.manifest import Manifest
 from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.recipes.recipe_folder import BORROWED_PRIOR, model_folder, stored_model
+from compressor.settings import Flags, Options
 from compressor.splitting.describing import cuts_in
 
 log = logging.getLogger(__name__)
@@ -36,13 +35,14 @@ def recover(path: Path, name: str) -> Recipe:
             found.setdefault(fingerprint, (output.path, manifest))
     require(found, f"{name} has no finished output that was split or compressed")
     (file, manifest), *others = found.values()
-    for other, _ in others:
+    if others:
+        other = others[0][0]
         raise CompressorError(f"{file} and {other} have different recipes; name one of the files")
     return recipe_of(file, manifest, name)
 
 
 def fingerprint_of(manifest: Manifest) -> str | None:
-    """That of an output's recipe. Plain text has none."""
+    """The fingerprint of an output's recipe. Plain text has none."""
     recipe = Recipe("", cuts_in(manifest.job.settings), _coding(manifest))
     return recipe.fingerprint if recipe.cuts or recipe.coding else None
 
@@ -55,14 +55,14 @@ def recipe_of(output: Path, manifest: Manifest, name: str) -> Recipe:
     )
 
 
-def model_home(output: Path, cuts: Mapping[str, Any]) -> Path:
+def model_home(output: Path, cuts: Options) -> Path:
     """The folder that holds the model behind an output's cuts, if any does."""
     homes = OutputFolder(output.parent).lineage() if "entropy_model" in cuts else []
     return next((h.path for h in homes if model_folder(h.path, cuts).is_dir()), output.parent)
 
 
 def model_for_codes(
-    label: str, job_settings: Mapping[str, Any], named: str | None = None
+    label: str, job_settings: Options, named: str | None = None
 ) -> tuple[str | None, str | None]:
     """Codes follow the model that cut an output: that model and its prior, if any model did.
 
@@ -109,7 +109,7 @@ def coding_of(path: Path, usual: ArrayFile, named: bool) -> tuple[ArrayFile, dic
     return usual, dict(zip(CODING_FLAGS, flags.pop(), strict=True)) if len(flags) == 1 else {}
 
 
-def _coding(manifest: Manifest) -> dict[str, Any]:
+def _coding(manifest: Manifest) -> Flags:
     if manifest.codebook is None:
         return {}
     return {

@@ -1,9 +1,8 @@
 """The fields of --keep_scores, and reading them back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,7 +14,7 @@ from compressor.outputs.sources import settings_of
 from compressor.records import record
 from compressor.records.record import Record
 from compressor.records.source import Source
-from compressor.settings import SCORING_SETTINGS
+from compressor.settings import SCORING_SETTINGS, Options
 
 BITS, SCORES, SCORED_BY = "bits_per_byte", "entropy_scores", "entropy_scored_by"
 FIELDS = {None: (), "document": (BITS,), "bytes": (BITS, SCORED_BY, SCORES)}  # by the flag's value
@@ -24,7 +23,7 @@ _TYPE = np.dtype("<f4")
 _from_base64 = msgspec.json.Decoder(list[bytes]).decode
 
 
-def mark_of(cuts: Mapping[str, Any]) -> str:
+def mark_of(cuts: Options) -> str:
     """A hash of what decides the scores, given the description of some cuts."""
     keys = ("entropy_model", "entropy_prior", *SCORING_SETTINGS)
     return storage.digest([cuts.get(key) for key in keys])[:12]
@@ -57,12 +56,12 @@ def read_bits(fields: Record) -> float | None:
 
 
 def read_scores(records: Sequence[Record], sizes: Array, mark: str) -> Ragged:
-    """Those of each record, whose text has that size. Raises if any record is bad."""
+    """Each record's stored scores, given its text's size. Raises if any record is bad."""
     try:
         marks = set(map(bytes, map(itemgetter(SCORED_BY), records)))
         stored = _from_base64(b"[%b]" % b",".join(map(itemgetter(SCORES), records)))
     except KeyError as missing:
-        raise BadRecord(f"no {missing} field; split the text with --keep_scores bytes") from None
+        raise BadRecord(f"no {missing} field; run entropy-split --keep_scores bytes") from None
     except (msgspec.DecodeError, UnicodeError):
         raise BadRecord(f"the field {SCORES!r} is not base64") from None
     if marks - {f'"{mark}"'.encode()}:

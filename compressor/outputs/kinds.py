@@ -27,18 +27,27 @@ class FolderKind(Enum):
 
 
 _MODEL_FILES = (
-    checkpoint.CONFIG, checkpoint.WEIGHTS, checkpoint.PRIOR, checkpoint.TRAINING_STATE,
-    checkpoint.TRAINING_SUMMARY, layout.TELEMETRY,
-)  # fmt: skip
+    checkpoint.CONFIG,
+    checkpoint.WEIGHTS,
+    checkpoint.PRIOR,
+    checkpoint.TRAINING_STATE,
+    checkpoint.TRAINING_SUMMARY,
+    layout.TELEMETRY,
+)
 _RECIPE = "|".join([*map(re.escape, recipe_folder.FILES), recipe_folder.MODEL_COPY])
-_EXPORT = "|".join([
-    layout.EXPORT_MANIFEST, layout.PROGRESS, layout.NANOGPT_SIZE, *layout.SPLITS,
-    f"{layout.STAGING}.*",
-])  # fmt: skip
+_EXPORT = "|".join(
+    [
+        layout.EXPORT_MANIFEST,
+        layout.PROGRESS,
+        layout.NANOGPT_SIZE,
+        *layout.SPLITS,
+        f"{layout.STAGING}.*",
+    ]
+)
 _CODEBOOK = r"codebook-ow\d+(\.(for|replaced)-.*)?"
 _OUTPUT_MARKS = (layout.IN_OUTPUT, layout.INPUT_LOG, layout.WITHDRAWN)
 # The entries that a folder keeps for itself. An output folder's records are not among them.
-_OWN_ENTRIES = {
+_RESERVED_ENTRIES = {
     FolderKind.EXPORT: f"{_EXPORT}|{_RECIPE}",
     FolderKind.RECIPE: _RECIPE,
     FolderKind.OUTPUT: "|".join(
@@ -81,10 +90,12 @@ def kind_of(folder: Path, names: Collection[str] | None = None) -> FolderKind | 
     return FolderKind.CHECKPOINT if _is_checkpoint(folder, listed) else None
 
 
-def own_entries(folder: Path, kind: FolderKind | None, names: Collection[str]) -> set[str]:
-    """Those of a folder's names that are our bookkeeping, codebooks, models or ids: never text."""
-    kinds = [] if kind is None else [kind, *[FolderKind.CHECKPOINT] * _is_checkpoint(folder, names)]
-    found = {name for name in names for one in kinds if re.fullmatch(_OWN_ENTRIES[one], name)}
+def reserved_entries(folder: Path, kind: FolderKind | None, names: Collection[str]) -> set[str]:
+    """The names in a folder that are our bookkeeping, codebooks, models or ids, and never text."""
+    if kind is None:
+        return set()
+    kinds = [kind, FolderKind.CHECKPOINT] if _is_checkpoint(folder, names) else [kind]
+    found = {name for name in names for one in kinds if re.fullmatch(_RESERVED_ENTRIES[one], name)}
     return {
         name for name in found if kind is not FolderKind.OUTPUT or not _is_mirrored(folder / name)
     }
@@ -108,36 +119,38 @@ def require_room(folder: Path, written: FolderKind) -> None:
     """Refuse a folder that holds, or is part of, something else of ours."""
     if storage.is_local(folder):
         require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder")
-        _refuse_own_entry(folder, "folder")
+        _refuse_reserved(folder, "folder")
     else:
         require(
             written is FolderKind.EXPORT, f"{folder} is a URL, and not a local or mounted folder"
         )
     kind = kind_of(folder)
     if kind is not None and kind in _KEPT_APART[written]:
-        is_resumed = written is FolderKind.CHECKPOINT and checkpoint.holds_own_model(folder)
+        is_resumed = written is FolderKind.CHECKPOINT and checkpoint.holds_trained_model(folder)
         require(is_resumed, f"{folder} holds {kind.value}; give {written.value} another folder")
 
 
-def refuse_own_file(target: Path) -> None:
-    """For a file that the user names, such as a report: it must not replace one of ours."""
+def refuse_reserved_file(target: Path) -> None:
+    """Refuse a file that the user names, such as a report, if it would replace one of ours."""
     path = Path(os.path.realpath(target))
     if path.exists():
         name = path.name.removesuffix(layout.MANIFEST).removesuffix(layout.REJECTS)
         is_output = path.with_name(name + layout.MANIFEST).exists()
         require(not is_output, f"{target} belongs to an output; use another name")
-        _refuse_own_entry(target, "name")
+        _refuse_reserved(target, "name")
 
 
-def _refuse_own_entry(target: Path, what: str) -> None:
-    """A checkpoint's files are the user's to replace, its prior among them."""
+def _refuse_reserved(target: Path, what: str) -> None:
+    """Refuse a path among a folder's reserved entries. A trained model's files may be replaced."""
     path = Path(os.path.realpath(target))
     for inner in (path, path.parent):
         if inner.name.startswith(layout.STAGING):  # an export saves its tokenizer there
             continue
         is_parts = inner.name.endswith(layout.DATA + layout.PARTS) and inner.is_dir()
         require(not is_parts, f"{target} belongs to an output; use another {what}")
-        kinds = [kind for kind, names in _OWN_ENTRIES.items() if re.fullmatch(names, inner.name)]
+        kinds = [
+            kind for kind, names in _RESERVED_ENTRIES.items() if re.fullmatch(names, inner.name)
+        ]
         kind = kind_of(inner.parent) if kinds else None
         if kind in kinds and kind is not FolderKind.CHECKPOINT and not _is_mirrored(inner):
             raise CompressorError(
@@ -164,7 +177,7 @@ def _is_mirrored(path: Path) -> bool:
 
 def _is_checkpoint(folder: Path, names: Collection[str]) -> bool:
     has_sign = checkpoint.CONFIG in names or checkpoint.TRAINING_STATE in names
-    return has_sign and checkpoint.holds_own_model(folder)
+    return has_sign and checkpoint.holds_trained_model(folder)
 
 
 def _is_exports(path: Path) -> bool:

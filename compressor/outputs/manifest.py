@@ -3,13 +3,14 @@
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 import compressor
 from compressor import storage
 from compressor.errors import CompressorError, require
+from compressor.settings import Flags
 
 VERSION = 1
 _OUR_KEYS = (b'"tool"', b'"num_processes"', b'"input_name"', b'"shares"', b'"text_bytes"')
@@ -23,7 +24,7 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     stage: str
     input: str  # the input's quick hash
     num_processes: int
-    settings: dict[str, Any]
+    settings: Flags
     revision: int = 0  # goes up when the input is edited in a way that its quick hash misses
     divides_groups: bool = False  # whether a share may begin inside a table's row group
     hub: tuple[str, str] | None = None  # the --revision of a dataset, and the commit that it meant

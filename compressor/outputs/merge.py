@@ -45,8 +45,10 @@ def merge(folder: OutputFolder, output: Output, keep_parts: bool = False) -> Dat
     if now.merged is None:
         raise CompressorError(now.damage or f"{output.path} has no manifest and no parts")
     merged = now.merged.checked()
-    for path in now.foreign(Claim(merged.manifest.job, merged.manifest.turn)):
-        raise CompressorError(f"{path} is foreign: it belongs to another job than {output.path}")
+    if foreign := now.foreign(merged.claim):
+        raise CompressorError(
+            f"{foreign[0]} is foreign: it belongs to another job than {output.path}"
+        )
     folder.tidy(output, keep_parts)
     is_empty_chunk = not merged.manifest.counts.records and output.path.match(layout.TRAINER_GLOB)
     require(

@@ -33,7 +33,8 @@ class OutputFolder:
 
     @classmethod
     def to_write(cls, name: storage.StrPath) -> "OutputFolder":
-        """It need not exist yet, and is not made here: a refused command leaves nothing."""
+        """A folder that may take outputs. It is not made here, so a refused command leaves
+        nothing."""
         kinds.require_room(path := storage.path_of(name), kinds.FolderKind.OUTPUT)
         return cls(path)
 
@@ -44,7 +45,7 @@ class OutputFolder:
         return output.path.relative_to(self.path).as_posix()
 
     def outputs(self) -> list[Output]:
-        """Those with a manifest or parts, finished or not."""
+        """The outputs that have a manifest or parts, finished or not."""
         found = {
             folder.path / name.removesuffix(suffix)
             for folder, names in self._with_subfolders()
@@ -74,7 +75,8 @@ class OutputFolder:
         return [self, *(OutputFolder(here.parent).lineage() if here.parent != here else [])]
 
     def make_subfolder(self, output: Output) -> None:
-        """Marked, since an output folder may also hold other output folders, which stay apart."""
+        """Make an output's subfolders. They get a mark, to tell them from other output folders
+        inside this one."""
         for path in reversed(output.path.relative_to(self.path).parents[:-1]):
             if not OutputFolder(self.path / path).is_subfolder():
                 (self.path / path).mkdir(parents=True, exist_ok=True)
@@ -246,9 +248,8 @@ class OutputFolder:
                 return
         old = OutputFolder(place.with_name(f"{place.name}.replaced-{mark}"))
         for output in old.outputs():
-            if (
-                manifest := Contents(output).merged
-            ) is None or manifest.manifest.job.stage == "chunks":
+            merged = Contents(output).merged
+            if merged is None or merged.manifest.job.stage == "chunks":
                 for path in output.merged:
                     _delete(path)
         is_needed = bool(old.loose_files())  # their codebook may be the old one

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from dataclasses import asdict
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
@@ -14,6 +14,7 @@ from compressor import storage, telemetry
 from compressor.errors import first_line
 from compressor.outputs.layout import TELEMETRY
 from compressor.outputs.output_folder import OutputFolder
+from compressor.storage import JsonObject
 
 log = logging.getLogger(__name__)
 SUFFIX = ".spans"
@@ -31,10 +32,10 @@ class Recorder:
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._file: IO[bytes] | None = None
         self._broken = False
-        self._lines: list[dict[str, Any]] = []
-        self._sums: dict[str, dict[str, Any]] = {}
+        self._lines: list[JsonObject] = []
+        self._sums: dict[str, JsonObject] = {}
         self._last_end: dict[str, float] = {}
-        self._progress: dict[str, Any] = {}
+        self._progress: JsonObject = {}
         self._thread = threading.Thread(target=self._write_now_and_then, daemon=True)
 
     def __enter__(self) -> "Recorder":
@@ -45,7 +46,7 @@ class Recorder:
             _PROCESS_START = 0.0
         return self
 
-    def open(self, folder: OutputFolder, **about: Any) -> None:
+    def open(self, folder: OutputFolder, **about: object) -> None:
         """Begin to write. Spans wait in memory until then, so a refused command leaves no file."""
         self._folder = folder
         self.event("start", host=telemetry.host(), pid=os.getpid(), **about)
@@ -62,11 +63,11 @@ class Recorder:
         self.event("end", problem=None if problem is None else first_line(problem))
         self._write(last=True)
 
-    def event(self, name: str, **values: Any) -> None:
+    def event(self, name: str, **values: object) -> None:
         with self._lock:
             self._lines.append({"event": name, "time": time.time(), **values})
 
-    def progress(self, **values: Any) -> None:
+    def progress(self, **values: object) -> None:
         self._progress = values
 
     def _add(self, span: telemetry.Span) -> None:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def up_to(source: Source, share: Share, stop: int) -> bool:
-    """For one share, as far as it was read."""
+    """Whether the input still has the records of one share, as far as `stop`."""
     if source.stamp() == share.stamp:
         return True
     crc32 = 0
@@ -30,7 +30,8 @@ def up_to(source: Source, share: Share, stop: int) -> bool:
 
 
 def still_holds(source: Source, shares: Iterable[Share]) -> bool:
-    """For a job's finished shares. One with today's stamp has already checked those before it."""
+    """Whether the input still has the records of these finished shares. A share with the present
+    stamp has checked the others already."""
     stamp, older = source.stamp(), []
     for share in shares:
         if share.stamp == stamp:
@@ -63,12 +64,14 @@ def check_one_version(label: str, manifests: Sequence[Manifest]) -> None:
         log.warning(
             "The shards of %s read %s with different time stamps, and it is no longer here as it "
             "was. If it was edited meanwhile, and not just copied, run them again with --overwrite",
-            without_secrets(label), without_secrets(name),
-        )  # fmt: skip
+            without_secrets(label),
+            without_secrets(name),
+        )
 
 
 def _changed(source: Source, shares: list[Share]) -> Iterator[Share]:
-    """Neighbours are read in one pass, since a compressed file must be decoded from its start."""
+    """The shares whose records have changed. Neighbours are read in one pass, since a compressed
+    file must be decoded from its start."""
     runs: list[list[Share]] = []
     for share in sorted(shares, key=lambda share: share.index):
         if not runs or runs[-1][-1].stop != share.start:

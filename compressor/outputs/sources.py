@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 from compressor import storage
 from compressor.outputs import layout
@@ -10,6 +9,7 @@ from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.manifest import Manifest
 from compressor.records import files, opening
 from compressor.records.source import END, ReadSettings, Source
+from compressor.settings import Flags
 
 
 def open_source(label: str, settings: ReadSettings) -> Source:
@@ -43,10 +43,10 @@ def data_files(label: str, thorough: bool = False) -> list[DataFile]:
 
 
 def manifests_of(source: Source) -> list[Manifest]:
-    """Those of its file or its parts, if it is an output of ours."""
+    """The manifests of a source's file or parts, if it is an output of ours."""
     return [file.manifest for file in data_files(source.label)] if source.is_output else []
 
 
-def settings_of(source: Source) -> dict[str, Any]:
-    """Those of the job that wrote it; empty if none of ours did."""
+def settings_of(source: Source) -> Flags:
+    """The settings of the job that wrote a source; empty if none of ours did."""
     return next((manifest.job.settings for manifest in manifests_of(source)), {})

@@ -1,16 +1,22 @@
 """A recipe, and the settings that it stands for."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from compressor import bundled, storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
-from compressor.settings import BY_CODEBOOK, TRANSFORMER_SETTINGS, CodeSettings, SplitSettings
+from compressor.settings import (
+    BY_CODEBOOK,
+    TRANSFORMER_SETTINGS,
+    CodeSettings,
+    Flags,
+    Options,
+    SplitSettings,
+)
 from compressor.splitting import describing
 
 T = TypeVar("T")
@@ -23,8 +29,8 @@ class Recipe:
     files are now."""
 
     name: str
-    cuts: dict[str, Any]  # as `describing` gives them; empty if an output did not record them
-    coding: dict[str, Any]  # "codebook" (its fingerprint) and CODING_FLAGS; empty after a split
+    cuts: Flags  # as `describing` gives them; empty if an output did not record them
+    coding: Flags  # "codebook" (its fingerprint) and CODING_FLAGS; empty after a split
     codebook: Path | ArrayFile | None = None  # itself, if it was built and could not be cached
     model: str | None = None  # a path or a bundled name; None if the model is not stored
     prior: str | None = None
@@ -50,7 +56,7 @@ class Recipe:
         )
         return codebook
 
-    def split_settings(self, given: Mapping[str, Any]) -> SplitSettings:
+    def split_settings(self, given: Options) -> SplitSettings:
         """`given` may add what does not decide the cuts, or repeat what does."""
         require(self.cuts, f"{self.name} does not record how text is cut; pass a whole recipe")
         fixed = {key: self.cuts[key] for key in describing.FLAGS if key in self.cuts}
@@ -82,7 +88,7 @@ class Recipe:
                 )
         return settings
 
-    def code_settings(self, given: Mapping[str, Any]) -> CodeSettings:
+    def code_settings(self, given: Options) -> CodeSettings:
         """As `split_settings`, for the codes."""
         codebook = self.read_codebook()
         fixed = {flag: self.coding[flag] for flag in CODING_FLAGS}
@@ -106,9 +112,7 @@ class Recipe:
         fixed["codebook"] = str(self.codebook)
         return settings_from(CodeSettings, given, fixed)
 
-    def check_output(
-        self, label: str, job_settings: Mapping[str, Any], codebook: str | None
-    ) -> None:
+    def check_output(self, label: str, job_settings: Options, codebook: str | None) -> None:
         """Refuse an output whose stored cuts or codes are not this recipe's."""
         stored = describing.cuts_in(job_settings)
         expected = dict(self.cuts) if stored else {}
@@ -122,10 +126,10 @@ class Recipe:
                 f"{str(stored.get(key))[:12]}, and the recipe's is {str(value)[:12]}",
             )
 
-    def _refuse_others(
-        self, given: Mapping[str, Any], fixed: Mapping[str, Any], flags: tuple[str, ...]
-    ) -> None:
-        for flag in () if self.follows_flags else flags:
+    def _refuse_others(self, given: Options, fixed: Options, flags: tuple[str, ...]) -> None:
+        if self.follows_flags:
+            return
+        for flag in flags:
             if given.get(flag) not in (None, fixed.get(flag)):
                 has = f"has {fixed[flag]}" if fixed.get(flag) is not None else "does not use it"
                 remedy = "leave out one of the two"
@@ -141,17 +145,17 @@ class Recipe:
         return f"{flag}={value} contradicts the recipe {self.name}, which has another {what}"
 
 
-def own_cuts(codebook: ArrayFile) -> dict[str, Any]:
-    """Those of a codebook that finds its own."""
+def cuts_by_codebook(codebook: ArrayFile) -> Flags:
+    """The description of the cuts of a codebook that needs no splitter."""
     return {"segmentation": BY_CODEBOOK, "cut_codebook": codebook.fingerprint}
 
 
-def coding_of(codebook: ArrayFile, settings: CodeSettings | None = None) -> dict[str, Any]:
+def coding_of(codebook: ArrayFile, settings: CodeSettings | None = None) -> Flags:
     flags = {flag: getattr(settings or CodeSettings(), flag) for flag in CODING_FLAGS}
     return {"codebook": codebook.fingerprint, **flags}
 
 
-def settings_from(kind: type[T], *layers: Mapping[str, Any]) -> T:
+def settings_from(kind: type[T], *layers: Options) -> T:
     """Later layers win. Keys that are no fields of these settings are passed over."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
     return kind(**{key: value for layer in layers for key, value in layer.items() if key in names})

@@ -3,10 +3,9 @@
 import json
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -20,7 +19,7 @@ from compressor.models.checkpoint import PRIOR, bundled_name
 from compressor.permissions import EVERYONE, Readers
 from compressor.recipes.recipe import Recipe
 from compressor.replacing import files_of, was_interrupted
-from compressor.settings import SplitSettings
+from compressor.settings import Options, SplitSettings
 
 FILE_NAME = "recipe.json"
 FORMAT, VERSION = "entropy-window-recipe", 1
@@ -33,7 +32,7 @@ MODEL_COPY = r"model-[0-9a-f]{12}"
 BORROWED_PRIOR = str(bundled.MODELS["code-v1"] / PRIOR)
 
 
-class Options(msgspec.Struct, omit_defaults=True):
+class SavedOptions(msgspec.Struct, omit_defaults=True):
     """What a saved tokenizer has besides its recipe."""
 
     special_tokens: list[str] = []
@@ -50,7 +49,7 @@ class _Added(msgspec.Struct):
 class _Config(msgspec.Struct):
     """What we read of CONFIG and of STOCK."""
 
-    entropy_window: Options | None = None
+    entropy_window: SavedOptions | None = None
     added_tokens_decoder: dict[int, _Added] = {}
     added_tokens: list[_Added] = []
 
@@ -62,7 +61,7 @@ def holds_recipe(folder: Path) -> bool:
 
 
 def read(folder: Path, name: str) -> Recipe:
-    path, saved = folder / FILE_NAME, saved_options(folder) or Options()
+    path, saved = folder / FILE_NAME, saved_options(folder) or SavedOptions()
     try:
         body = json.loads(path.read_bytes())
         version = body["version"]
@@ -79,13 +78,14 @@ def read(folder: Path, name: str) -> Recipe:
     raise CompressorError(f"{path} is damaged or edited: it does not match its fingerprint")
 
 
-def saved_options(folder: Path) -> Options | None:
+def saved_options(folder: Path) -> SavedOptions | None:
     """None if no tokenizer of ours was saved there."""
     return _read_config(folder / CONFIG, b'"entropy_window"').entropy_window
 
 
 def refuse_added_tokens(name: storage.StrPath) -> None:
-    """For whatever gives ids. The recipe's symbols do not depend on them."""
+    """Refuse a folder whose tokenizer was given more tokens in `transformers`: our ids would lack
+    them."""
     if name not in bundled.RECIPES and storage.is_folder(folder := storage.path_of(name)):
         added = ", ".join(_added_tokens(folder)[:20])
         require(
@@ -97,7 +97,8 @@ def refuse_added_tokens(name: storage.StrPath) -> None:
 
 
 def _added_tokens(folder: Path) -> list[str]:
-    """Those that `transformers` added beyond our special ids. A fast tokenizer's are in STOCK."""
+    """The tokens that `transformers` added beyond our special ids. A fast tokenizer's are in
+    STOCK."""
     config = _read_config(folder / CONFIG, b'"entropy_window"')
     added = config.added_tokens_decoder
     if config.entropy_window and not added:
@@ -136,7 +137,7 @@ def write(staged: Path, recipe: Recipe, codebook: ArrayFile, split: SplitSetting
 
 
 def refuse_another(folder: Path, recipe: Recipe | None = None) -> None:
-    """For a writer that was not asked to overwrite: data may need the codebook that is there."""
+    """Refuse a folder that holds another recipe, since stored data may need its codebook."""
     if (folder / FILE_NAME).exists():
         same = recipe is not None and read(folder, "").fingerprint == recipe.fingerprint
     elif (folder / codebooks.FILE_NAME).exists() and not was_interrupted(folder, FILE_NAME):
@@ -147,12 +148,12 @@ def refuse_another(folder: Path, recipe: Recipe | None = None) -> None:
     require(same, f"{folder} already holds a recipe; use another folder, or overwrite it")
 
 
-def model_folder(folder: Path, cuts: Mapping[str, Any]) -> Path:
+def model_folder(folder: Path, cuts: Options) -> Path:
     """Where a recipe or output folder keeps the model and prior behind these cuts."""
     return folder / f"model-{storage.digest([cuts['entropy_model'], cuts['entropy_prior']])[:12]}"
 
 
-def stored_model(folder: Path, cuts: Mapping[str, Any]) -> tuple[str | None, str | None]:
+def stored_model(folder: Path, cuts: Options) -> tuple[str | None, str | None]:
     """The model and the prior behind these cuts: the folder's copies, or bundled ones.
 
     The model is None if it is neither. The prior is None if it is the model's, or is not there.
@@ -191,7 +192,7 @@ def _copy_tree(source: Path, target: Path) -> None:
 
 
 def store_model(
-    folder: Path, cuts: Mapping[str, Any], split: SplitSettings, with_codebooks: bool = True
+    folder: Path, cuts: Options, split: SplitSettings, with_codebooks: bool = True
 ) -> None:
     """Copy what scoring needs of the model, and the prior. Bundled ones stay where they are.
 
@@ -221,7 +222,7 @@ def store_model(
                 shutil.copyfileobj(source, target)
 
 
-def carry_model(source: Path, target: Path, cuts: Mapping[str, Any]) -> None:
+def carry_model(source: Path, target: Path, cuts: Options) -> None:
     """Give a folder that is made from another the model that the other holds."""
     model, prior = stored_model(source, cuts)
     store_model(target, cuts, SplitSettings(entropy_model_path=model, firstbyte_prob_path=prior))

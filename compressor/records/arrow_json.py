@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -16,7 +15,7 @@ from compressor.records.record import find_text_key
 _BAD_VALUE = (ValueError, OverflowError)  # Arrow's own and UnicodeError are among them
 
 
-def rows(batch: Any, text_key: str | None) -> Iterator[tuple[bytes, str | None]]:
+def rows(batch: pa.RecordBatch, text_key: str | None) -> Iterator[tuple[bytes, str | None]]:
     """One JSON object for each row of a record batch or table, and its fault if it has one."""
     names = batch.schema.names
     require(len(set(names)) == len(names), "two columns have the same name")
@@ -42,7 +41,7 @@ def rows(batch: Any, text_key: str | None) -> Iterator[tuple[bytes, str | None]]
         yield b"{" + b",".join(fields) + b"}", faults.get(row)
 
 
-def _values(column: Any, text: str | None) -> list[bytes]:
+def _values(column: pa.Array, text: str | None) -> list[bytes]:
     if text == "" and (_is_text(column.type) or _is_binary(column.type)):
         return list(map(_text, column.cast(pa.large_binary()).to_pylist()))
     readable = _readable(column.type, text)
@@ -57,15 +56,15 @@ def _below(text: str | None, name: str) -> str | None:
     return text[len(name) + 1 :] if text and is_inside else None
 
 
-def _is_text(kind: Any) -> bool:
+def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
-def _is_binary(kind: Any) -> bool:
+def _is_binary(kind: pa.DataType) -> bool:
     return str(kind).split("[")[0] in ("binary", "large_binary", "binary_view", "fixed_size_binary")
 
 
-def _readable(kind: Any, text: str | None = None) -> Any:
+def _readable(kind: pa.DataType, text: str | None = None) -> pa.DataType:
     """Dates, times and durations become strings in Arrow: Python's types would drop nanoseconds."""
     types = pa.types
     if (types.is_temporal(kind) and not types.is_interval(kind)) or (
@@ -90,7 +89,7 @@ def _text(value: bytes | None) -> bytes:
     return json.dumps(value.decode("latin-1"), ensure_ascii=False).encode("latin-1")
 
 
-def _json(value: Any) -> bytes:
+def _json(value: object) -> bytes:
     if isinstance(value, dict):
         return b"{" + b",".join(_json(k) + b":" + _json(v) for k, v in value.items()) + b"}"
     if isinstance(value, list | tuple):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,7 +23,7 @@ class RowSource(Source):
     unit = " rows"
 
     @abstractmethod
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Batches that cover [start, stop), each with the position of its first row."""
 
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
@@ -92,7 +91,7 @@ class ParquetFile(_TableFile):
             metadata = pq.read_metadata(stream)
         return [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
 
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         with self._file.open() as stream:
             reader = pq.ParquetFile(
                 stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
@@ -108,7 +107,7 @@ class ParquetFile(_TableFile):
 class ArrowFile(_TableFile):
     """Either IPC format. A local file is mapped, so batches outside the share cost no reading."""
 
-    def _all_batches(self) -> Iterator[Any]:
+    def _all_batches(self) -> Iterator[pa.RecordBatch]:
         local = isinstance(self._file, files.LocalFile)
         with pa.memory_map(os.fsencode(self.label)) if local else self._file.open() as stream:
             indexed = stream.read(6) == b"ARROW1"
@@ -125,7 +124,7 @@ class ArrowFile(_TableFile):
     def _group_sizes(self) -> list[int]:
         return [len(batch) for batch in self._all_batches()]
 
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         for row, batch in zip(self._bounds, self._all_batches(), strict=False):
             if row >= stop:
                 return

@@ -28,7 +28,7 @@ class File(Protocol):
     def size(self) -> int: ...
     def readers(self) -> Readers: ...
     def stamp(self) -> str:
-        """Such as the time of the last change."""
+        """A value that changes with the file, such as the time of its last change."""
 
 
 def split_name(label: str) -> tuple[str, str, str]:
@@ -44,7 +44,7 @@ def split_name(label: str) -> tuple[str, str, str]:
 
 
 def is_regular(label: str) -> bool:
-    """To open a pipe or a device could block for ever."""
+    """Whether it is safe to open: a pipe or a device could block for ever."""
     return storage.is_url(label) or os.path.isfile(label)
 
 
@@ -106,7 +106,7 @@ class _Joined(io.RawIOBase):
         self._parts = parts
         self._starts = [0, *accumulate(part.size() for part in parts)]
         self._position = 0
-        self._current: tuple[int, Any] | None = None
+        self._current: tuple[int, IO[bytes]] | None = None
 
     def readable(self) -> bool:
         return True

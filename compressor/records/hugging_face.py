@@ -5,12 +5,13 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import datasets
+import pyarrow as pa
 
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.option_names import option
 from compressor.records import files
 from compressor.records.columnar import BATCH_ROWS, RowSource
 from compressor.records.json_sources import JsonSource
@@ -37,7 +38,7 @@ class SavedDataset(RowSource, StoredSource):
     def share(self, index: int, count: int) -> tuple[int, int]:
         return even_share(len(self._data), index, count)
 
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, pa.Table]]:
         for row in range(start, min(stop, len(self._data)), BATCH_ROWS):
             yield row, self._data[row : row + BATCH_ROWS]
 
@@ -71,7 +72,7 @@ def open_streamed(label: str, settings: ReadSettings) -> Source:
 
 
 def _is_plain_json(name: str) -> bool:
-    """As against one inside an archive."""
+    """Whether it is a JSON file by itself, and not one inside an archive."""
     return files.split_name(name)[1] in (".jsonl", ".ndjson", ".json")
 
 
@@ -108,7 +109,12 @@ class _Streamed(Source):
 
 class _StreamedTables(_Streamed, RowSource):
     def __init__(
-        self, label: str, stem: str, settings: ReadSettings, identity: str, data: Any
+        self,
+        label: str,
+        stem: str,
+        settings: ReadSettings,
+        identity: str,
+        data: datasets.IterableDataset,
     ) -> None:
         super().__init__(label, stem, settings, identity)
         self._data = data
@@ -116,7 +122,7 @@ class _StreamedTables(_Streamed, RowSource):
     def _file_count(self) -> int:
         return int(self._data.num_shards)
 
-    def batches(self, start: int, stop: int) -> Iterator[tuple[int, Any]]:
+    def batches(self, start: int, stop: int) -> Iterator[tuple[int, pa.Table]]:
         for number in self._numbers(start, stop):
             position, shard = number << _ROW_BITS, self._data.shard(self._file_count(), number)
             for batch in shard.with_format("arrow").iter(BATCH_ROWS):
@@ -152,5 +158,6 @@ class _StreamedJson(_Streamed):
 
 def _choose_split(names: list[str], settings: ReadSettings, label: str) -> str:
     split = settings.split or (names[0] if len(names) == 1 else "train")
-    require(split in names, f"{label} has no split {split!r}; set --split to {' or '.join(names)}")
+    remedy = f"set {option('split')} to {' or '.join(names)}"
+    require(split in names, f"{label} has no split {split!r}; {remedy}")
     return split

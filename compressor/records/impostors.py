@@ -46,7 +46,7 @@ def kind_of(head: bytes) -> str | None:
 
 
 def kind_by_name(name: str) -> str | None:
-    """For the formats in which corpora are published, and that we do not read."""
+    """What a file is, if its suffix shows a corpus format that we do not read."""
     for suffixes, kind in _BY_SUFFIX.items():
         if re.search(rf"\.({suffixes})(\.(gz|zstd?|xz|bz2))?$", name, re.IGNORECASE):
             return kind

@@ -10,6 +10,8 @@ from typing import Any
 from compressor import storage
 from compressor.errors import require
 from compressor.records.source import END, RawRecord, ReadSettings, Source, even_share
+from compressor.settings import Options
+from compressor.storage import JsonObject
 
 _BATCH_ROWS, _HASHED_ROWS, _LONGEST_NAME = 256, 64, 255
 
@@ -20,7 +22,8 @@ def is_dataset(value: object) -> bool:
 
 
 def are_texts(values: Sequence[object]) -> bool:
-    """As against paths: one of them cannot be a name, or reads as words and names nothing."""
+    """Whether these are texts and not paths: one cannot be a path, or reads as words and names no
+    file."""
 
     def is_text(value: object) -> bool:
         if not isinstance(value, str):
@@ -34,7 +37,8 @@ def are_texts(values: Sequence[object]) -> bool:
 
 
 class Rows(Source):
-    """A stream cannot be divided safely, so each reader goes through it all and takes its share."""
+    """The given rows as a source. A stream cannot be divided, so each reader goes through all of
+    it."""
 
     label, stem, unit = "the given texts", "texts", " rows"
 
@@ -81,8 +85,9 @@ class Rows(Source):
         for first in range(start, min(stop, len(self._rows)), _BATCH_ROWS):
             yield from _rows_of(self._rows[first : min(first + _BATCH_ROWS, stop)])
 
-    def _text_fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """Others keep only their names, which a message may list."""
+    def _text_fields(self, row: Options) -> JsonObject:
+        """The row with only its text. Other fields keep just their names, which a message may
+        list."""
         key = (self.settings.text_key or "").lower()
         wanted = (key, key.partition(".")[0]) if key else ("text", "content")
         return {name: value if name.lower() in wanted else None for name, value in row.items()}

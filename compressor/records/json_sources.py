@@ -9,6 +9,7 @@ from typing import IO
 import msgspec
 
 from compressor.errors import CompressorError, require
+from compressor.option_names import option
 from compressor.records import files
 from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import BUFFER_BYTES, TextStream
@@ -27,7 +28,7 @@ class JsonSource(StoredSource):
 
     @cached_property
     def _is_array(self) -> bool:
-        """For a compressed file, this is not asked until it is read."""
+        """Whether the file is one JSON array. A compressed file is not asked until it is read."""
         if files.split_name(self.label)[1] in (".jsonl", ".ndjson"):
             return False
         opening = codecs.BOM_UTF8 + WHITESPACE
@@ -98,7 +99,8 @@ class JsonSource(StoredSource):
             scan.skip(codecs.BOM_UTF8 + WHITESPACE)
             scan.advance(1)
             closed = scan.skip(WHITESPACE) == b"]"
-            scan.advance(closed)
+            if closed:
+                scan.advance(1)
             while not closed:
                 ahead = scan.skip(WHITESPACE)
                 begin, where = scan.position, RawRecord(b"", 0, scan.line)
@@ -107,7 +109,8 @@ class JsonSource(StoredSource):
                     return
                 data, spill = bytearray(), None
                 for piece in scan.element():
-                    data += piece if begin >= start else b""
+                    if begin >= start:
+                        data += piece
                     if spill or len(data) > self.settings.max_record_bytes:
                         self.stop_at_oversized(where)
                         spill = spill or tempfile.TemporaryFile()  # noqa: SIM115
@@ -140,7 +143,8 @@ class Lines(JsonSource):
                 text = raw.data.decode()
                 yield raw._replace(data=msgspec.json.encode({"text": text})) if text else raw
             except UnicodeError:
-                yield raw._replace(fault="it is not UTF-8; name the encoding with --encoding")
+                fault = f"it is not UTF-8; name the encoding with {option('encoding')}"
+                yield raw._replace(fault=fault)
 
     def _trimmed(self, line: bytes) -> bytes:
         return line.rstrip(b"\r\n") if line.strip(WHITESPACE) else b""
@@ -168,13 +172,11 @@ class _Scanner:
                 return rest[:1]
 
     def element(self) -> Iterator[bytes]:
-        import numpy as np
+        from compressor.kernels.json_scan import Nesting, element_end
 
-        from compressor.kernels.json_scan import element_end
-
-        state, end = np.zeros(3, np.int64), -1
+        state, end = Nesting(), -1
         while end < 0 and self.skip(b""):
-            end = element_end(self._buffer, self._at, state)
+            end, state = element_end(self._buffer, self._at, state)
             piece = self._buffer[self._at : end if end >= 0 else None]
             self.advance(len(piece))
             yield piece

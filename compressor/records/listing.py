@@ -62,7 +62,8 @@ class Tree:
         size = next(literal, len(parts))
         self.pattern = [part for part in parts[size:] if part]
         base = "/".join(parts[:size])
-        self.base = base + "/" * bool(size and (self.pattern or not base.endswith("/")))
+        needs_slash = size > 0 and (self.pattern or not base.endswith("/"))
+        self.base = f"{base}/" if needs_slash else base
 
     def label(self, path: str) -> str:
         return self.base + path + self._chain
@@ -130,7 +131,8 @@ class Tree:
 
 
 def is_named_by(patterns: Sequence[str], path: str) -> bool:
-    """For --include and --exclude: by the path, a folder on the way, or any one name in it."""
+    """Whether a pattern of `include` or `exclude` matches the path, a folder on it, or a name in
+    it."""
     parts = path.split("/")
     names = [*parts, *("/".join(parts[:size]) for size in range(2, len(parts) + 1))]
     plain = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
@@ -149,7 +151,8 @@ def say_left_out(name: str, kind: str, paths: Sequence[str]) -> None:
 def _reached(pattern: Sequence[str], places: set[int]) -> set[int]:
     """Places in the pattern, with those after any ** among them, which may stand for nothing."""
     for place in range(len(pattern) - 1):
-        places |= {place + 1} if place in places and pattern[place] == ANY_DEPTH else set()
+        if place in places and pattern[place] == ANY_DEPTH:
+            places.add(place + 1)
     return places
 
 

@@ -23,7 +23,8 @@ class _Rule(NamedTuple):
 
 
 class PrivateFiles:
-    """For one walk, which must `enter` each folder before it asks about the entries there."""
+    """The ignore rules of one walk, which must `enter` a folder before it asks about its
+    entries."""
 
     def __init__(self, tree: Tree, include: tuple[str, ...]) -> None:
         self._tree = tree
@@ -69,8 +70,8 @@ class PrivateFiles:
         top = next((path for path in (base, *base.parents) if (path / ".git").exists()), None)
         if top is None:
             return []
-        own_file = ignore.default_user_ignore_filter_path(StackedConfig.default())
-        usual = _rules_in(_read(Path(own_file).expanduser()), "")
+        user_file = ignore.default_user_ignore_filter_path(StackedConfig.default())
+        usual = _rules_in(_read(Path(user_file).expanduser()), "")
         rules = list(usual)
         for name in base.relative_to(top).parts:
             for file in _IGNORE_FILES:

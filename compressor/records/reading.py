@@ -48,8 +48,8 @@ def texts(source: Source, start: int, stop: int) -> Iterator[tuple[bytes, int]]:
 def blocks(
     source: Source, start: int, stop: int, most_records: int, most_bytes: int | Callable[[], int]
 ) -> Iterator[list[RawRecord]]:
-    """With a fixed `most_bytes`, where a block ends depends only on where it starts, so a resumed
-    run has the same blocks."""
+    """The records in lists of a bounded size. With a fixed `most_bytes`, where a block ends depends
+    only on where it starts, so a resumed run has the same blocks."""
     records = source.read(start, stop)
     while True:
         block, most = [], most_bytes() if callable(most_bytes) else most_bytes

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import repeat
 from operator import getitem, setitem
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from compressor.errors import BadRecord
+from compressor.option_names import option
 
 if TYPE_CHECKING:
     from compressor.kernels.arrays import Ragged
@@ -26,7 +27,7 @@ _KINDS = {b"n": "null", b"t": "a boolean", b"f": "a boolean", b"[": "an array", 
 
 
 @cache
-def _outline() -> Any:
+def _outline() -> Callable[[bytes], tuple[int, int]]:
     from compressor.kernels.json_scan import outline  # Numba is loaded only if records are read
 
     return outline
@@ -45,7 +46,7 @@ def parse(line: bytes) -> Record:
             cut = "the record is cut off, with " if problem.end == len(line) else ""
             raise BadRecord(
                 f"{cut}invalid UTF-8 at byte {problem.start + 1}; if the file has another "
-                "encoding, name it with --encoding"
+                f"encoding, name it with {option('encoding')}"
             ) from None
     try:
         fields = _fields(line)
@@ -105,7 +106,7 @@ def find_text_key(names: Collection[str], asked: str | None) -> str:
     found = ", ".join(repr(name[:40]) for name in list(names)[:20]) or "none"
     raise BadRecord(
         f"no {' or '.join(map(repr, wanted))} field; the fields found are {found}. Name the text "
-        "field with --text_key"
+        f"field with {option('text_key')}"
     )
 
 
@@ -126,12 +127,12 @@ def value_at(fields: Record, key: str) -> msgspec.Raw | None:
 
 def with_value_at(fields: Record, key: str, new: msgspec.Raw) -> Record:
     """A copy, with the value that `value_at` finds replaced."""
-    for name, inner, rest in () if key in fields else _objects_on_the_way(fields, key):
+    if key in fields:
+        return fields | {key: new}
+    for name, inner, rest in _objects_on_the_way(fields, key):
         if value_at(inner, rest) is not None:
             return fields | {name: value(with_value_at(inner, rest, new))}
-    if key not in fields:
-        raise BadRecord(f"no {key!r} field")
-    return fields | {key: new}
+    raise BadRecord(f"no {key!r} field")
 
 
 def string(fields: Record, key: str) -> bytes:
@@ -175,7 +176,7 @@ def set_field(records: Sequence[Record], name: str, values: Iterable[msgspec.Raw
 
 
 def raw_values(stored: "Ragged") -> Iterator[msgspec.Raw]:
-    """For rows that are each a JSON value."""
+    """Each row, which must be valid JSON, as a field's value."""
     bounds = stored.bounds.tolist()
     places = map(slice, bounds, bounds[1:])
     return map(msgspec.Raw, map(stored.values.data.__getitem__, places))

@@ -10,6 +10,7 @@ from typing import IO, Any
 from compressor import file_systems
 from compressor.errors import CompressorError, first_line, require
 from compressor.permissions import EVERYONE, Readers
+from compressor.storage import JsonObject
 
 HEAD_BYTES = 4096  # kept, since several readers look at a file's start
 AHEAD_SHARE, MOST_AHEAD = 1 / 16, 32 << 20  # of the bytes read so far without a seek
@@ -21,7 +22,7 @@ class RemoteFile:
         self.label = label
         self.system, self.path = file_systems.of(label)
         self.head, self._is_stamped = b"", False
-        self._known: dict[str, Any] = {}
+        self._known: JsonObject = {}
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_Reader(self), 1)  # any buffer would read ahead
@@ -39,12 +40,12 @@ class RemoteFile:
         return file_systems.stamp_in(info)
 
     @property
-    def _first_info(self) -> dict[str, Any]:
+    def _first_info(self) -> JsonObject:
         """Not a `cached_property`, whose lock in Python 3.11 is one for all files."""
         self._known = self._known or self._info()
         return self._known
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self) -> JsonObject:
         try:
             info = file_systems.retried(lambda: self.system.info(self.path))
         except Exception as problem:
@@ -59,7 +60,7 @@ class RemoteFile:
 class _Reader(io.RawIOBase):
     def __init__(self, file: RemoteFile) -> None:
         self._file, self._size = file, file.size()
-        self._stream: Any = None
+        self._stream: IO[bytes] | None = None
         self._position = self._run_start = self._held_at = 0
         self._held = file.head
 
@@ -89,7 +90,8 @@ class _Reader(io.RawIOBase):
         if at != self._held_at + len(self._held):
             self._run_start = at
         ahead = min(int((at - self._run_start) * AHEAD_SHARE), MOST_AHEAD)
-        size = min(max(wanted, ahead, HEAD_BYTES * (at == 0)), self._size - at)
+        least = HEAD_BYTES if at == 0 else 0
+        size = min(max(wanted, ahead, least), self._size - at)
         try:
             self._held_at, self._held = file_systems.retried(lambda: self._fetch(at, size))
         except Exception as problem:  # each file system has its own

@@ -17,14 +17,10 @@ def sample(sources: Sequence[Source], size: int | None) -> Iterator[tuple[Source
     """
     per_source = max(1, PLACES // len(sources))
     most = max(PLACES, (size or 0) // PLACE_BYTES)  # a large sample may need many small files
-    places = [
-        (source, index, count)
-        for source in sources
-        for count in [
-            min(per_source, max(source.groups(), LEAST_PLACES)) if size and source.seeks else 1
-        ]
-        for index in range(count)
-    ]
+    places = []
+    for source in sources:
+        count = min(per_source, max(source.groups(), LEAST_PLACES)) if size and source.seeks else 1
+        places += [(source, index, count) for index in range(count)]
     whole = not size or sum(map(_most_bytes, sources)) <= size
     if not whole and len(places) > most:
         places = [places[i * len(places) // most] for i in range(most)]

@@ -8,15 +8,13 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice, pairwise
-from typing import IO, Any, NamedTuple
-
-import pyarrow as pa
-import pyarrow.csv
+from itertools import islice
+from typing import IO, NamedTuple
 
 from compressor.errors import BadRecord, CompressorError, require
+from compressor.option_names import option
 from compressor.records import files, record
-from compressor.records.source import RawRecord, ReadSettings, StoredSource, even_share
+from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import TextStream
 from compressor.urls import without_secrets
 
@@ -24,18 +22,10 @@ log = logging.getLogger(__name__)
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 20
 _BYTES = "latin-1"  # one character for each byte, so that invalid UTF-8 costs only its row
-_STRETCH_BYTES = 1 << 20
-_WHICH_TSV = "If they are, pass --input_format tsv; if a spreadsheet added them, --input_format csv"
-Row = tuple[str, ...] | str  # its values, or its text if it has too many or too few
 
 
 class _NoTextColumn(CompressorError):
     pass
-
-
-class _Mark(NamedTuple):
-    row: int
-    position: int
 
 
 class _Header(NamedTuple):
@@ -55,7 +45,10 @@ class Sheet(StoredSource):
         self._has_quotes = settings.input_format != "tsv"  # else they are text like any other
 
     def share(self, index: int, count: int) -> tuple[int, int]:
-        return even_share(self._marks[-1].row, index, count)
+        """Counting the rows takes a pass, which also finds doubtful quotes before any work."""
+        if count == 1 and not self._is_in_doubt:
+            return 0, END
+        return even_share(self._row_count, index, count)
 
     def line_number(self, record: RawRecord) -> int:
         return record.line + self._header.rows + 1
@@ -66,84 +59,58 @@ class Sheet(StoredSource):
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
         header = self._header
         names = [name.encode(errors="surrogateescape").decode(_BYTES) for name in header.names]
-        for number, row in self._rows(start, stop):
-            if isinstance(row, str):
-                fault = f"it does not have the header's {len(names)} columns; check its quotes"
-                if row.strip(f" {header.delimiter}"):
-                    yield RawRecord(row.encode(_BYTES), number + 1, number, fault=fault)
+        for number, (row, text) in islice(enumerate(self._rows()), start, stop):
+            if len(row) != len(names):
+                if text.strip(f" \r\n{header.delimiter}"):
+                    fault = f"it does not have the header's {len(names)} columns; check its quotes"
+                    data = text.rstrip("\r\n").encode(_BYTES)
+                    yield RawRecord(data, number + 1, number, fault=fault)
             elif any(row):
                 fields = dict(zip(names, row, strict=True))
                 data = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode(_BYTES)
                 yield self.within_limit(RawRecord(data, number + 1, number))
 
-    def _rows(self, start: int, stop: int) -> Iterator[tuple[int, Row]]:
-        stretches = [(a, b) for a, b in pairwise(self._marks) if a.row < stop and b.row > start]
-        with self._text.open(stretches[0][0].position if stretches else 0) as stream:
-            for first, end in stretches:
-                rows = self._parsed(stream.read(end.position - first.position))
-                require(len(rows) == end.row - first.row, f"{self.label} changed while it was read")
-                yield from ((n, row) for n, row in enumerate(rows, first.row) if start <= n < stop)
-
-    def _parsed(self, data: bytes) -> list[Row]:
-        columns, uneven = [str(place) for place in range(len(self._header.names))], []
-
-        def set_aside(row: Any) -> str:
-            uneven.append(row)
-            return "skip"
-
-        text = data.decode(_BYTES).encode()
-        how = pyarrow.csv.ParseOptions(
-            delimiter=self._header.delimiter, newlines_in_values=True, ignore_empty_lines=False,
-            invalid_row_handler=set_aside, quote_char='"' if self._has_quotes else False,
-        )  # fmt: skip
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text), column_names=columns),
-            how,
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
-        )
-        rows: list[Row] = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        for row in uneven:
-            rows.insert(row.number - 1, row.text)
-        return rows
-
     @cached_property
-    def _marks(self) -> list[_Mark]:
-        """Places between rows, about a megabyte apart, from the first row to the end.
+    def _row_count(self) -> int:
+        return sum(1 for _ in self._rows())
 
-        This pass is strict, where pyarrow would drop a stray quote or take a cut file for whole.
-        """
-        header, count = self._header, 0
-        marks, position = [_Mark(0, header.size)], header.size
+    @property
+    def _is_in_doubt(self) -> bool:
+        """Whether it is a TSV of which we were not told what its quotes mean."""
+        return self._header.delimiter == "\t" and self.settings.input_format == "auto"
+
+    def _rows(self) -> Iterator[tuple[list[str], str]]:
+        """Each row's values, and its text. A stray or unclosed quote is refused."""
+        header, count, is_in_doubt = self._header, 0, self._is_in_doubt
+        as_text = option("input_format", "tsv")
         row_lines: list[str] = []
-        is_unsure = header.delimiter == "\t" and self.settings.input_format == "auto"
 
-        def counted(lines: Iterator[str]) -> Iterator[str]:
-            nonlocal position
+        def remembered(lines: Iterator[str]) -> Iterator[str]:
             for line in lines:
-                position += len(line)
                 row_lines.append(line)
                 yield line
 
+        def refusal(cause: str) -> CompressorError:
+            return CompressorError(f"{self.where(RawRecord(b'', 0, count))}: {cause}")
+
         with self._lines(header.size) as lines:
             try:
-                for row in self._reader(counted(lines), header.delimiter, strict=True):
-                    if is_unsure and _quotes_may_be_text(row_lines, row, header):
-                        where = self.where(RawRecord(b"", 0, count))
-                        raise CompressorError(f"{where}: its quotes may be text. {_WHICH_TSV}")
+                for row in self._reader(remembered(lines), header.delimiter, strict=True):
+                    if is_in_doubt and _quotes_may_be_text(row_lines, row, header):
+                        raise refusal(
+                            f"its quotes may be text. If they are, pass {as_text}; if a "
+                            f"spreadsheet added them, {option('input_format', 'csv')}"
+                        )
+                    yield row, "".join(row_lines)
                     row_lines.clear()
                     count += 1
-                    if position - marks[-1].position >= _STRETCH_BYTES:
-                        marks.append(_Mark(count, position))
             except csv.Error as problem:
                 cause = f"its quotes are not CSV's: {problem}"
                 if "field limit" in str(problem):
                     cause = self.too_long()
-                if is_unsure:
-                    cause += ". If quotes are part of the text, pass --input_format tsv"
-                where = self.where(RawRecord(b"", 0, count))
-                raise CompressorError(f"{where}: {cause}") from None
-        return marks + [_Mark(count, position)] * (count > marks[-1].row)
+                if is_in_doubt:
+                    cause += f". If quotes are part of the text, pass {as_text}"
+                raise refusal(cause) from None
 
     def _reader(self, lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[list[str]]:
         if self._has_quotes:

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 
 from compressor import storage
 from compressor.errors import CompressorError
+from compressor.option_names import option
 from compressor.permissions import EVERYONE, Readers
 from compressor.records import files
 from compressor.settings import check_at_least, check_choice
@@ -42,7 +43,8 @@ class ReadSettings:
         try:
             "a".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
-            raise CompressorError(f"--encoding {self.encoding} is not a text encoding") from None
+            named = option("encoding", self.encoding)
+            raise CompressorError(f"{named} is not a text encoding") from None
 
     def recorded(self) -> dict[str, str | None]:
         """What a job records of these. Other formats show in the input's name or hash."""
@@ -128,10 +130,13 @@ class Source(ABC):
         return f"{self.label}, line {self.line_number(record)}"
 
     def too_long(self) -> str:
-        return f"the record is over --max_record_bytes ({self.settings.max_record_bytes:,})"
+        return (
+            f"the record is over {option('max_record_bytes')} ({self.settings.max_record_bytes:,})"
+        )
 
     def within_limit(self, record: RawRecord) -> RawRecord:
-        """For a reader that can measure a record only once it holds it."""
+        """The record, or if it is too long its stand-in. For readers that must load one to measure
+        it."""
         if len(record.data) <= self.settings.max_record_bytes:
             return record
         self.stop_at_oversized(record)

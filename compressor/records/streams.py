@@ -11,17 +11,18 @@ from typing import IO, Any
 from xopen import xopen
 
 from compressor.errors import CompressorError, first_line, require
+from compressor.option_names import option
 from compressor.records import files, impostors
 
 BUFFER_BYTES = 1 << 18
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def _keep_invalid(problem: Any) -> tuple[str, int]:
+def _keep_invalid(problem: UnicodeError) -> tuple[str, int]:
     """Undecodable bytes become invalid UTF-8, so the record that holds them is the one refused."""
-    return "".join(
-        chr(0xDC00 + b) for b in problem.object[problem.start : problem.end]
-    ), problem.end
+    assert isinstance(problem, UnicodeDecodeError)
+    invalid = problem.object[problem.start : problem.end]
+    return "".join(chr(0xDC00 + byte) for byte in invalid), problem.end
 
 
 codecs.register_error("entropy-window", _keep_invalid)
@@ -30,9 +31,8 @@ codecs.register_error("entropy-window", _keep_invalid)
 def encoding_of(head: bytes, asked: str | None) -> str:
     """A BOM wins over what was asked. That of UTF-8 stays in the text, for its reader to skip."""
     found = json.detect_encoding(head)
-    return codecs.lookup(asked if asked and found not in _WITH_BOM else found).name.removesuffix(
-        "-sig"
-    )
+    chosen = asked if asked and found not in _WITH_BOM else found
+    return codecs.lookup(chosen).name.removesuffix("-sig")
 
 
 def _decompressing(stored: IO[bytes], head: bytes) -> IO[bytes]:
@@ -89,7 +89,9 @@ class TextStream:
             for chunk in chain([first], chunks, [b""]):
                 yield decoder.decode(chunk, final=not chunk).encode("utf-8", "surrogatepass")
         except UnicodeError as problem:  # raised by the codec itself, not for some bytes
-            remedy = f"; name its byte order, as in --encoding {name}-le" * name.startswith("utf")
+            remedy = ""
+            if name.startswith("utf"):
+                remedy = f"; name its byte order, as in {option('encoding', f'{name}-le')}"
             raise CompressorError(
                 f"{self._file.label}, line 1: it cannot be read as {name} ({problem}){remedy}"
             ) from None

@@ -15,6 +15,7 @@ import msgspec
 
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.option_names import option
 from compressor.permissions import EVERYONE, Readers, common, readers_of
 from compressor.records import files, impostors
 from compressor.records.listing import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
@@ -49,7 +50,7 @@ class TextFiles(Source):
         return storage.digest(["text", self._paths, self._starts.tolist()])
 
     def stamp(self) -> str:
-        """As it was when the files were listed."""
+        """A hash of the files' stamps, as they were when they were listed."""
         return self._stamp
 
     def readers(self) -> Readers:
@@ -71,7 +72,8 @@ class TextFiles(Source):
         return self._tree.label(self._paths[record.origin])
 
     def where(self, record: RawRecord) -> str:
-        return self.file_of(record) + f", line {record.line + 1}" * (record.line > 0)
+        file = self.file_of(record)
+        return f"{file}, line {record.line + 1}" if record.line else file
 
     def _record(self, number: int) -> RawRecord:
         raw = RawRecord(b"", self._starts[number + 1], 0, number)
@@ -93,7 +95,10 @@ class TextFiles(Source):
                 return raw._replace(fault=BINARY, is_text=False)
             if not is_long:
                 line = data.count(b"\n", 0, getattr(problem, "start", 0))
-                fault = f"it is not {encoding}; name its encoding with --encoding, or --exclude it"
+                fault = (
+                    f"it is not {encoding}; name its encoding with {option('encoding')}, or "
+                    f"{option('exclude')} it"
+                )
                 return raw._replace(line=line, fault=fault)
             text = ""
         if "\0" in text:
@@ -147,10 +152,11 @@ def whole_tree(label: str, settings: ReadSettings, prune: Callable[[Folder], Non
                 left_out["links, subfolders or special files"].append(path)
     for reason, paths in left_out.items():
         say_left_out(label, reason, paths)
+    include = option("include")
     require(
         listed,
-        f"{label} has no files{' that --include names' if settings.include else ''}; hidden and "
-        "git-ignored ones are read only if --include gives their own names",
+        f"{label} has no files{f' that {include} names' if settings.include else ''}; hidden and "
+        f"git-ignored ones are read only if {include} gives their own names",
     )
     listed.sort()
     name = tree.base.rstrip("/") if tree.is_remote else os.path.abspath(tree.base)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -73,5 +73,5 @@ class WetFile(StoredSource):
 class _Untold:
     """A stream with no `tell`, which warcio would call and ours cannot answer."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: IO[bytes]) -> None:
         self.read = stream.read

@@ -51,13 +51,19 @@ def advise(summary: Summary) -> list[str]:
             "each shard more cores (--cpus_per_task) and --num_workers, or raise --jobs_per_gpu."
         )
     elif any(device != "cpu" for device in summary.devices):
-        remedies["model"] = "raise --batch_bytes" if summary.training else (
-            "raise --max_entropy_batch_size or --jobs_per_gpu until the GPU is full"
-        )  # fmt: skip
+        remedies["model"] = (
+            "raise --batch_bytes"
+            if summary.training
+            else ("raise --max_entropy_batch_size or --jobs_per_gpu until the GPU is full")
+        )
     else:
-        remedies["model"] = "use a GPU (--device cuda)" if summary.training else (
-            "use more cores; for a transformer, a GPU (--device cuda), or fast-v1 in its place"
-        )  # fmt: skip
+        remedies["model"] = (
+            "use a GPU (--device cuda)"
+            if summary.training
+            else (
+                "use more cores; for a transformer, a GPU (--device cuda), or fast-v1 in its place"
+            )
+        )
     for activity, seconds in summary.seconds_by_activity.items():
         is_notable = seconds - compiling >= max(NOTABLE_SHARE * total, WARM_UP_SECONDS)
         if is_notable and activity in remedies:

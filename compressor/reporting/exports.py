@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import msgspec
 
@@ -17,6 +17,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.reporting import page, text
 from compressor.reporting.runs import Run
 from compressor.reporting.summary import Summary
+from compressor.storage import JsonObject
 from compressor.urls import without_secrets
 
 _HIGHER_IS_BETTER = {"bytes_per_symbol": True, "bytes_per_second": True, "bits_per_byte": False}
@@ -35,7 +36,7 @@ def as_json(summary: Summary) -> str:
 
 def trace(runs: list[Run]) -> bytes:
     """Chrome's trace format, which Perfetto opens: a process for each run, a track per name."""
-    events: list[dict[str, Any]] = []
+    events: list[JsonObject] = []
     for pid, run in enumerate(runs, 1):
         name = f"{run.output} shard {run.shard} on {run.host}"
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
@@ -90,7 +91,7 @@ def archive(summary: Summary, runs: list[Run], target: Path) -> None:
 class _Sequential:
     """A file that cannot seek, so that zipfile never goes back to patch a header."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.write, self.flush = file.write, file.flush
 
 
@@ -112,7 +113,8 @@ def compare(summary: Summary, path: Path) -> tuple[list[str], list[str]]:
         )
         said = "not measured" if found is None else f"{found:,.3f}"
         lines.append(f"{name}: {said}, expected {wanted:,.3f}: {'ok' if holds else 'REGRESSION'}")
-        worse += [] if holds else [name]
+        if not holds:
+            worse.append(name)
     if not lines:
         raise CompressorError(f"{path} sets none of {', '.join(_HIGHER_IS_BETTER)}")
     return lines, worse

@@ -6,12 +6,17 @@ from collections.abc import Iterable, Sequence
 from compressor.display import escape
 from compressor.reporting import text
 from compressor.reporting.runs import Run
-from compressor.reporting.summary import ACTIVITIES, Summary
+from compressor.reporting.summary import Summary, activity_of
 
 COLOURS = {
-    "starting": "#999999", "reading": "#56b4e9", "model": "#0072b2", "coding": "#009e73",
-    "writing": "#e69f00", "validation": "#cc79a7", "waiting": "#d55e00",
-}  # fmt: skip
+    "starting": "#999999",
+    "reading": "#56b4e9",
+    "model": "#0072b2",
+    "coding": "#009e73",
+    "writing": "#e69f00",
+    "validation": "#cc79a7",
+    "waiting": "#d55e00",
+}
 WIDTH, LABELS, MOST_MARKS = 960, 230, 30_000
 _STYLE = """
 body { font: 15px system-ui, sans-serif; max-width: 980px; margin: 2em auto; color: #1b1b1b }
@@ -28,12 +33,11 @@ def render(summary: Summary, runs: list[Run]) -> str:
     spent = [
         (a, s, f"{s:.1f} s", COLOURS.get(a, "#000")) for a, s in summary.seconds_by_activity.items()
     ]
-    rates = [
-        (shard.name, rate, text.size(rate, "B/s"), COLOURS["waiting" if slow else "model"])
-        for shard in summary.shards
-        for rate, slow in [(shard.bytes_per_second, shard.name in summary.stragglers)]
-        if rate
-    ]
+    rates = []
+    for shard in summary.shards:
+        if rate := shard.bytes_per_second:
+            colour = COLOURS["waiting" if shard.name in summary.stragglers else "model"]
+            rates.append((shard.name, rate, text.size(rate, "B/s"), colour))
     sections = {
         "Advice": "".join(f"<p>{escape(line)}" for line in summary.advice),
         "Where the time went, summed over shards": _bars(spent),
@@ -105,8 +109,9 @@ def _timeline(runs: list[Run]) -> str:
                 colour = COLOURS.get(activity, "#000")
                 marks.append(_rect(x, y, width, 0.8 * step, colour, f"{name}: {activity}"))
                 at += seconds * squeeze
-    for (output, shard), i in lanes.items() if step >= 20 else ():
-        marks.append(_label(LABELS - 8, i * step + 12, f"{output} shard {shard}", "end"))
+    if step >= 20:
+        for (output, shard), i in lanes.items():
+            marks.append(_label(LABELS - 8, i * step + 12, f"{output} shard {shard}", "end"))
     bottom = len(lanes) * step + 16
     for seconds in (length * tick / 5 for tick in range(6)):
         marks.append(_label(LABELS + seconds * scale, bottom, f"{seconds:,.1f} s", "middle"))
@@ -119,5 +124,5 @@ def _spent(run: Run, start: float, end: float) -> dict[str, float]:
     for span in run.spans:
         if (overlap := min(end, span["end"]) - max(start, span["start"])) > 0:
             share = overlap / (span["end"] - span["start"])
-            spent[ACTIVITIES.get(span["name"], span["name"])] += share * span["seconds"]
+            spent[activity_of(span["name"])] += share * span["seconds"]
     return spent

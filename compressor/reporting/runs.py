@@ -6,11 +6,11 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from compressor import telemetry
 from compressor.outputs.layout import TELEMETRY
 from compressor.outputs.recorder import LONGEST_SILENCE, SUFFIX
+from compressor.storage import JsonObject
 from compressor.urls import without_secrets
 
 
@@ -28,9 +28,9 @@ class Run:
     heard: float  # its last sign of life
     ended: bool = False
     problem: str | None = None
-    progress: dict[str, Any] = field(default_factory=dict)
-    validation: dict[str, Any] = field(default_factory=dict)
-    spans: list[dict[str, Any]] = field(default_factory=list)
+    progress: JsonObject = field(default_factory=dict)
+    validation: JsonObject = field(default_factory=dict)
+    spans: list[JsonObject] = field(default_factory=list)
 
     @property
     def alive(self) -> bool:
@@ -61,11 +61,12 @@ def read(folder: Path) -> list[Run]:
                 run = _with_line(run, json.loads(line))
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 continue
-        runs += [] if run is None else [run]
+        if run is not None:
+            runs.append(run)
     return sorted(runs, key=lambda run: run.began)
 
 
-def _with_line(run: Run | None, line: dict[str, Any]) -> Run | None:
+def _with_line(run: Run | None, line: JsonObject) -> Run | None:
     event = line.get("event")
     if event == "start":
         names = ("output", "job", "shard", "shards", "host", "pid", "time", "time")

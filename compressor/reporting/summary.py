@@ -4,7 +4,6 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -18,6 +17,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING
 from compressor.reporting.runs import Run
 from compressor.settings import default_pack_bits
+from compressor.storage import JsonObject
 
 STATES = ("done", "running", "failed", "missing")
 STRAGGLER_BELOW = 0.6  # of the other shards' median rate
@@ -25,11 +25,24 @@ WARM_UP_SECONDS = 10  # a worker's first shard also fills its caches
 INNER_SPANS = ("device", "compiling")  # they lie within others
 # Span names, grouped as the report shows them.
 ACTIVITIES = {
-    "start_up": "starting", "distributed_init": "starting", "model_load": "starting",
-    "data_load": "reading", "parsing": "reading", "scoring": "model", "training": "model",
-    "coding": "coding", "writing": "writing", "checkpoint_save": "writing",
-    "checkpoint_load": "starting", "validation": "validation", "waiting": "waiting",
-}  # fmt: skip
+    "start_up": "starting",
+    "distributed_init": "starting",
+    "model_load": "starting",
+    "data_load": "reading",
+    "parsing": "reading",
+    "scoring": "model",
+    "training": "model",
+    "coding": "coding",
+    "writing": "writing",
+    "checkpoint_save": "writing",
+    "checkpoint_load": "starting",
+    "validation": "validation",
+    "waiting": "waiting",
+}
+
+
+def activity_of(span_name: str) -> str:
+    return ACTIVITIES.get(span_name, span_name)
 
 
 @dataclass
@@ -68,13 +81,13 @@ class Summary:
     bytes_per_second_by_host: dict[str, float]
     devices: list[str]
     device_busy: float | None  # the share of the shards' time in which their GPU had work
-    settings: dict[str, dict[str, Any]]
+    settings: dict[str, JsonObject]
     shards: list[Shard]
     advice: list[str] = field(default_factory=list)
 
 
 def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
-    """Also returns the runs that belong to the folder's present jobs."""
+    """The summary, and those of the runs that belong to the folder's present jobs."""
     jobs, shards = {}, []
     for output, entry in completeness.of_folder(OutputFolder(folder)).items():
         name = OutputFolder(folder).name_of(output)
@@ -97,7 +110,7 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
         by_shard[run.output, run.shard].append(run)
         for span in run.spans:
             if span["name"] not in INNER_SPANS:
-                activities[ACTIVITIES.get(span["name"], span["name"])] += span["seconds"]
+                activities[activity_of(span["name"])] += span["seconds"]
     for shard in shards:
         _add_runs(shard, by_shard[shard.output, shard.index])
     counts = sum((shard.counts for shard in shards), Counts())
@@ -132,7 +145,7 @@ def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
 
 
 def _shards_of(output: Output, name: str) -> tuple[Job | None, list[Shard]]:
-    """Those of the output's latest job."""
+    """An output's latest job, and the state of each of its shards."""
     now = Contents(output)
     latest = [claim.job for claim in now.begun or now.unmerged]
     if not latest and now.merged is None:
@@ -198,7 +211,8 @@ def _bits_per_byte(shards: list[Shard], jobs: dict[str, Job], runs: list[Run]) -
 
 
 def _device_busy(jobs: dict[str, Job], runs: list[Run]) -> float | None:
-    """None with wide windows, whose work on the device is not timed apart from the host's."""
+    """The share of the time in which the GPU had work. None for wide windows, which do not time
+    it."""
     if any(codebooks.runs_model(job.settings) for job in jobs.values()):
         return None
     busy = total = 0.0

@@ -36,8 +36,8 @@ def headlines(summary: Summary) -> dict[str, str]:
 def row(shard: Shard, summary: Summary) -> tuple[str, ...]:
     notes = [
         shard.problem or "",
-        "straggler" * (shard.name in summary.stragglers),
-        f"{shard.attempts} attempts" * (shard.attempts > 1),
+        "straggler" if shard.name in summary.stragglers else "",
+        f"{shard.attempts} attempts" if shard.attempts > 1 else "",
     ]
     return (
         shard.name,

@@ -1,8 +1,5 @@
 """What decides the cuts, as manifests and recipes record it. Loads neither torch nor Numba."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from compressor import storage
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
@@ -12,6 +9,8 @@ from compressor.settings import (
     CHUNK_SETTINGS,
     CUT_SETTINGS,
     TRANSFORMER_SETTINGS,
+    Flags,
+    Options,
     SplitSettings,
 )
 
@@ -20,8 +19,8 @@ FLAGS = ("segmentation", "segment_size", *CUT_SETTINGS)
 _KEYS = (*FLAGS, "entropy_model", "entropy_prior", "cut_codebook")
 
 
-def describe(split: SplitSettings) -> dict[str, Any]:
-    described: dict[str, Any] = {"segmentation": split.segmentation}
+def describe(split: SplitSettings) -> Flags:
+    described: Flags = {"segmentation": split.segmentation}
     if split.segmentation == "fixed":
         described["segment_size"] = split.segment_size
     if split.segmentation == BY_CODEBOOK:
@@ -41,6 +40,6 @@ def describe(split: SplitSettings) -> dict[str, Any]:
     return described
 
 
-def cuts_in(job_settings: Mapping[str, Any]) -> dict[str, Any]:
+def cuts_in(job_settings: Options) -> Flags:
     """The description within a job's settings. It is empty if the cuts were not recorded."""
     return {key: job_settings[key] for key in _KEYS if key in job_settings}

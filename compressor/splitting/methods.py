@@ -82,7 +82,7 @@ def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -
     from compressor.models import devices, weights
     from compressor.models.blt import BltScorer
 
-    with devices.own_threads():
+    with devices.one_thread_in_workers():
         device, model = devices.choose_device(settings.device), weights.load(checkpoint, True)
     is_usual = settings.precision == "auto" and device.type == "cuda" and devices.has_bf16(device)
     usual = SplitSettings.chunk_size
@@ -109,7 +109,7 @@ def _transformer(
     from compressor.models import devices, weights
     from compressor.splitting.scoring import ChunkScorer
 
-    with devices.own_threads():
+    with devices.one_thread_in_workers():
         device = devices.choose_device(settings.device, float64=settings.precision == "exact")
         batch = settings.max_entropy_batch_size or devices.usual_batch(device, settings.chunk_size)
         model = weights.load(checkpoint)

@@ -7,7 +7,7 @@ import numpy as np
 
 from compressor.coding.prior import UNIFORM, Prior
 from compressor.kernels import cuts, words
-from compressor.kernels.arrays import Array, Ragged
+from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.kernels.chunks import chunk_spans
 from compressor.settings import SplitSettings
 from compressor.splitting.streaming import Follower
@@ -31,7 +31,7 @@ class TextScorer(Protocol):
         """The entropies and the surprisals."""
 
     def follower(self) -> Follower:
-        """For one new text."""
+        """A function that scores one new text as it grows."""
 
 
 class ChunkScorer:
@@ -99,7 +99,8 @@ def score_documents(
 def finished(
     texts: Ragged, scores: Array, first_byte: Array | None, by_word: bool, threads: int
 ) -> Ragged:
-    """From a scorer's scores, which it changes."""
+    """Give a scorer's scores their first bytes, and sum them by word if asked. It works in
+    place."""
 
     def finish(first: int, stop: int) -> None:
         bounds = texts.bounds[first : stop + 1]
@@ -112,14 +113,14 @@ def finished(
     return Ragged(scores, texts.bounds)
 
 
-def cut_documents(scores: Ragged, rules: Array, threads: int = 1) -> Ragged:
+def cut_documents(scores: Ragged, rules: CutRules, threads: int = 1) -> Ragged:
     def cut_group(first: int, stop: int) -> Ragged:
         return Ragged(*cuts.cut_each(scores.values, scores.bounds[first : stop + 1], rules))
 
     return Ragged.concatenate(in_groups(cut_group, scores, threads))
 
 
-def cut_rules(settings: SplitSettings) -> Array:
-    """The settings as `kernels.cuts` takes them; an unset threshold becomes NaN."""
+def cut_rules(settings: SplitSettings) -> CutRules:
     quantiles = settings.base_global_quantile, settings.base_monotonic_quantile
-    return np.array([*quantiles, settings.global_threshold, settings.monotonic_threshold], float)
+    thresholds = settings.global_threshold, settings.monotonic_threshold
+    return CutRules(*(np.nan if v is None else float(v) for v in (*quantiles, *thresholds)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from compressor.kernels import cuts
-from compressor.kernels.arrays import Array
+from compressor.kernels.arrays import CutRules
 from compressor.settings import SplitSettings
 from compressor.text import Text, as_bytes
 
@@ -17,7 +17,7 @@ class CutStream:
     """From `Splitter.stream`. Its answers are the cuts that `split` makes in the whole text."""
 
     def __init__(
-        self, settings: SplitSettings, rules: Array, follow: Follower | None, first_score: float
+        self, settings: SplitSettings, rules: CutRules, follow: Follower | None, first_score: float
     ) -> None:
         self._settings, self._rules, self._follow = settings, rules, follow
         self._size, self._score, self._opens = 0, first_score, True

@@ -1,8 +1,7 @@
 """Codec: text to symbols and back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,14 +9,14 @@ from numpy.typing import ArrayLike
 from compressor import telemetry
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, mending, stored_symbols
-from compressor.coding.coder import TextCoder
+from compressor.coding.coder import AS_PROXY, TextCoder
 from compressor.coding.listed import ListedCoder
 from compressor.coding.uncut import MOST_BYTES
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.cuts import are_starts
 from compressor.recipes.recipe import Recipe
-from compressor.settings import CodeSettings, given_options
+from compressor.settings import CodeSettings, Options, given_options
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
 from compressor.threads import default_threads
@@ -41,7 +40,7 @@ class Codec:
         self.symbols_per_code = self.bits // self.pack_bits
         self._coder_bits = stored_symbols.choose_pack_bits(self.bits)
         self.coder = codebooks.coder_for(codebook, settings)
-        self.is_portable = self.coder.is_portable and self.symbols_per_code == 1
+        self.usage = self.coder.usage if self.symbols_per_code == 1 else AS_PROXY
 
     @classmethod
     def load(
@@ -83,7 +82,7 @@ class Codec:
         return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
 
     @classmethod
-    def of(cls, recipe: Recipe, flags: Mapping[str, Any], pack_bits: int | None = None) -> "Codec":
+    def of(cls, recipe: Recipe, flags: Options, pack_bits: int | None = None) -> "Codec":
         pack_bits = recipe.pack_bits if pack_bits is None else pack_bits
         return cls(recipe.read_codebook(), recipe.code_settings(flags), pack_bits)
 
@@ -150,11 +149,11 @@ class Codec:
         """The text. For symbols that may cut a character or a code, pass errors="replace"."""
         return as_string(self.decode_utf8(symbols, errors), errors)
 
-    def decode_utf8(self, symbols: ArrayLike, errors: str) -> Any:
+    def decode_utf8(self, symbols: ArrayLike, errors: str) -> bytes | memoryview:
         """Unless `errors` is strict, a code that is cut or unknown becomes an invalid byte."""
         array = as_integers(symbols, "symbols")
         try:
-            return self.coder.decode_batch([self._for_coder(array)])[0]
+            return self.coder.decode_batch([self._for_coder(array)])[0].data
         except CompressorError:
             may_mend = errors != "strict" and self.coder.is_lossless
             if not may_mend or array.min() < 0 or array.max() >= self.vocab_size:
@@ -227,7 +226,7 @@ class Codec:
             return array
         return stored_symbols.repack(array, self.bits, self.pack_bits, self._coder_bits)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Codec, (self.codebook, self._settings, self.pack_bits)
 
     def __repr__(self) -> str:
@@ -256,7 +255,7 @@ def _checked(starts: ArrayLike | None, size: int) -> Array:
     return array
 
 
-def as_string(data: Any, errors: str) -> str:
+def as_string(data: bytes | memoryview, errors: str) -> str:
     try:
         return str(data, "utf-8", errors)
     except UnicodeDecodeError as problem:

@@ -1,10 +1,9 @@
 """The one way from a name, folder, file or URL to a Recipe."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
 
 from compressor import bundled, storage
 from compressor.arrayfile import ArrayFile
@@ -15,8 +14,8 @@ from compressor.outputs import folder_recipe
 from compressor.outputs.kinds import FolderKind, kind_of
 from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes import recipe_folder
-from compressor.recipes.recipe import Recipe, coding_of, own_cuts, settings_from
-from compressor.settings import CodeSettings, SplitSettings
+from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook, settings_from
+from compressor.settings import CodeSettings, Options, SplitSettings
 from compressor.splitting.describing import describe
 from compressor.storage import StrPath
 
@@ -25,7 +24,7 @@ NAMES = tuple(bundled.RECIPES)
 
 
 def find(
-    name: StrPath, flags: Mapping[str, Any] = {}, *, cuts: bool = True, codes: bool = True
+    name: StrPath, flags: Options = MappingProxyType({}), *, cuts: bool = True, codes: bool = True
 ) -> Recipe:
     """A bundled recipe's name wins over a folder of that name, which is then written ./NAME.
 
@@ -66,7 +65,7 @@ def _bundled(name: str) -> Recipe:
     return Recipe(name, cuts, coding_of(codebooks.read(path)), path, name)
 
 
-def _saved_by_transformers(saved: recipe_folder.Options, label: str) -> Recipe:
+def _saved_by_transformers(saved: recipe_folder.SavedOptions, label: str) -> Recipe:
     for name in NAMES:
         if (found := _bundled(name)).fingerprint == saved.fingerprint:
             return replace(found, name=label, special_tokens=tuple(saved.special_tokens))
@@ -76,8 +75,9 @@ def _saved_by_transformers(saved: recipe_folder.Options, label: str) -> Recipe:
     )
 
 
-def _of_model(path: Path, label: str, flags: Mapping[str, Any], cuts: bool, codes: bool) -> Recipe:
-    """It both cuts and codes. If it has one codebook, that sets the width."""
+def _of_model(path: Path, label: str, flags: Options, cuts: bool, codes: bool) -> Recipe:
+    """The recipe in which one model both cuts and codes. If it has one codebook, that sets the
+    width."""
     split = settings_from(SplitSettings, flags, {"entropy_model_path": label})
     coding, codebook = {}, None
     if codes:
@@ -91,14 +91,15 @@ def _of_model(path: Path, label: str, flags: Mapping[str, Any], cuts: bool, code
     return Recipe(label, described, coding, _place(codebook), label, prior, follows_flags=True)
 
 
-def _of_codebook(path: Path, label: str, flags: Mapping[str, Any]) -> Recipe:
-    """A file, or a folder that holds one. Outputs there set the coding flags, if they agree."""
+def _of_codebook(path: Path, label: str, flags: Options) -> Recipe:
+    """The recipe of a codebook file, or of a folder that holds one. Outputs there set the coding
+    flags, if they agree."""
     code = settings_from(CodeSettings, {"codebook": str(path)}, flags)
     codebook = codebooks.Request(code).obtain()
     if storage.is_folder(path):
         codebook, stored = folder_recipe.coding_of(path, codebook, named="codebook" in flags)
         code = settings_from(CodeSettings, stored, flags)
-    cuts = own_cuts(codebook) if codebooks.coder_for(codebook, code).finds_cuts else {}
+    cuts = cuts_by_codebook(codebook) if codebooks.coder_for(codebook, code).finds_cuts else {}
     return Recipe(label, cuts, coding_of(codebook, code), _place(codebook), follows_flags=True)
 
 

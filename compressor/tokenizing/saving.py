@@ -3,26 +3,22 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from compressor import ids, storage
-from compressor.coding import vocabulary
+from compressor.coding import tokenizer_json, vocabulary
 from compressor.coding.vocabulary import BYTES
-from compressor.errors import CompressorError, first_line, require
+from compressor.errors import require
 from compressor.outputs import kinds
 from compressor.outputs.kinds import FolderKind
 from compressor.permissions import EVERYONE, Readers
 from compressor.recipes import recipe_folder
-from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE, Options
+from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE, SavedOptions
 from compressor.replacing import files_of, was_interrupted
+from compressor.storage import JsonObject
 from compressor.tokenizing import templates
-
-if TYPE_CHECKING:
-    import tokenizers
-
-    from compressor.tokenizing.tokenizer import Tokenizer
+from compressor.tokenizing.id_map import IdMap
 
 _MODULE, _CLASS = LOADER.removesuffix(".py"), "EntropyWindowTokenizer"
 _OUR_CLASS = {
@@ -31,7 +27,7 @@ _OUR_CLASS = {
     "split_special_tokens": True,
 }
 VOCABULARY_HASH = "entropy_window_vocabulary"  # a key of CONFIG
-RAW_OPENING, COMPRESSED_OPENING = (ids.BOS, ids.RAW_OPEN), (ids.BOS, ids.COMPRESSED_OPEN)
+RAW_OPENING = (ids.BOS, ids.RAW_OPEN)
 # Checkpoints keep this for good, so the name that it imports must stay. Outside a `try`,
 # `transformers` would answer a missing import by advising `pip install compressor`.
 _LOADER_TEXT = f'''"""Lets `transformers` load this folder, through the package entropy-window."""
@@ -47,13 +43,12 @@ class {_CLASS}(_package.{_CLASS}):
 '''
 
 
-def save(
-    tokenizer: "Tokenizer", folder: Path, overwrite: bool, readers: Readers = EVERYONE
-) -> None:
-    """A config of this same tokenizer is kept, since the user may have added to it."""
-    recipe, is_portable = tokenizer.recipe, tokenizer.codec.is_portable
-    fingerprint = recipe.fingerprint if is_portable else None
-    options = Options(list(recipe.special_tokens), recipe.pack_bits, fingerprint)
+def save(tokenizer: IdMap, folder: Path, overwrite: bool, readers: Readers = EVERYONE) -> None:
+    """Write the recipe and the files of `transformers`. A config of this same tokenizer is kept,
+    since the user may have added to it."""
+    recipe, needs_our_class = tokenizer.recipe, tokenizer.codec.usage.needs_our_class
+    fingerprint = None if needs_our_class else recipe.fingerprint
+    options = SavedOptions(list(recipe.special_tokens), recipe.pack_bits, fingerprint)
     _require_room(tokenizer, folder)
     kept = set()
     if not overwrite and not was_interrupted(folder, recipe_folder.FILE_NAME):
@@ -70,11 +65,11 @@ def save(
     config["entropy_window"] = msgspec.to_builtins(options)
     with recipe_folder.replacing(folder, kept, readers) as staged:
         _write_vocabulary(tokenizer, staged)
-        if is_portable:
-            config[VOCABULARY_HASH] = vocabulary_hash(staged)
-        else:
+        if needs_our_class:
             storage.write_bytes(staged / LOADER, _LOADER_TEXT.encode())
             config |= _OUR_CLASS
+        else:
+            config[VOCABULARY_HASH] = vocabulary_hash(staged)
         if TEMPLATE not in kept:
             template = templates.standard(_opening(tokenizer), names)
             storage.write_bytes(staged / TEMPLATE, template.encode())
@@ -91,9 +86,9 @@ def save_raw(names: list[str], folder: Path, overwrite: bool) -> None:
     )
     if not overwrite and not was_interrupted(folder, CONFIG):
         _refuse_a_tokenizer(folder)
-    stock = vocabulary.stock_bpe(vocabulary.tokens(BYTES, 256, names))
+    stock = tokenizer_json.bpe(vocabulary.tokens(BYTES, 256, names))
     with files_of(folder, lambda name: name in (CONFIG, STOCK, TEMPLATE), CONFIG) as staged:
-        storage.write_bytes(staged / STOCK, _with_specials(stock, names, RAW_OPENING).encode())
+        storage.write_bytes(staged / STOCK, _as_json(stock, names, RAW_OPENING))
         storage.write_bytes(staged / TEMPLATE, templates.standard(RAW_OPENING, names).encode())
         storage.write_json(staged / CONFIG, _config(names))
 
@@ -102,58 +97,42 @@ def vocabulary_hash(folder: Path) -> str:
     return hash_of_model(msgspec.json.decode((folder / STOCK).read_bytes())["model"])
 
 
-def hash_of_model(model: dict[str, Any]) -> str:
-    """Of the part of a tokenizer.json that `save_pretrained` leaves as it is."""
+def hash_of_model(model: JsonObject) -> str:
+    """A hash of a tokenizer.json's vocabulary and merges, which `save_pretrained` leaves as they
+    are."""
     return storage.digest([model.get("vocab"), model.get("merges")])
 
 
-def save_vocabulary(tokenizer: "Tokenizer", folder: Path) -> None:
+def save_vocabulary(tokenizer: IdMap, folder: Path) -> None:
     """The files that decide the ids. Another tokenizer.json would be believed by servers."""
     _require_room(tokenizer, folder)
     with recipe_folder.replacing(folder, kept=(CONFIG, TEMPLATE, LOADER)) as staged:
         _write_vocabulary(tokenizer, staged)
 
 
-def _write_vocabulary(tokenizer: "Tokenizer", staged: Path) -> None:
+def _write_vocabulary(tokenizer: IdMap, staged: Path) -> None:
     settings = tokenizer.splitter.settings
     recipe_folder.write(staged, tokenizer.recipe, tokenizer.codec.codebook, settings)
     if (stock := stock_json(tokenizer)) is not None:
         storage.write_bytes(staged / STOCK, stock.encode())
 
 
-def stock_json(tokenizer: "Tokenizer") -> str | None:
+def stock_json(tokenizer: IdMap) -> str | None:
     """A tokenizer.json that gives the same ids with none of our code, where there is one."""
     coder, names = tokenizer.codec.listed, list(tokenizer.special_tokens)
     if coder is None or {vocabulary.TWIN + name for name in names}.intersection(tokenizer.tokens):
         return None  # in the second case, a code and a special token would be one token
     if (stock := coder.stock_tokenizer(tokenizer.recipe.cuts, tokenizer.tokens)) is None:
         return None
-    body = msgspec.json.decode(_with_specials(stock, names, _opening(tokenizer)))
-    body["model"] |= coder.stock_model(tokenizer.tokens)
-    return msgspec.json.encode(body).decode()
+    return _as_json(stock, names, _opening(tokenizer)).decode()
 
 
-def read_stock(folder: Path) -> "tokenizers.Tokenizer":
-    from tokenizers import Tokenizer
-
-    try:
-        return Tokenizer.from_buffer((folder / STOCK).read_bytes())
-    except ValueError as problem:
-        raise CompressorError(f"{STOCK} is damaged: {first_line(problem)}") from None
+def _opening(tokenizer: IdMap) -> list[int]:
+    return tokenizer.codec.usage.frame.opening.tolist()
 
 
-def _opening(tokenizer: "Tokenizer") -> tuple[int, ...]:
-    return (ids.BOS,) if tokenizer.codec.is_portable else COMPRESSED_OPENING
-
-
-def _with_specials(stock: "tokenizers.Tokenizer", names: list[str], opening: Sequence[int]) -> str:
-    from tokenizers import processors
-
-    stock.add_special_tokens(names)
-    single = [*(names[number] for number in opening), "$A"]
-    used = [(names[number], number) for number in opening]
-    stock.post_processor = processors.TemplateProcessing(single, [*single, "$B"], used)
-    return str(stock.to_str())
+def _as_json(parts: JsonObject, names: list[str], opening: Sequence[int]) -> bytes:
+    return msgspec.json.encode(tokenizer_json.completed(parts, names, opening))
 
 
 def _refuse_a_tokenizer(folder: Path) -> None:
@@ -163,17 +142,18 @@ def _refuse_a_tokenizer(folder: Path) -> None:
     )
 
 
-def _require_room(tokenizer: "Tokenizer", folder: Path) -> None:
-    """An export takes its own tokenizer again, which mends a damaged copy, and no other."""
+def _require_room(tokenizer: IdMap, folder: Path) -> None:
+    """Refuse a folder that holds something else. An export takes the tokenizer that made it, to
+    mend its copy."""
     if kinds.kind_of(folder) is FolderKind.EXPORT and storage.is_local(folder):
         settings = kinds.export_job(folder).settings
-        made_by = settings.get("recipe"), settings.get("vocab_size")
-        if made_by == (tokenizer.fingerprint, tokenizer.vocab_size):
+        written_for = settings.get("recipe"), settings.get("vocab_size")
+        if written_for == (tokenizer.fingerprint, tokenizer.vocab_size):
             return
     kinds.require_room(folder, FolderKind.RECIPE)
 
 
-def _config(names: list[str]) -> dict[str, Any]:
+def _config(names: list[str]) -> JsonObject:
     roles = {"pad": ids.PAD, "bos": ids.BOS, "eos": ids.EOS}
     return {
         "tokenizer_class": "PreTrainedTokenizerFast",

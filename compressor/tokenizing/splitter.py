@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from compressor import telemetry
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
 from compressor.kernels import cuts
-from compressor.kernels.arrays import Array, Ragged
+from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.models.checkpoint import bundled_name, locate
 from compressor.settings import BY_CODEBOOK, SplitSettings, check_at_least, given_options
 from compressor.splitting import methods, patches, scoring
@@ -195,7 +194,7 @@ class Splitter:
         """The score, and the rise in score, above which `cut` cuts this document."""
         return cuts.thresholds(_checked(scores), self._rules_at(quantile))
 
-    def _rules_at(self, quantile: float | None) -> Array:
+    def _rules_at(self, quantile: float | None) -> CutRules:
         if quantile is None:
             return self._rules
         rise = 1.0 if self.settings.score == "word" else quantile
@@ -216,7 +215,8 @@ class Splitter:
         return np.arange(0, len(data), self.settings.segment_size if fixed else len(data) + 1)
 
     def _engine(self) -> methods.Engine:
-        """Each process loads its own: threads, locks and CUDA state do not survive a fork."""
+        """The loaded model. Each process loads its own: threads, locks and CUDA state do not
+        survive a fork."""
         if self._method is None:
             kind = self.settings.segmentation
             raise CompressorError(f"segmentation={kind!r} uses no model, so it has no scores")
@@ -227,7 +227,7 @@ class Splitter:
                 self._loaded.setdefault(pid, engine)
         return self._loaded[pid]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Settings and hashes only: small, and the same in every run, as `datasets` caches need."""
         if self._codec is not None:
             return _restore_by_codebook, (self.settings, self._codec)

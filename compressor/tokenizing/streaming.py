@@ -1,7 +1,6 @@
 """Decode ids as a model writes them."""
 
 import codecs
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +8,13 @@ from numpy.typing import ArrayLike
 from compressor.errors import CompressorError
 from compressor.ids import FIRST_SYMBOL
 from compressor.kernels.arrays import Array
-
-if TYPE_CHECKING:
-    from compressor.tokenizing.tokenizer import Tokenizer
+from compressor.tokenizing.id_map import IdMap
 
 
 class DecodeStream:
     """What `step` and then `finish` return, joined, is the text of all the ids."""
 
-    def __init__(self, tokenizer: "Tokenizer", skip_special_tokens: bool, errors: str) -> None:
+    def __init__(self, tokenizer: IdMap, skip_special_tokens: bool, errors: str) -> None:
         self._tokenizer, self._skip, self._errors = tokenizer, skip_special_tokens, errors
         self._characters = codecs.getincrementaldecoder("utf-8")(errors)
         self._held: Array = np.zeros(0, np.int64)  # the first symbols of a code that has several

@@ -16,7 +16,7 @@ def standard(opening: Sequence[int], names: Sequence[str]) -> str:
     """`names` are those of all special ids. They are spelled out in the template, since some
     servers pass no variables of a tokenizer's own."""
     named = [name for name in names if not name.startswith(_UNNAMED)]
-    by_user = [name for name in named if names.index(name) >= ids.FIRST_OWN]
+    by_user = [name for name in named if names.index(name) >= ids.FIRST_FREE]
     variables = {
         "joiner": WORD_JOINER,
         "standard_names": [*(name for name in named if name not in by_user), _UNNAMED],

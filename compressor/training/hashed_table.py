@@ -57,7 +57,7 @@ def _batches(
 
 
 def _commonest_tags(pieces: Sequence[bytes], row_bits: int, rng: np.random.Generator) -> Array:
-    """Each row goes to the commonest of the contexts that hash to it."""
+    """Each row's tag: that of the commonest of the contexts that hash to it."""
     counts = np.zeros((1 << row_bits, 256), np.uint32)
     for _, slots in _batches(pieces, row_bits, rng):
         hashed_training.count_slots(slots.ravel(), counts.ravel())
@@ -65,7 +65,8 @@ def _commonest_tags(pieces: Sequence[bytes], row_bits: int, rng: np.random.Gener
 
 
 def _quantised(rows: Array, heads: Array, tags: Array, sample: Array) -> Arrays:
-    """Each input of the heads is scaled to fill an int8, on this sample of chosen rows."""
+    """The arrays in integers. Each input of the heads is scaled to fill an int8, on this sample of
+    chosen rows."""
     heads = heads - heads.mean(1, keepdims=True)  # which changes no softmax
     weights, biases = np.split(heads.astype(float) * UNIT / math.log(2), [TAG], axis=2)
     sums = rows[sample].sum(1)

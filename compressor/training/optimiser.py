@@ -3,10 +3,10 @@
 torch has had Muon only since 2.9, and runs it in bf16, which is very slow on most CPUs.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
+
+from compressor.storage import JsonObject
 
 MOMENTUM, WEIGHT_DECAY = 0.95, 0.05
 
@@ -54,10 +54,10 @@ class Optimiser:
         self._adam.param_groups[0]["lr"] = rate
         self._adam.step()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
         return {"momenta": self._momenta, "adam": self._adam.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: JsonObject) -> None:
         for momentum, saved in zip(self._momenta, state["momenta"], strict=True):
             momentum.copy_(saved)
         self._adam.load_state_dict(state["adam"])

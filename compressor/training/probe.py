@@ -14,9 +14,7 @@ from compressor.splitting.scoring import ChunkScorer, cut_rules, first_byte_scor
 from compressor.tokenizing.codec import Codec
 
 TUNED_QUANTILE = 0.95
-TUNED_BITS = (
-    16  # wider codebooks cost much more to build, and start windows in much the same places
-)
+TUNED_BITS = 16  # wider codebooks cost more to build, and start windows in much the same places
 SMOOTHING = 0.1
 
 

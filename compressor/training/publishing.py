@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from compressor import storage
 from compressor.arrayfile import ArrayFile
@@ -14,6 +13,7 @@ from compressor.models import checkpoint
 from compressor.permissions import Readers
 from compressor.replacing import files_of, was_interrupted
 from compressor.settings import CodeSettings
+from compressor.storage import JsonObject
 from compressor.training.settings import TrainSettings
 
 
@@ -31,7 +31,7 @@ def publish(
     save_model: Callable[[Path], None],
     make_codebook: Callable[[codebooks.Request], ArrayFile],
     prior: Prior,
-    summary: dict[str, Any],
+    summary: JsonObject,
     readers: Readers,
     device: str = "cpu",
 ) -> None:

@@ -27,8 +27,14 @@ PRESETS = {
     "paper": _shape(512, 12, 8, 8, 1536, 512),
 }
 _FOR_TRANSFORMERS = (
-    "init_from", "steps", "batch_bytes", "learning_rate", "checkpoint_steps", "precision", "device",
-)  # fmt: skip
+    "init_from",
+    "steps",
+    "batch_bytes",
+    "learning_rate",
+    "checkpoint_steps",
+    "precision",
+    "device",
+)
 PRECISIONS = ("auto", "fp32", "bf16")
 
 
@@ -58,9 +64,10 @@ class TrainSettings:
         check_at_least(0, seed=self.seed)
         require(0 < self.learning_rate < 10, "--learning_rate must be between 0 and 10")
         shares_of(self.weight, len(self.input_file))
-        for name in _FOR_TRANSFORMERS if self.preset == HASHED else ():
-            is_usual = getattr(self, name) in (getattr(TrainSettings, name), "cpu")
-            require(is_usual, f"--{name} is for the transformers, and not for --preset hashed")
+        if self.preset == HASHED:
+            for name in _FOR_TRANSFORMERS:
+                is_usual = getattr(self, name) in (getattr(TrainSettings, name), "cpu")
+                require(is_usual, f"--{name} is for the transformers, and not for --preset hashed")
 
     @property
     def shares(self) -> list[float]:

@@ -10,7 +10,6 @@ import logging
 import math
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -30,6 +29,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
 from compressor.records.source import ReadSettings
+from compressor.storage import JsonObject
 from compressor.training import corpus, publishing
 from compressor.training.crops import IGNORED, Crops
 from compressor.training.optimiser import Optimiser, rate_factor
@@ -81,7 +81,7 @@ class _Run:
         self.optimiser = Optimiser(self.model)
         self.step = 0
         self.prior: tuple[float, ...] = ()
-        self.history: list[dict[str, Any]] = []
+        self.history: list[JsonObject] = []
 
     def load(self) -> None:
         path, again = self.folder / STATE, "pass --overwrite to start again"

@@ -1,3 +1,5 @@
+import base64
+import gzip
 import io
 import json
 import os
@@ -12,7 +14,7 @@ import pytest
 from compressor import Codec, Tokenizer, telemetry
 from compressor.analysis import Study, plots, views
 from compressor.analysis.collisions import Collisions
-from tests.helpers import NO_MODEL, ROOT, SAMPLE, records, write_jsonl
+from tests.helpers import NO_MODEL, ROOT, SAMPLE, TEXTS, records, write_jsonl
 
 HOSTILE = "</pre><script>alert(1)</script> $\\bad{$ \x1b[2J é你"
 
@@ -53,7 +55,7 @@ def test_document_text_stays_text(ew, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"path": HOSTILE, "text": HOSTILE}])
     study = Study.load(path)
     pages = views.extremes_table(study), views.predictability(study, "path")
-    pages += (views.page(study, study.compare(by="path"), study.items, 999),)
+    pages += (views.page(study, study.compare(by="path"), {}, study.items, 999),)
     for html in (views.windows_html(study, study.items[0]), *pages):
         assert "<script" not in html and "&lt;" in html
     assert views.windows_text(study, study.items[0], 999, False).replace(
@@ -101,18 +103,21 @@ def test_the_comparison_gives_the_papers_measures(ew, tmp_path, out):
     found = json.loads(ew.stdout)
     assert [group["name"] for group in found["groups"]] == ["Python", "JavaScript", "(2 more)"]
     assert sum(group["documents"] for group in found["groups"]) == len(rows)
-    fuzzy, general, theirs, gzip = found["overall"]["compressors"].values()
+    fuzzy, general, theirs, zipped = found["overall"]["compressors"].values()
     texts = [row["text"] for row in rows]
     size = sum(len(text.encode()) for text in texts)
     ids = sum(map(len, Tokenizer.load("general-v2").encode_batch(texts, add_special_tokens=False)))
     assert general["bytes_per_symbol"] == theirs["bytes_per_symbol"] == size / ids
     assert general["mixed_bytes_per_symbol"] == pytest.approx(size / (ids / 2 + size / 2))
-    assert 0.1 < general["edit_distance"] == theirs["edit_distance"] < 0.6 < gzip["edit_distance"]
+    assert 0.1 < general["edit_distance"] == theirs["edit_distance"] < 0.6 < zipped["edit_distance"]
     assert general["collisions"]["segment_share"] == theirs["collisions"]["segment_share"] == 0
     assert fuzzy["collisions"]["segment_share"] > 0.05 and fuzzy["collisions"]["examples"]
     for chunks in fuzzy["collisions"]["examples"]:
         assert len({ids.tobytes() for ids in Codec.load(out).encode_batch(chunks)}) == 1
-    assert "(2 more)" in page.read_text() and not re.search("<script|src=|href=", page.read_text())
+    html = page.read_text()
+    assert "(2 more)" in html and not re.search('<script|src=(?!"data:)|href=', html)
+    pictures = [base64.b64decode(png) for png in re.findall('png;base64,([^"]+)', html)]
+    assert len(set(pictures)) == 7 and all(png.startswith(b"\x89PNG") for png in pictures)
     compared = Study.load(out).compare(["general-v2"])
     assert compared.overall.compressors["stored"].edit_distance == fuzzy["edit_distance"]
     assert "segments collide" in plots.collisions(compared).axes[0].get_title()
@@ -152,3 +157,11 @@ def test_the_notebook_runs(recipe, ew, corpus, out, monkeypatch):
     assert sum("image/png" in data for data in shown) == 9
     tables = "".join(data.get("text/html", "") for data in shown)
     assert ("39 documents" in tables) == on_output and "general BPE" in tables
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_a_study_says_when_it_has_only_a_part(tmp_path, name):
+    lines = "".join(json.dumps({"text": text}) + "\n" for text in TEXTS).encode()
+    (path := tmp_path / name).write_bytes(gzip.compress(lines) if "gz" in name else lines)
+    assert Study.load(path).summary()["Sample"].endswith("the whole input")
+    assert "only a part" in Study.load(path, sample_bytes=20_000).summary()["Sample"]

@@ -100,13 +100,27 @@ def test_long_pieces_that_end_alike_are_told_apart(saved, stock):
     assert bare(saved[0], text) == stock[1].encode_ordinary(text)
 
 
+def test_what_the_buffers_held_changes_no_id(saved, stock):
+    """With pieces and runs of joins on both sides of each length at which merging changes."""
+    rng = np.random.default_rng(0)
+    sizes = [*range(1, 40), 255, 256, 257, 300]
+    words = ["".join(rng.choice(list("etaoins"), size)) for size in sizes]
+    text = " ".join([*words, *words, "1234567" * 99, *(" of the" * size + "\n" for size in sizes)])
+    tokenizer = Tokenizer.load(saved[1])
+    tokenizer.encode("")
+    room, scratch = (buffers := tokenizer.direct._idle[0]).room, buffers.scratch
+    for array in (*room[:-1], *scratch.work, *scratch[1:]):
+        array.view(np.uint8)[:99_000] = rng.integers(256, size=min(99_000, array.nbytes))
+    assert bare(tokenizer, text) == stock[1].encode_ordinary(text)
+
+
 @pytest.mark.parametrize("recipe", ["general-v2", "general-v1"])
 def test_a_cache_that_grows_changes_no_id(recipe, monkeypatch):
     expected = [bare(tokenizer, text) for tokenizer in [Tokenizer.load(recipe)] for text in TEXTS]
     monkeypatch.setattr(uncut, "_BYTES_BEFORE_GROWING", 100_000)
     tokenizer = Tokenizer.load(recipe)
     assert [bare(tokenizer, text) for text in TEXTS] == expected
-    assert len(tokenizer.direct._rooms[0][0].cache) == uncut._GROWN_CACHE
+    assert len(tokenizer.direct._idle[0].room.cache) == uncut._GROWN_CACHE
 
 
 def test_the_strings_keep_to_the_rules(saved):

@@ -12,8 +12,8 @@ from compressor.models import exact as exact_model
 from compressor.models.config import ModelConfig
 from compressor.models.exact import ExactModel
 from tests import twin
-from tests.coding.test_codec import AWKWARD, FLAGS, certain_of_a, some_starts
 from tests.helpers import DATA, TEXTS, python
+from tests.tokenizing.test_codec import AWKWARD, FLAGS, certain_of_a, some_starts
 
 PINNED = DATA / "exact-vectors.json"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

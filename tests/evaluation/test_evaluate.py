@@ -4,7 +4,7 @@ import pytest
 import tokenizers
 
 from compressor import Tokenizer
-from compressor.evaluation import candidates, evaluate
+from compressor.evaluation import evaluate, other_tokenizers
 from compressor.records.holding_out import is_held_out
 from tests.helpers import TEXTS, write_jsonl
 
@@ -24,7 +24,7 @@ def results(ew, *flags):
 
 
 def test_every_kind_of_candidate(ew, text, tmp_path):
-    own = candidates.train_bpe("regex", [t.encode() for t in TEXTS[50:]], 999)
+    own = other_tokenizers.train_bpe("regex", [t.encode() for t in TEXTS[50:]], 999)
     own.enable_truncation(5)
     own.save(str(tmp_path / "tokenizer.json"))
     body, found = results(
@@ -62,7 +62,7 @@ def test_a_prompt_that_ends_a_line_costs_more_where_windows_run_past_it(ew, text
 
 
 def test_a_hub_id(ew, text, monkeypatch):
-    own = candidates.train_bpe("line", [t.encode() for t in TEXTS[50:]], 300)
+    own = other_tokenizers.train_bpe("line", [t.encode() for t in TEXTS[50:]], 300)
     monkeypatch.setattr(tokenizers.Tokenizer, "from_pretrained", {"some/name": own}.__getitem__)
     assert list(
         results(ew, "--input_file", text, "--tokenizer", "some/name", "--bpe", "none")[1]
@@ -70,7 +70,7 @@ def test_a_hub_id(ew, text, monkeypatch):
 
 
 def test_a_lossy_tokenizer_is_marked(ew, text, tmp_path):
-    own = candidates.train_bpe("regex", [t.encode() for t in TEXTS[50:]], 999)
+    own = other_tokenizers.train_bpe("regex", [t.encode() for t in TEXTS[50:]], 999)
     own.normalizer = tokenizers.normalizers.Lowercase()
     own.save(path := str(tmp_path / "lower.json"))
     ew("evaluate", "--input_file", text, "--tokenizer", path, "--bpe", "none")

@@ -252,4 +252,4 @@ def test_a_key_from_a_few_documents_is_not_spelled_out(is_split, ew, tmp_path, o
     tokenizer = Tokenizer.load(out)
     spelled = b"|".join(strings(tokenizer)).decode(errors="replace")
     assert common in spelled and not any(rare[i : i + 5] in spelled for i in range(len(rare) - 4))
-    assert tokenizer.codec.is_portable != is_split
+    assert tokenizer.codec.usage.needs_our_class == is_split

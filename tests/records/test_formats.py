@@ -169,7 +169,7 @@ def test_hugging_face_datasets(tmp_path, ew, out, monkeypatch):
         assert read_shares(tmp_path / "saved", count) == ROWS
         assert read_shares(f"hf:{tmp_path}/repo", count) == ROWS
     assert read_shares(tmp_path / "splits", 2, split="b") == ROWS[1:2]
-    with pytest.raises(CompressorError, match="--split to a or b"):
+    with pytest.raises(CompressorError, match="set split to a or b"):
         read_shares(tmp_path / "splits", 1)
     command = ["run", "--input_file", f"hf:{tmp_path}/repo", "--output_dir", out, *NO_MODEL]
     ew(*command)
