@@ -1,4 +1,4 @@
-"""entropy-compress from file to file, and windows of each width."""
+"""entropy-compress from file to file, beside the paper's procedure."""
 
 import tempfile
 from pathlib import Path
@@ -6,8 +6,6 @@ from statistics import median
 
 from benchmarks import baselines, common, running
 from benchmarks.common import Table, rate
-from compressor import Codec
-from compressor.settings import default_pack_bits
 
 COPIES = 30
 
@@ -41,39 +39,3 @@ def measure() -> Table:
         "The model for each window": paper,
     }
     return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
-
-
-def _one_width(bits: int, texts, starts) -> tuple[float, ...]:
-    """Bytes per window and per symbol, and the rates of encoding, decoding and the baseline."""
-    size, coded, back = common.size(texts), [], []
-    # Each has its own codec, so that no call finds the tree filled by another.
-    warm, encoder, decoder = (
-        Codec.load(compression_model_path="code-v1", output_window_size=bits, device="cpu")
-        for _ in range(3)
-    )
-    warm.decode_batch(warm.encode_batch(["compile the kernels"], [[0]]))
-    encoding = common.seconds(lambda: coded.extend(encoder.encode_batch(texts, starts)))
-    paper = paper_rate(texts, starts, bits) if bits > 20 else 0
-    decoding = common.seconds(lambda: back.extend(decoder.decode_batch(coded)))
-    assert back == texts
-    windows = sum((s < 256).sum() + (s >= 256).sum() * warm.pack_bits // bits for s in coded)
-    return size / windows, size / sum(map(len, coded)), size / encoding, size / decoding, paper
-
-
-def widths() -> Table:
-    texts, starts, rows = common.texts()[::12], common.starts()[::12], []
-    for bits in (8, 12, 16, 20, 24, 32, 64):
-        runs = [_one_width(bits, texts, starts) for _ in range(1 if bits in (24, 64) else 3)]
-        per_window, per_symbol, *rates = map(median, zip(*runs, strict=True))
-        sizes = f"{bits}", f"{default_pack_bits(bits)}", f"{per_window:.2f}", f"{per_symbol:.2f}"
-        rows.append((*sizes, *(rate(one) if one else "" for one in rates)))
-    header = (
-        "Window bits",
-        "Symbol bits",
-        "Bytes per window",
-        "Bytes per symbol",
-        "Encode",
-        "Decode",
-        "The model for each window",
-    )
-    return Table(header, rows)

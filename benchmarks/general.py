@@ -91,11 +91,11 @@ def declaration(name: str) -> list[str]:
 
 def scripts() -> Table:
     compared = _candidates()
-    rows = [
-        (script, *_density_cells(compared, [text.encode() for text in declaration(name)]))
-        for script, name in SCRIPTS.items()
-    ]
-    return Table(("Script", *_DENSITY), sorted(rows, key=lambda row: row[3]))
+    rows = []
+    for script, name in SCRIPTS.items():
+        ours, _, ratio, _ = _density_cells(compared, [text.encode() for text in declaration(name)])
+        rows.append((script, ours, ratio))
+    return Table(("Script", "`general-v2`", "Ratio to the BPE"), sorted(rows, key=lambda r: r[2]))
 
 
 def fitting() -> Table:

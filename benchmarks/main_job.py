@@ -139,7 +139,7 @@ def scaling() -> Table:
 
 def wide() -> Table:
     texts, rows = common.texts()[::12], []
-    for model, bits in (("fast-v1", 24), ("fast-v1", 32), ("fast-v1", 64), ("code-v1", 32)):
+    for model, bits in (*(("fast-v1", bits) for bits in (12, 16, 20, 24, 32, 64)), ("code-v1", 32)):
         starts, coded, back = Splitter.load(model, device="cpu").split_batch(texts), [], []
         # Each has its own codec, so that no call finds what another has left in a cache.
         encoder, decoder = (

@@ -2,7 +2,8 @@
 
 They are the last 1, 2, 3, 4, 6 and 8 bytes, the current word, and that with the word before. Here a
 word is a run of letters, digits and non-ASCII bytes, with the punctuation after it. All contexts
-start afresh at a newline and at END, so they never look beyond the line.
+start afresh at a newline and at END, so they never look beyond the line. Contexts that did
+predicted Python better, but their cuts were harder to learn from.
 
 A slot is (row << 8) | tag: the row of the table, and a check on which context owns that row.
 """

@@ -172,6 +172,20 @@ def test_the_docs_name_every_flag():
     assert [f for f in flags if f.startswith("--") and not re.search(rf"{f}\b", text)] == []
 
 
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    links, broken = 0, []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target, links = page.parent / path if path else page, links + 1
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert links > 100 and broken == []
+
+
 def test_every_benchmark_has_its_table_in_the_docs():
     text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     benchmarks = re.findall(r'^    "(\w+)": ', (ROOT / "benchmarks/run.py").read_text(), re.M)

@@ -1,6 +1,7 @@
 """Fitted codebooks: any set of strings, with the edges that their windows keep to.
 
-Codes are the strings' ranks in sorted order. A single byte needs no code, and stays raw.
+Codes are the strings' ranks in sorted order. A single byte needs no code, and stays raw. No step
+looks more than 64 bytes ahead, so time is linear, and more text changes only the last symbols.
 """
 
 import codecs

@@ -16,7 +16,8 @@ from compressor.kernels.arrays import Array
 from compressor.tokenizing.splitter import Splitter
 
 LEAST_ATTRACTION = 2.0  # bits by which a window must make the next one less surprising
-JOIN_WORTH = 0.4  # of a symbol saved across an edge, as against one saved inside a word
+# What a symbol saved across an edge counts, since rare joins cost a model more than they give.
+JOIN_WORTH = 0.4
 _PAIRS_AT_ONCE = 1 << 24  # bounds memory on text in which nearly every pair is new
 _TRIED_FOR_EACH_ADDED = 8  # bounds a model's work
 

@@ -1,4 +1,7 @@
-"""The model on CUDA: torch for the plain products, and Triton kernels for everything else."""
+"""The model on CUDA: torch for the plain products, and Triton kernels for everything else.
+
+It uses no CUDA graphs or streams, so that a splitter does not disturb the caller's model.
+"""
 
 import torch
 from torch import Tensor

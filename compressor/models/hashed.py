@@ -1,7 +1,8 @@
 """The hashed model's file. It holds two tables of one shape, which `kernels/hashed.py` runs.
 
 TEXT scores documents. WINDOWS predicts a window from its own start, and so gives the codes; it
-predicts END where a segment ends.
+predicts END where a segment ends. Each has `rows` (int8, 2^n + 8 rows of 31 weights and a tag),
+`heads` (int8, 17 x 16 x 32) and `biases` (int16, 17 x 16).
 """
 
 from pathlib import Path
