@@ -1,6 +1,5 @@
 """The paper's three kinds of proxy side by side."""
 
-
 from benchmarks import corpora, peers
 from benchmarks.common import Table
 from compressor.analysis import Study

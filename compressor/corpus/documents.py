@@ -253,10 +253,7 @@ class Documents:
 
     def totals(self, sources: Sequence[Source]) -> Counts:
         """The sources' counts, from their manifests. Plain text is read once, and its symbols are
-        estimated without cuts. Only integers go into this, so every rank gets the same answer.
-
-        Only integer work goes into this, so every rank gets the same answer.
-        """
+        estimated without cuts. Only integers go into this, so every rank gets the same answer."""
         total = Counts()
         for source in sources:
             manifests = manifests_of(source)

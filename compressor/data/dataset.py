@@ -18,7 +18,7 @@ from compressor.corpus import inputs
 from compressor.corpus.copies import Input
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
 from compressor.data import mixing
-from compressor.data.batches import Sample
+from compressor.data.batches import KEYS, Sample
 from compressor.data.keeping_step import Peers
 from compressor.data.lengths import Lengths
 from compressor.data.mixing import Schedule
@@ -479,10 +479,5 @@ def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:
         ids[:used] = labels[:used] = np.concatenate(pieces)
         documents[:used] = np.arange(len(pieces)).repeat(lengths)
         positions[:used] = np.concatenate([np.arange(length) for length in lengths])
-    arrays = {
-        "input_ids": ids,
-        "labels": labels,
-        "position_ids": positions,
-        "document_ids": documents,
-    }
-    return Sample({name: torch.from_numpy(array) for name, array in arrays.items()})
+    tensors = map(torch.from_numpy, (ids, labels, positions, documents))
+    return Sample(zip(KEYS, tensors, strict=True))

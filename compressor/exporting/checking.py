@@ -1,7 +1,5 @@
 """Whether an export's folder holds what its manifest says: the shards, and their tokenizer."""
 
-import json
-
 from compressor import storage
 from compressor.coding import codebooks
 from compressor.errors import require
@@ -59,9 +57,8 @@ def check_tokenizer(folder: ExportFolder, work: Work) -> None:
 
 
 def _model_of(stock: str | bytes | None) -> object:
-    """What decides the ids. The rest differs between versions of `tokenizers`."""
+    """What decides the ids, or the file itself if it is damaged or missing."""
     try:
-        model = json.loads(stock or "")["model"]
-        return model["vocab"], model.get("merges")
+        return saving.vocabulary_hash(stock or "")
     except (ValueError, KeyError, TypeError):
         return stock

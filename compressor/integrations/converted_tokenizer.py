@@ -88,8 +88,9 @@ def _check_stock(source: Path) -> None:
     usual = tokenizer_json.bpe(())
     steps = (found["pre_tokenizer"] or {}).get("pretokenizers") or [{}]
     patterns = tuple(step.get("pattern", {}).get("Regex") for step in steps[:-1])
+    found_hash = saving.vocabulary_hash((source / STOCK).read_bytes())
     agrees = {
-        "vocabulary": _expected_hash(source) in (None, saving.vocabulary_hash(source)),
+        "vocabulary": _expected_hash(source) in (None, found_hash),
         "normalizer": found["normalizer"] is None,
         "pre-tokenizer": patterns in (vocabulary.NUMBER_PATTERNS, vocabulary.FORMAT_3_PATTERNS)
         and steps[-1] == usual["pre_tokenizer"]["pretokenizers"][-1],
@@ -115,7 +116,7 @@ def _expected_hash(source: Path) -> str | None:
             raise
         return None
     tokenizer = Tokenizer(recipe, None, Codec.of(recipe, {}))
-    return saving.hash_of_model(json.loads(saving.stock_json(tokenizer) or "")["model"])
+    return saving.vocabulary_hash(saving.stock_json(tokenizer) or "")
 
 
 def _templates(

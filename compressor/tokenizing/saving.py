@@ -1,5 +1,6 @@
 """A tokenizer's folder: the recipe, and the files by which `transformers` loads it."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,7 +70,7 @@ def save(tokenizer: IdMap, folder: Path, overwrite: bool, readers: Readers = EVE
             storage.write_bytes(staged / LOADER, _LOADER_TEXT.encode())
             config |= _OUR_CLASS
         else:
-            config[VOCABULARY_HASH] = vocabulary_hash(staged)
+            config[VOCABULARY_HASH] = vocabulary_hash((staged / STOCK).read_bytes())
         if TEMPLATE not in kept:
             template = templates.standard(_opening(tokenizer), names)
             storage.write_bytes(staged / TEMPLATE, template.encode())
@@ -93,14 +94,12 @@ def save_raw(names: list[str], folder: Path, overwrite: bool) -> None:
         storage.write_json(staged / CONFIG, _config(names))
 
 
-def vocabulary_hash(folder: Path) -> str:
-    return hash_of_model(msgspec.json.decode((folder / STOCK).read_bytes())["model"])
-
-
-def hash_of_model(model: JsonObject) -> str:
-    """A hash of a tokenizer.json's vocabulary and merges, which `save_pretrained` leaves as they
-    are."""
-    return storage.digest([model.get("vocab"), model.get("merges")])
+def vocabulary_hash(stock: str | bytes) -> str:
+    """A hash of a tokenizer.json's vocabulary and merges. The rest of the file differs between
+    versions of `tokenizers`."""
+    model = msgspec.json.decode(stock)["model"]
+    listed = msgspec.json.encode([model["vocab"], model.get("merges")], order="sorted")
+    return hashlib.sha256(listed).hexdigest()
 
 
 def save_vocabulary(tokenizer: IdMap, folder: Path) -> None:

@@ -154,7 +154,7 @@ def test_the_notebook_runs(recipe, ew, corpus, out, monkeypatch):
         cells[0].source = cells[0].source.replace("PATH = None", f"PATH = {str(out)!r}")
     nbclient.NotebookClient(book, timeout=600).execute()
     shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
-    assert sum("image/png" in data for data in shown) == 9
+    assert sum("image/png" in data for data in shown) == 10
     tables = "".join(data.get("text/html", "") for data in shown)
     assert ("39 documents" in tables) == on_output and "general BPE" in tables
 

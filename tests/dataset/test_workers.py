@@ -146,11 +146,28 @@ def _with_extras(samples):
     return default_collate(samples)
 
 
-@pytest.mark.parametrize("collate", [None, _with_extras])
-def test_a_worker_hands_over_plain_batches_without_shared_memory(collate, corpus):
+def _edited(samples):
+    """Labels that differ from the ids, and ids that fit neither 16 nor 32 bits."""
+    batch = default_collate(samples)
+    batch["labels"] = batch["labels"].roll(-1, 1)
+    batch["position_ids"][:, 5:] += 3
+    batch["input_ids"][0, 1:4] = torch.tensor([-1, 1 << 16, 1 << 40])
+    return batch
+
+
+def _with_other_shapes(samples):
+    batch = default_collate(samples)
+    batch["labels"] = batch["labels"][:, 1:].float()
+    del batch["document_ids"]
+    return batch
+
+
+@pytest.mark.parametrize("collate", [None, _with_extras, _edited, _with_other_shapes])
+def test_a_worker_hands_over_plain_batches_and_ours_without_shared_memory(collate, corpus):
     dataset = CompressedDataset(corpus, 32, recipe="general-v2")
     direct, handed = (DataLoader(dataset, 4, num_workers=n, collate_fn=collate) for n in (0, 1))
     for expected, batch in zip(direct, handed, strict=True):
-        assert type(batch) is dict and not batch["labels"].is_shared()
+        assert type(batch) is dict
+        assert batch["labels"].is_shared() == (collate is _with_other_shapes)
         assert batch.pop("name", None) == expected.pop("name", None)
         torch.testing.assert_close(batch, dict(expected))

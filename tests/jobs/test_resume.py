@@ -69,7 +69,7 @@ def test_a_kill_at_each_step_of_publishing_and_merging(ew, corpus, tmp_path):
 
     ew(*run(tmp_path / "calm"))
     expected, kills = (tmp_path / "calm" / corpus.name).read_bytes(), 0
-    for count in (counts := range(1, 50, 2)):
+    for count in (counts := range(1, 70, 2)):
         out, merged = tmp_path / f"r{count}", tmp_path / f"m{count}"
         kills += bool(strike("KILL", count, out, run(out))[0])
         assert not (out / corpus.name).exists() or (out / corpus.name).read_bytes() == expected
