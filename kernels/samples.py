@@ -34,8 +34,8 @@ def shorten(rows: Rows, short_ids: Array) -> Array:
         is_break[at] = is_other_id | is_jump
     places = np.flatnonzero(is_break)
     breaks = np.empty((len(places), 5), np.int64)
-    for number, at in enumerate(places):
-        breaks[number] = at, ids[at], labels[at], positions[at], documents[at]
+    for number, place in enumerate(places):
+        breaks[number] = place, ids[place], labels[place], positions[place], documents[place]
     return breaks
 
 
