@@ -178,9 +178,10 @@ def _write_raw(loaded: PreTrainedTokenizerBase, names: list[str], target: Path) 
     added = {n: token for n, token in sorted(loaded.added_tokens_decoder.items()) if n >= RAW_IDS}
     saving.save_raw(names, target, overwrite=False)
     (target / TEMPLATE).unlink()
-    stock = _read_stock(target)
-    stock.add_tokens(list(added.values()))
-    (target / STOCK).write_text(stock.to_str(), "utf-8")
+    if added:
+        stock = _read_stock(target)
+        stock.add_tokens(list(added.values()))
+        (target / STOCK).write_text(stock.to_str(), "utf-8")
     config = json.loads((target / CONFIG).read_bytes()) | {"eos_token": str(loaded.eos_token)}
     storage.write_json(target / CONFIG, config)
     return [*range(RAW_IDS), *added]
