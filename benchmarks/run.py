@@ -66,8 +66,8 @@ def plot_learning(table: Table) -> None:
     for name, point in table.points.items():
         axis.plot(*point, "o", color="#777777" if "BPE" in name else "#0072b2")
         offset, side = ((0, 10), "center") if "BPE" in name else ((6, 0), "left")
-        if name == "general-v1":  # its neighbours take the places beside it
-            offset, side = (4, -11), "center"
+        if name == "fit":  # its neighbours take the places beside it
+            offset, side = (0, -11), "center"
         axis.annotate(name, point, offset, textcoords="offset points", ha=side, va="center")
     axis.margins(0.15)
     axis.set_xlim(right=axis.get_xlim()[1] + 0.6)  # room for the last labels
