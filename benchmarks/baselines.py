@@ -43,9 +43,9 @@ def model_per_window(texts: list[str], starts: list[np.ndarray], bits: int) -> i
     first_byte = torch.tensor(prior.read(bundled.MODELS["code-v1"] / "prior.json"))
     segments = [
         data[start:end]
-        for text, own in zip(texts, starts, strict=True)
+        for text, cuts in zip(texts, starts, strict=True)
         for data in [text.encode()]
-        for start, end in pairwise([*own, len(data)])
+        for start, end in pairwise([*cuts, len(data)])
     ]
     fits: dict[bytes, int] = {}
     windows = 0

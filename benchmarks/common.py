@@ -48,7 +48,7 @@ def scores():
 @cache
 def starts():
     splitter = Splitter.load(segmentation="none", **AT_95)
-    return [splitter.cut(own) for own in scores()]
+    return [splitter.cut(text_scores) for text_scores in scores()]
 
 
 def size(documents) -> int:

@@ -38,4 +38,4 @@ def measure() -> Table:
         running.REWRITING: rewrite,
         "The model for each window": paper,
     }
-    return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
+    return Table(("Way", "Rate"), [(name, rate(speed)) for name, speed in rates.items()])

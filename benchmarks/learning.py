@@ -183,14 +183,14 @@ def measure() -> Table:
     with patch.dict(os.environ, single), ProcessPoolExecutor(core_count(), spawn) as pool:
         found = dict(zip(ROWS, pool.map(judged, ROWS), strict=True))
     rows, points, base = [], {}, found["regex"]["transformer"]["bits_per_byte"]
-    for key, own in found.items():
+    for key, row in found.items():
         cells = ["", ""]
-        if trained := own.get("transformer"):
+        if trained := row.get("transformer"):
             bits = trained["bits_per_byte"]
             cells = [f"{bits:.3f}", f"{bits / base - 1:+.1%}"]
-            points[ROWS[key][0].replace("`", "")] = own["ratio"], bits
+            points[ROWS[key][0].replace("`", "")] = row["ratio"], bits
         rows.append(
-            (ROWS[key][0], f"{own['ratio']:.2f}", f"{own['ngram']['bits_per_byte']:.3f}", *cells)
+            (ROWS[key][0], f"{row['ratio']:.2f}", f"{row['ngram']['bits_per_byte']:.3f}", *cells)
         )
     header = ("Symbols", "Bytes per symbol", "N-gram", "Transformer", "Beside the regex BPE")
     return Table(header, rows, points=points)

@@ -68,8 +68,8 @@ def growth() -> Table:
                     common.run("verify", "--input_file", out),
                     common.run(out, program=[sys.executable, "-c", READ_ALL]),
                 )
-                for own, step in zip(found.values(), steps, strict=True):
-                    own.append(step)
+                for by_size, step in zip(found.values(), steps, strict=True):
+                    by_size.append(step)
         inputs = f"{counts[0]:,} and {counts[1]:,} {kind} files"
         rows += [_row(inputs, name, *pair) for name, pair in found.items()]
     rows += _one_folder()

@@ -52,8 +52,8 @@ def _measure(corpus: str, layout: str) -> float:
             if main.invoke(main.program, "", ["split", *flags, "--device", "cpu"]):
                 raise SystemExit(1)
             spent = time.process_time() - began
-            made = manifest.find(next(Path(out).glob("*.manifest.json")))
-            return made.counts.text_bytes / spent
+            written = manifest.find(next(Path(out).glob("*.manifest.json")))
+            return written.counts.text_bytes / spent
 
     return median([once() for _ in range(4)][1:])  # the first loads the kernels
 

@@ -40,7 +40,7 @@ def measure() -> Table:
         "Padded fp32 batches": padded,
         f"Every byte at the best matmul rate, {flops / 1e9:.0f} GFLOP/s": limit,
     }
-    return Table(("Way", "Rate"), [(name, rate(own)) for name, own in rates.items()])
+    return Table(("Way", "Rate"), [(name, rate(speed)) for name, speed in rates.items()])
 
 
 def agreement() -> Table:
@@ -54,7 +54,7 @@ def agreement() -> Table:
         took = common.seconds(lambda s=splitter, into=scores: into.extend(s.scores_batch(texts)))
         cells = []
         for quantile in (0.90, 0.95):
-            starts = [splitter.cut(own, quantile) for own in scores]
+            starts = [splitter.cut(text_scores, quantile) for text_scores in scores]
             expected = reference.setdefault(quantile, starts)
             both = sum(len(np.intersect1d(a, b)) - 1 for a, b in zip(starts, expected, strict=True))
             cells.append(f"{2 * both / sum(len(s) - 1 for s in starts + expected):.4f}")

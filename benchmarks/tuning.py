@@ -31,7 +31,9 @@ def measure() -> Table:
         ):
             splitter = Splitter.load(entropy_model_path=model, **common.AT_95)
             scores = splitter.scores_batch(kept_out)
-            coded = Codec.load(model).encode_batch(kept_out, [splitter.cut(own) for own in scores])
+            coded = Codec.load(model).encode_batch(
+                kept_out, [splitter.cut(text_scores) for text_scores in scores]
+            )
             ratio = common.size(kept_out) / sum(map(len, coded))
             rows.append((name, f"{np.concatenate(scores).mean(dtype=float):.2f}", f"{ratio:.2f}"))
     return Table(("Model", "Bits per byte", "Bytes per symbol at 0.95"), rows)
