@@ -91,7 +91,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: object, target_context: object) -> object:
         """Before it loads a kernel, Numba imports all that compiling one could need, SciPy among
-        it: a third of a command's start-up. Loading needs only its allocator."""
+        it: a quarter of a command's start-up. Loading needs only its allocator."""
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
 

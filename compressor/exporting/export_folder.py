@@ -6,6 +6,7 @@ Nothing is ever deleted or replaced in it but a process's own unfinished work.
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -137,9 +138,10 @@ class ExportFolder:
             yield Path(folder)
 
     def publish(self, staged: Path, name: str) -> Content:
-        with staged.open("rb") as file:
+        with staged.open("rb") as file, ThreadPoolExecutor(1) as pool:
+            digest = pool.submit(storage.file_digest, staged)  # while we wait for the disk
             storage.sync(file)
-        content = Content(staged.stat().st_size, storage.file_digest(staged))
+        content = Content(staged.stat().st_size, digest.result())
         target = self.path / name
         self._make_folder(target.parent)
         if self.is_local:
