@@ -208,12 +208,31 @@ def _merge_long(table: PairTable, work: Work, start: int, stop: int) -> None:
                 item = links[item]
 
 
+@kernel
+def _merge_between_barriers(table: PairTable, work: Work, start: int, stop: int) -> None:
+    """Merge a long piece whose ranks are set. Its runs may all be short, which is much faster."""
+    runs, best_places = np.empty(RUNS_AT_ONCE, np.int64), np.empty(RUNS_AT_ONCE, np.int32)
+    count = 0
+    for end in range(start + 1, stop + 1):
+        if work.ranks[u(end - 1)] != BARRIER:
+            continue
+        if end - start > _LONG_RUN:
+            _merge_long(table, work, start, end)
+        else:
+            runs[u(count)], count = start << 32 | end, count + 1
+        if count == RUNS_AT_ONCE or end == stop:
+            listed = Work(work.symbols, work.ranks, work.widths, work.places, runs)
+            merge_runs(table, listed, count, best_places)
+            count = 0
+        start = end
+
+
 @inner_kernel
 def add_run(table: PairTable, work: Work, count: int, start: int, stop: int) -> int:
     """List a run whose ranks are set, or merge it now if it is long. Returns the new count."""
     work.ranks[u(stop - 1)] = BARRIER
     if stop - start > _LONG_RUN:
-        _merge_long(table, work, start, stop)
+        _merge_between_barriers(table, work, start, stop)
         return count
     work.runs[u(count)] = start << 32 | stop
     return count + 1

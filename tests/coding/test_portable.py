@@ -100,6 +100,14 @@ def test_long_pieces_that_end_alike_are_told_apart(saved, stock):
     assert bare(saved[0], text) == stock[1].encode_ordinary(text)
 
 
+def test_one_long_piece_of_short_and_long_runs_gets_the_stock_ids(saved, stock):
+    rng = random.Random(0)
+    for last in ("q", "a" * 700):
+        parts = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=900)) for _ in range(5)]
+        text = "new words " + ("a" * 300).join(parts) + last + " and others"
+        assert bare(saved[0], text) == stock[1].encode_ordinary(text)
+
+
 def test_what_the_buffers_held_changes_no_id(saved, stock):
     """With pieces and runs of joins on both sides of each length at which merging changes."""
     rng = np.random.default_rng(0)
