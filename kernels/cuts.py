@@ -83,7 +83,7 @@ def means(scores: Array, bounds: Array) -> Array:
 
 @inner_kernel
 def _float32_below(value: float) -> np.float32:
-    """The largest float32 that is not above it. int other is above both or neither."""
+    """The largest float32 that is not above `value`. A float32 is above both or neither."""
     near = np.float32(value)
     return near if near <= value else np.nextafter(near, np.float32(-np.inf))
 
