@@ -51,7 +51,7 @@ bench: .venv/.has-bench .venv/.has-servers
 # For a GPU node with no network. Run gpu-kit on any machine that has one, and copy this folder over.
 NODE_PYTHON := 3.12
 NODE_PLATFORM := manylinux2014_x86_64
-KIT_PACKAGES := msgspec xopen isal zlib-ng backports.zstd
+KIT_PACKAGES := loky cloudpickle msgspec xopen isal zlib-ng backports.zstd
 ACTIVE := $(or $(wildcard $(BIN)/python),$(PYTHON))
 
 gpu-kit:
@@ -66,4 +66,4 @@ RESULTS := gpu-check
 check-gpu bench-gpu:
 	$(ACTIVE) -m benchmarks.check_gpu --device $(DEVICE) --output_dir "$(RESULTS)" $(STEPS)
 
-bench-gpu: STEPS := fast-v1 code-v1 41m
+bench-gpu: STEPS := fast-v2 code-v1 41m

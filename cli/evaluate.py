@@ -16,7 +16,7 @@ from compressor.records.source import ReadSettings
 
 _HELPS = {
     "test_file": "Test on this input.  [default: the held-out documents of --input_file]",
-    "recipe": "A recipe to judge; repeat it for more.  [default: fast-v1 and general-v2, without "
+    "recipe": "A recipe to judge; repeat it for more.  [default: fast-v2 and general-v2, without "
     "--tokenizer]",
     "tokenizer": "A tokenizer.json or a Hugging Face id to judge; repeat it for more.",
     "bpe": "Train a BPE on the spot, within GPT-4's regex or within lines; repeat it for both.  "

@@ -46,7 +46,7 @@ _HELP = {
 @click.option(
     "--recipe",
     metavar="NAME|FOLDER",
-    help="Codes plain text.  [default: the output's, else fast-v1]",
+    help="Codes plain text.  [default: the output's, else fast-v2]",
 )
 @click.option("--entropy_model_path", help="The model that cut an output which does not hold it.")
 @click.option("--firstbyte_prob_path", help="The same for its prior.")

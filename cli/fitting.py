@@ -43,7 +43,6 @@ def cuts_and_codes(values: Flags, scoring: Flags) -> tuple[SplitSettings, CodeSe
 _FIT_HELPS = {
     "output_dir": "The recipe's folder.",
     "portable": "Refuse splits, whose recipe stock tools cannot read. That of text they can.",
-    "vocab_size": "A model's ids, with the 64 special ones and the 256 bytes.  [default: 65536]",
     "output_window_size": "Bits in a code, from 8 to 20.  [default: as few as --vocab_size needs]",
     "max_surprisal": "A window goes on past a word's edge only if that costs fewer bits than this. "
     f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}]",
@@ -80,7 +79,14 @@ def fit(**values: Any) -> None:
 
 
 @click.command(cls=CheckedCommand)
-@flags(TrainSettings, ReadSettings)
+@flags(
+    TrainSettings,
+    ReadSettings,
+    helps={
+        "output_window_size": "Bits in a code, from 8 to 64.  [default: as few as "
+        "--vocab_size needs]"
+    },
+)
 def train(**values: Any) -> None:
     """Train a model, with its prior and codebook. Repeat --input_file to mix sources."""
     settings, reading = fill(TrainSettings, values), fill(ReadSettings, values)

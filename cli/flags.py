@@ -10,6 +10,7 @@ from compressor import settings
 from compressor.cluster.settings import EXECUTORS, STAGES
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import BAD_RECORD_POLICIES, INPUT_FORMATS
+from compressor.scores import SCORES
 from compressor.settings import Flags, Options
 from compressor.training.settings import PRESETS
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., object])
 
 CHOICES = {
-    "score": settings.SCORES,
+    "score": tuple(SCORES),
     "scorer": settings.SCORERS,
     "segmentation": settings.SEGMENTATIONS,
     "precision": settings.PRECISIONS,
@@ -30,6 +31,10 @@ CHOICES = {
 _SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
 _SWITCH_DEFAULT = (
     "  [default: on; but off in entropy-split and entropy-compress if a model's path is named]"
+)
+_MEANINGS = ", ".join(kind.meaning for kind in SCORES.values())
+_THRESHOLDS = ", ".join(
+    f"{kind.threshold:g} for --score {name}" for name, kind in SCORES.items() if kind.threshold
 )
 HELP = {
     "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
@@ -52,31 +57,32 @@ HELP = {
     "dataset_config": "The configuration of a Hugging Face dataset.",
     "max_record_bytes": "A longer record is a bad one.",
     "on_bad_record": "Stop, or skip it and copy it to a rejects file.",
-    "recipe": "Sets the cuts, codebook and coding flags: fast-v1, code-v1, general-v2, "
+    "recipe": "Sets the cuts, codebook and coding flags: fast-v2, fast-v1, code-v1, general-v2, "
     "general-v1, or the folder of a recipe or an output.  [default: what --output_dir holds, else "
-    "fast-v1]",
-    "entropy_model_path": "The model that scores: fast-v1, code-v1, a folder or a repo id.  "
-    "[default: fast-v1]",
+    "fast-v2]",
+    "entropy_model_path": "The model that scores: fast-v2, fast-v1, code-v1, a folder or a repo "
+    "id.  [default: fast-v2]",
     "compression_model_path": "The model behind the codes.  [default: the one that cuts]",
     "firstbyte_prob_path": "JSON with 256 probabilities or counts.  [default: the model's]",
     "segmentation": "Cut by scores, after each line, every --segment_size bytes, or never.",
     "scorer": "Run a transformer in chunks, or as BLT does.  "
     "[default: blt for a checkpoint of BLT, else model]",
-    "score": "The bits of each word, the bits of each byte, or the entropy of each prediction.  "
-    "[default: word for a hashed model such as fast-v1, else surprisal]",
+    "score": f"What to cut by: {_MEANINGS}.  [default: the model's; piece for fast-v2, and "
+    "surprisal for a transformer]",
     "base_global_quantile": "Cut where a score is above this quantile of its document's; 1 is "
-    "off.  [default: 0.9; for --score word, --global_threshold]",
+    "off.  [default: 0.9, unless the score has a default --global_threshold]",
     "base_monotonic_quantile": "The same for the rise from one score to the next.  [default: 0.9; "
-    "1 for --score word]",
+    "1 if the score has a default --global_threshold]",
     "global_threshold": "A fixed score in bits, in place of --base_global_quantile.  [default: "
-    f"{settings.WORD_THRESHOLD} for --score word]",
+    f"{_THRESHOLDS}]",
     "monotonic_threshold": "A fixed rise in bits, in place of --base_monotonic_quantile.",
     "chunk_size": "The most bytes that a transformer sees together.",
     "apply_line_split": "Also end a transformer's chunk after each newline.",
     "segment_size": "Bytes in a segment, for --segmentation fixed.",
     "precision": "For a transformer. auto uses bf16 where the hardware has it. For scoring, fp32 "
     "is the plain reference, and exact gives the same cuts on every machine.",
-    "device": "auto, cpu, cuda, cuda:N or mps.",
+    "device": "auto, cpu, cuda, cuda:N or mps. auto is a GPU for a transformer, and the CPU for a "
+    "hashed model.",
     "max_entropy_batch_size": "The most full chunks' worth of bytes in a transformer's batch.  "
     "[default: 256, and up to 4096 by a GPU's memory]",
     "num_threads": "CPU threads for scoring.  [default: OMP_NUM_THREADS, else every core]",
@@ -113,13 +119,14 @@ HELP = {
     "max_array_size": "Slurm: the most jobs in an array, which share the shards between them.  "
     "[default: by the cluster's limits]",
     "weight": "Each --input_file's share of the mix, in the same order.  [default: equal]",
-    "preset": "The model: hashed is fast-v1's kind, and the others are transformers. small is "
+    "preset": "The model: hashed is fast-v2's kind, and the others are transformers. small is "
     "code-v1's shape, and paper has 41M parameters.",
     "init_from": "Start from this transformer, such as code-v1, and keep its shape.",
     "steps": "Optimiser steps.",
     "batch_bytes": "Bytes in a step, on each rank.",
     "learning_rate": "The peak rate.",
     "checkpoint_steps": "Steps between checkpoints, validations and fresh samples of text.",
+    "vocab_size": "A model's ids, with the 64 special ones and the 256 bytes.  [default: 65536]",
     "seed": "For the first weights and the order of the text.",
 }
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from compressor.tokenizing.splitter import Splitter
     from compressor.tokenizing.tokenizer import Tokenizer
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 __all__ = ["Codec", "CompressorError", "Splitter", "Tokenizer"]
 
 # Loaded on first use, so that --help and a finished shard do not wait for Numba.

@@ -11,6 +11,7 @@ RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
 TURN_END = 17
 FIRST_FREE = 22  # from here, the user may name them
 FIRST_SYMBOL = 64
+FIRST_CODE = FIRST_SYMBOL + 256
 # What stands around a sample's symbols.
 BARE = Frame.of(FIRST_SYMBOL)
 PLAIN = Frame.of(FIRST_SYMBOL, [BOS], [EOS])
@@ -31,6 +32,12 @@ _NAMES = {
     20: "<|fim_suffix|>",
     21: "<|file_sep|>",
 }
+
+
+def codes_within(bits: int) -> int:
+    """How many codes a new codebook has. From 12 bits up, some stay unused so that every id fits in
+    that many bits. Below that, the special ids and the bytes would take too many."""
+    return (1 << bits) - (FIRST_CODE if bits >= 12 else 0)
 
 
 def special_names(given: Sequence[str]) -> list[str]:

@@ -8,18 +8,20 @@ from numbers import Real
 from typing import Any
 
 from compressor.errors import require
+from compressor.ids import FIRST_CODE, codes_within
 from compressor.option_names import option
+from compressor.scores import SCORES, Score
 
 # Settings by name, as a manifest or a config stores them; and as a caller passes them on.
 Flags = dict[str, Any]
 Options = Mapping[str, Any]
 
 MAX_WINDOW_BYTES = 64
+DEFAULT_BITS = 16
+LEAST_VOCAB_SIZE = 512
 MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while coding
 
-SCORES = ("word", "surprisal", "entropy")
 USUAL_QUANTILE = 0.90
-WORD_THRESHOLD = 5.0  # in bits. It is part of fast-v1, and so never changes
 BLT_THRESHOLD = 1.335442066192627 / math.log(2)  # BLT's own default, which it gives in nats
 SCORERS = ("model", "blt")
 KEPT_SCORES = ("document", "bytes")
@@ -121,7 +123,7 @@ class SplitSettings:
             check_choice("segmentation", self.segmentation, SEGMENTATIONS)
         check_choice("scorer", self.scorer or "model", (*SCORERS, "table"))  # of stored cuts
         if self.score is not None:
-            check_choice("score", self.score, SCORES)
+            check_choice("score", self.score, tuple(SCORES))
         check_choice("precision", self.precision, PRECISIONS)
         check_device(self.device)
         for name in ("base_global_quantile", "base_monotonic_quantile"):
@@ -140,9 +142,9 @@ class SplitSettings:
     def completed(self, usual_score: str = "surprisal", is_blt: bool = False) -> "SplitSettings":
         """A copy with its defaults filled in. They depend on the kind of model and on the score.
 
-        Words are cut at a fixed threshold and not by their rise, so that a line is cut in the same
-        way wherever it stands. Bytes are cut at both quantiles, as the published method does.
-        BLT's model is scored and cut as BLT does.
+        Pieces and words are cut at a fixed threshold and not by their rise, so that a cut does not
+        depend on the rest of its document. Bytes are cut at both quantiles, as the published method
+        does. BLT's model is scored and cut as BLT does.
         """
         scorer = self.scorer or ("blt" if is_blt else "model")
         if scorer == "blt":
@@ -152,15 +154,13 @@ class SplitSettings:
                 f"{option('precision', 'exact')} needs {option('scorer', 'model')}",
             )
         score = self.score or ("entropy" if scorer == "blt" else usual_score)
-        by_threshold = {"word": WORD_THRESHOLD}
-        if scorer == "blt":
-            by_threshold["entropy"] = BLT_THRESHOLD
+        usual = BLT_THRESHOLD if (scorer, score) == ("blt", "entropy") else SCORES[score].threshold
         level, rise = self.base_global_quantile, self.base_monotonic_quantile
         threshold = self.global_threshold
         if level is None and threshold is None:
-            threshold = by_threshold.get(score)
+            threshold = usual
         if rise is None:
-            rise = 1.0 if score in by_threshold else USUAL_QUANTILE
+            rise = USUAL_QUANTILE if usual is None else 1.0
         return replace(
             self,
             scorer=scorer,
@@ -171,9 +171,8 @@ class SplitSettings:
         )
 
     @property
-    def byte_score(self) -> str:
-        """What the model gives for each byte."""
-        return "entropy" if self.score == "entropy" else "surprisal"
+    def score_kind(self) -> Score:
+        return SCORES[self.score or "surprisal"]
 
     @property
     def uses_quantiles(self) -> bool:
@@ -188,7 +187,7 @@ class SplitSettings:
     def is_causal(self) -> bool:
         """Whether the bytes before a byte decide if it opens a segment."""
         if self.segmentation == "entropy":
-            return self.score == "entropy" and not self.uses_quantiles
+            return self.score_kind.of_byte == "entropy" and not self.uses_quantiles
         return self.segmentation != BY_CODEBOOK
 
 
@@ -217,3 +216,36 @@ class CodeSettings:
         )
         check_device(self.device)
         check_at_least(1, max_compression_batch_size=self.max_compression_batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodebookSize:
+    """How large a new codebook is. Either field follows from the other."""
+
+    vocab_size: int | None = None
+    output_window_size: int | None = None
+
+    def __post_init__(self) -> None:
+        CodeSettings(output_window_size=self.output_window_size)
+        if self.vocab_size is not None:
+            bits = self.output_window_size or MAX_TABLE_BITS
+            require(
+                bits <= MAX_TABLE_BITS,
+                f"{option('vocab_size')} needs windows of up to {MAX_TABLE_BITS} bits, not {bits}",
+            )
+            largest = FIRST_CODE + (1 << bits)
+            require(
+                LEAST_VOCAB_SIZE <= self.vocab_size <= largest,
+                f"{option('vocab_size')} must be from {LEAST_VOCAB_SIZE} to {largest:,}, not "
+                f"{self.vocab_size}",
+            )
+
+    @property
+    def bits(self) -> int:
+        if self.output_window_size is None and self.vocab_size is not None:
+            return max(8, (self.codes - 1).bit_length())
+        return self.output_window_size or DEFAULT_BITS
+
+    @property
+    def codes(self) -> int:
+        return codes_within(self.bits) if self.vocab_size is None else self.vocab_size - FIRST_CODE

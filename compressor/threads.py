@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _IMPORTED_BY = os.getpid()
 GROUP_BYTES = 1 << 18  # of text in one call of a kernel, which releases the GIL
-_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
+_ONE_CALL_BYTES = 3 << 20  # one thread takes a job's whole block at once, and joins no results
 
 
 def in_worker_process() -> bool:
@@ -24,14 +24,10 @@ def in_worker_process() -> bool:
 
 
 def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within this process's affinity, and within its container's CPU quota."""
+    import loky
 
-
-def has_gpu_driver() -> bool:
-    """Whether torch could find a GPU. Asking torch itself takes seconds."""
-    return any(map(os.path.exists, _GPU_DRIVERS))
+    return loky.cpu_count()
 
 
 def visible_gpus_variable() -> str:
@@ -80,7 +76,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
 
 def in_groups(work: Callable[[int, int], R], texts: "Ragged", threads: int) -> list[R]:
     """`work(first, stop)` for ranges of the texts that cover them all; at least one range."""
-    if len(texts.values) <= GROUP_BYTES:
+    if len(texts.values) <= (GROUP_BYTES if threads > 1 else _ONE_CALL_BYTES):
         return [work(0, len(texts.bounds) - 1)]
     groups = texts.groups(GROUP_BYTES)
     if threads == 1:

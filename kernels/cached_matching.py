@@ -1,19 +1,22 @@
-"""`matching.encode` for text with no cuts, which gives the same symbols faster.
+"""`matching.encode` through a cache, which gives the same symbols faster.
 
 The trie's walk waits on a load for each byte, so here it is avoided. Pieces come from
 `piece_cache`, each with its slot in the trie, and a filter tells where a window might go on into
-the next piece. The filter errs only towards a walk, so it never changes a symbol.
+the next piece. The filter errs only towards a walk, so it never changes a symbol. A cut changes
+nothing where the filter has already said no, so the model is asked only about the other edges.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels import matching
+from compressor.kernels import matching, piece_cuts
 from compressor.kernels.arrays import Array, Frame, int64, u
 from compressor.kernels.intrinsics import choose, lowest_bit
 from compressor.kernels.jit import bare_kernel, inner_kernel
 from compressor.kernels.piece_cache import (
+    MARGIN,
+    MAY_JOIN,
     Automaton,
     Room,
     append_ids,
@@ -42,21 +45,22 @@ def _bits_of_pair(pairs: Array, one: int, following: int) -> tuple[int, int, int
 
 @bare_kernel
 def note_pairs(text: Array, edges: Array, bounds: Array, pairs: Array) -> None:
-    """Set the bits of each two pieces that could open a string.
+    """Set the bits of each two pieces that could be neighbours in a string.
 
     edges[bounds[s] : bounds[s + 1]] are string s's start, where an edge could be, and its end.
     """
     for s in range(len(bounds) - 1):
         for i in range(bounds[s] + 1, bounds[s + 1] - 1):
-            one = hash_of(text, edges[bounds[s]], edges[i])
-            for j in range(i + 1, bounds[s + 1]):
-                place, a, b = _bits_of_pair(pairs, one, hash_of(text, edges[i], edges[j]))
-                pairs[place] |= u(1) << a | u(1) << b
+            for start in edges[bounds[s] : i]:
+                one = hash_of(text, start, edges[i])
+                for stop in edges[i + 1 : bounds[s + 1]]:
+                    place, a, b = _bits_of_pair(pairs, one, hash_of(text, edges[i], stop))
+                    pairs[place] |= u(1) << a | u(1) << b
 
 
 @inner_kernel
 def _find_rows(pairs: Array, room: Room, count: int) -> None:
-    """A piece's row gets 1 added if a window might go on from it."""
+    """Each piece's place in the cache, with MAY_JOIN. The last piece never has that."""
     text, edges = room.text, room.edges
     one = hash_of(text, edges[0], edges[1])
     for k in range(count):
@@ -64,23 +68,29 @@ def _find_rows(pairs: Array, room: Room, count: int) -> None:
         place, a, b = _bits_of_pair(pairs, one, following)
         room.rows[u(k)] = row_of(room, one) | pairs[place] >> a & pairs[place] >> b & u(1)
         one = following
+    room.rows[u(max(count - 1, 0))] &= ~MAY_JOIN
 
 
 @inner_kernel
-def _further(
-    slots: Array, slot: int, text: Array, edges: Array, k: int, count: int
-) -> tuple[int, int]:
+def _part_at(room: Room, cuts: Array) -> None:
+    """Take MAY_JOIN from the piece before each cut. Every cut is one of the room's edges."""
+    k, cut = 0, choose(len(cuts) > 0 and cuts[0] == 0, 1, 0)
+    while cut < len(cuts):
+        is_cut = room.edges[u(k + 1)] == MARGIN + cuts[u(cut)]
+        room.rows[u(k)] &= ~choose(is_cut, MAY_JOIN, 0)
+        k, cut = k + 1, choose(is_cut, cut + 1, cut)
+
+
+@inner_kernel
+def _further(slots: Array, slot: int, room: Room, k: int) -> tuple[int, int]:
     """Walk on from edge k: the longest window's symbol and last edge, which is k if it has none."""
-    at, found, end = int64(edges[u(k)]), 0, k
-    while k < count:
-        slot = matching.child(slots, slot, int64(text[u(at)]))
-        if not slot:
-            break
-        at += 1
-        is_edge, symbol = at == edges[u(k + 1)], slot >> matching.SYMBOL_SHIFT
-        k = choose(is_edge, k + 1, k)
-        is_window = is_edge & (symbol != 0)
-        found, end = choose(is_window, symbol, found), choose(is_window, k, end)
+    found, end = 0, k
+    while slot and room.rows[u(k - 1)] & MAY_JOIN:
+        at, k = int64(room.edges[u(k)]), k + 1
+        while slot and at < room.edges[u(k)]:
+            slot, at = matching.child(slots, slot, int64(room.text[u(at)])), at + 1
+        symbol = slot >> matching.SYMBOL_SHIFT
+        found, end = choose(symbol != 0, symbol, found), choose(symbol != 0, k, end)
     return found, end
 
 
@@ -97,7 +107,28 @@ def _spell(tables: Tables, room: Room, ways: Array, at: int, stop: int, n: int) 
     return count, choose(slot != 0, slot, LEAF_BASE << LABEL_BITS)
 
 
-def new_scratch(size: int) -> Array:
+@inner_kernel
+def _append_sample(
+    tables: Tables, room: Room, ways: Array, count: int, frame: Frame, done: int
+) -> int:
+    """Write the sample of the room's `count` pieces from ids[done] on, and return its end."""
+    k = n = count - count  # with a literal 0, the inner kernels would be compiled twice
+    while k < count:
+        written, slot = recall(room, k, n)
+        if not written:
+            at, stop = int64(room.edges[u(k)]), room.edges[u(k + 1)]
+            written, slot = _spell(tables, room, ways, at, stop, n)
+            remember(room, k, room.symbols, n, written, slot)
+        goes_on, k = room.rows[u(k)] & MAY_JOIN, k + 1
+        if goes_on:
+            symbol, end = _further(tables.slots, slot, room, k)
+            if end > k:
+                room.symbols[u(n)], written, k = symbol, 1, end
+        n += written
+    return append_ids(room.symbols, n, False, frame, room.ids, done)
+
+
+def new_scratch(text_bytes: int) -> Array:
     return np.empty(matching.WAYS, np.int64)
 
 
@@ -107,23 +138,54 @@ def encode(
 ) -> int:
     """Fill the room's `ids` with a sample for each data[bounds[t] : bounds[t + 1]], and return
     their length. `bounds` start at 0, and become those of the samples."""
-    done, start, edges = bounds[0], bounds[0], room.edges
+    done, start = bounds[0], bounds[0]
     for t in range(1, len(bounds)):
-        count = find_pieces(tables.automaton, room, data, start, bounds[t])
+        count = find_pieces(tables.automaton, room, data, start, bounds[t], bounds[:0])
         _find_rows(tables.pairs, room, count)
-        k = n = count - count  # with a literal 0, the inner kernels would be compiled twice
-        while k < count:
-            written, slot = recall(room, k, n)
-            if not written:
-                at, stop = int64(edges[u(k)]), edges[u(k + 1)]
-                written, slot = _spell(tables, room, ways, at, stop, n)
-                remember(room, k, room.symbols, n, written, slot)
-            goes_on, k = room.rows[u(k)] & 1, k + 1
-            if goes_on:
-                symbol, end = _further(tables.slots, slot, room.text, edges, k, count)
-                if end > k:
-                    room.symbols[u(n)], written, k = symbol, 1, end
-            n += written
-        done = append_ids(room.symbols, n, False, frame, room.ids, done)
+        done = _append_sample(tables, room, ways, count, frame, done)
+        start, bounds[t] = bounds[t], done
+    return done
+
+
+@bare_kernel
+def encode_at_cuts(
+    tables: Tables,
+    room: Room,
+    ways: Array,
+    data: bytes,
+    bounds: Array,
+    frame: Frame,
+    starts: Array,
+    start_bounds: Array,
+) -> int:
+    """As `encode`. Text t is cut at starts[start_bounds[t] : start_bounds[t + 1]]."""
+    done, start = bounds[0], bounds[0]
+    for t in range(1, len(bounds)):
+        cuts = starts[start_bounds[t - 1] : start_bounds[t]]
+        count = find_pieces(tables.automaton, room, data, start, bounds[t], cuts)
+        _find_rows(tables.pairs, room, count)
+        _part_at(room, cuts)
+        done = _append_sample(tables, room, ways, count, frame, done)
+        start, bounds[t] = bounds[t], done
+    return done
+
+
+@bare_kernel
+def cut_and_encode(
+    both_tables: tuple[Tables, piece_cuts.Model],
+    room: Room,
+    scratch: tuple[Array, piece_cuts.Scratch],
+    data: bytes,
+    bounds: Array,
+    frame: Frame,
+) -> int:
+    """As `encode`, at the cuts of `piece_cuts`."""
+    (tables, model), (ways, for_model) = both_tables, scratch
+    done, start = bounds[0], bounds[0]
+    for t in range(1, len(bounds)):
+        count = find_pieces(tables.automaton, room, data, start, bounds[t], bounds[:0])
+        _find_rows(tables.pairs, room, count)
+        piece_cuts.cut(model, room, count, for_model)
+        done = _append_sample(tables, room, ways, count, frame, done)
         start, bounds[t] = bounds[t], done
     return done

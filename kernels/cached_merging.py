@@ -137,7 +137,7 @@ def encode(
     n, start = bounds[0], bounds[0]
     _, ranks, widths, places, runs = scratch.work
     for t in range(1, len(bounds)):
-        count = find_pieces(tables.automaton, room, data, start, bounds[t])
+        count = find_pieces(tables.automaton, room, data, start, bounds[t], bounds[:0])
         count = _code_pieces(tables, room, scratch, count)
         merge(tables.joins, Work(scratch.coded, ranks, widths, places, runs), count)
         n = append_ids(scratch.coded, count, True, frame, room.ids, n)

@@ -21,10 +21,10 @@ END = 0xFF  # never in UTF-8. It stands before every text, and after each window
 BLOCK = 32  # bytes that are hashed together. Two blocks' rows must fit in the L1 cache
 WORD_FACTOR, FIRST_FACTOR, SECOND_FACTOR = 0x2F0B4C47, 0x9E3779B1, 0x85EBCA6B
 WORD_SALT = 0x68E31DA4  # keeps words apart from runs of bytes
-IS_LETTER = np.array([bytes([b]).isalnum() or 128 <= b < END for b in range(256)])
-RESTARTS = np.isin(np.arange(256), (ord("\n"), END))
+_IS_LETTER = np.array([bytes([b]).isalnum() or 128 <= b < END for b in range(256)])
+_RESTARTS = np.isin(np.arange(256), (ord("\n"), END))
 # As masks of all ones or all zeros, so that following a byte takes no branch.
-_LETTER_MASK, _KEEP_MASK = -IS_LETTER.astype(np.int64), RESTARTS.astype(np.int64) - 1
+_LETTER_MASK, _KEEP_MASK = -_IS_LETTER.astype(np.int64), _RESTARTS.astype(np.int64) - 1
 # Where each part of the states lies in a block's buffer.
 _RECENT, _OLDER, _WORD, _PREVIOUS = range(0, 4 * BLOCK, BLOCK)
 STATES_SIZE, SLOTS_SIZE = 4 * BLOCK, CONTEXTS * BLOCK
@@ -109,16 +109,25 @@ def hash_block(
     return state
 
 
+def new_known() -> Array:
+    """A `State` that lasts between calls. The first byte that it follows must be END."""
+    return np.zeros(len(State._fields), np.int64)
+
+
 @kernel
-def slots_of(data: Array, row_bits: int) -> Array:
-    """[bytes, CONTEXTS]: the slots that predict each byte of one text."""
+def slots_after(known: Array, data: Array, row_bits: int) -> Array:
+    """[bytes, CONTEXTS]: the slots that predict what follows each byte. It moves `known` on."""
     out = np.empty((len(data), CONTEXTS), np.uint32)
     states, slots = np.zeros(STATES_SIZE, np.uint32), np.empty(SLOTS_SIZE, np.uint32)
-    state = at_start()
+    state = State(known[0], known[1], known[2], known[3])
     for start in range(0, len(data), BLOCK):
         count = min(BLOCK, len(data) - start)
-        state = hash_block(state, data, start, count, row_bits, states, slots, 0)
+        for i in range(count):
+            state = after(state, data[start + i])
+            note(state, states, i)
+        hash_states(states, count, row_bits, slots, 0)
         for i in range(count):
             for context in range(CONTEXTS):
                 out[start + i, context] = slots[context * BLOCK + i]
+    known[0], known[1], known[2], known[3] = state
     return out

@@ -101,28 +101,28 @@ def _entropy(gaps: Lanes, weights: Lanes) -> int:
 
 
 @inner_kernel
-def _prefetch_rows(table: Table, slots: Array, at: int, first: int, stop: int) -> None:
+def prefetch_rows(table: Table, slots: Array, at: int, first: int, stop: int) -> None:
     """Those of the contexts from `first` to before `stop`."""
     for context in range(first, stop):
         prefetch(table.rows, (slots[u(at + context * BLOCK)] >> 8) * WIDTH)
 
 
 @inner_kernel
-def _surprisals(
+def surprisals(
     table: Table, inputs: Array, text: Array, ahead: Array, gaps: Array, out: Array
 ) -> None:
     for i in range(len(text)):
-        _prefetch_rows(table, ahead, i, 5, 8)
+        prefetch_rows(table, ahead, i, 5, 8)
         high = logits_of(table, 0, inputs, i)
         low = logits_of(table, 1 + (text[i] >> 4), inputs, i)
         store(gaps, 32 * i, view(high, np.uint16))
         store(gaps, 32 * i + 16, view(low, np.uint16))
     for i in range(len(text)):
-        _prefetch_rows(table, ahead, i, 4, 5)
+        prefetch_rows(table, ahead, i, 4, 5)
         for at in (32 * i, 32 * i + 16):
             store(gaps, at, gaps_of(view(load(gaps, at, 16), np.int16)))
     for i in range(len(text)):
-        _prefetch_rows(table, ahead, i, 1, 4)
+        prefetch_rows(table, ahead, i, 1, 4)
         high = total(weights_of(load(gaps, 32 * i, 16)))
         low = total(weights_of(load(gaps, 32 * i + 16, 16)))
         target_gap = gaps[u(32 * i + (text[i] >> 4))] + gaps[u(32 * i + 16 + (text[i] & 15))]
@@ -134,7 +134,7 @@ def _surprisals(
 def _entropies(table: Table, inputs: Array, ahead: Array, spare: Array, out: Array) -> None:
     """The high nibble's, plus the mean of the low nibble's after each likely high one."""
     for i in range(len(out)):
-        _prefetch_rows(table, ahead, i, 1, CONTEXTS)
+        prefetch_rows(table, ahead, i, 1, CONTEXTS)
         gaps = gaps_of(logits_of(table, 0, inputs, i))
         weights = weights_of(gaps)
         store(spare, 0, weights)
@@ -169,7 +169,7 @@ def score(table: Table, data: Array, bounds: Array, by_entropy: bool, out: Array
             if by_entropy:
                 _entropies(table, inputs, slots[ahead:], gaps, out[start:stop])
             else:
-                _surprisals(table, inputs, data[start:stop], slots[ahead:], gaps, out[start:stop])
+                surprisals(table, inputs, data[start:stop], slots[ahead:], gaps, out[start:stop])
             start, stop, here, ahead = stop, stop + coming, ahead, here
 
 

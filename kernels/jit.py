@@ -14,10 +14,19 @@ from typing import TypeVar, cast
 
 import numba
 from numba.core import event, serialize
-from numba.core.caching import FunctionCache
+from numba.core.base import BaseContext
+from numba.core.caching import CacheImpl, NullCache
+from numba.core.codegen import Codegen
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
 from compressor import storage, telemetry
+from compressor.errors import require
+
+require(
+    not numba.config.DISABLE_JIT,
+    "NUMBA_DISABLE_JIT is set, but entropy-window's kernels run only when compiled; unset it",
+)
 
 F = TypeVar("F", bound=Callable[..., object])
 _HASH_LETTERS = 16
@@ -52,60 +61,63 @@ def _short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_HASH_LETTERS]
 
 
-class _CacheFiles:
+@cache
+def _folders() -> list[Path]:
+    """Where Numba keeps kernels: NUMBA_CACHE_DIR if it is set; else beside the source, and then in
+    the user's cache. All are read, and the first that can be written is."""
+    named, *usual = (
+        Path(locator(_short_hash, __file__).get_cache_path())
+        for locator in CacheImpl._locator_classes[:3]
+    )
+    return [named] if numba.config.CACHE_DIR else usual
+
+
+class _Cache(NullCache):  # type: ignore[misc]
     """Takes the place of Numba's index and numbered files, in which two machines that compile at
     once can take the same number. Here a file's name says whose code it holds, and the file begins
     with its checksum. What cannot be read is compiled again.
     """
 
-    def __init__(self, folder: str, function: FunctionType) -> None:
-        self._folder = Path(folder)
+    def __init__(self, function: FunctionType) -> None:
         module = function.__module__.rpartition(".")[2]
         self._name = f"{module}.{function.__name__}.{sys.implementation.cache_tag}"
 
-    def _path(self, key: object) -> Path:
-        """Numba's key has the argument types, and the CPU with its features."""
-        variant = _short_hash(repr(key).encode())
-        return self._folder / f"{self._name}.{_source_hash()}.{variant}.nbc"
+    def _file_name(self, signature: object, codegen: Codegen) -> str:
+        """By the argument types, and the CPU with its features."""
+        variant = _short_hash(repr((signature, codegen.magic_tuple())).encode())
+        return f"{self._name}.{_source_hash()}.{variant}.nbc"
 
-    def load(self, key: object) -> object:
-        try:
-            stored = self._path(key).read_bytes()
-        except OSError:
-            return None
-        checksum, pickled = stored[:_HASH_LETTERS], stored[_HASH_LETTERS:]
-        return pickle.loads(pickled) if checksum == _short_hash(pickled).encode() else None
-
-    def save(self, key: object, compiled: object) -> None:
-        pickled = serialize.dumps(compiled)
-        storage.write_bytes(self._path(key), _short_hash(pickled).encode() + pickled)
-        for path in self._folder.glob(f"{self._name}.*.nbc"):
-            if _source_hash() not in path.name:
-                path.unlink(missing_ok=True)
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: FunctionType) -> None:
-        super().__init__(function)
-        self._cache_file = _CacheFiles(self.cache_path, function)
-
-    def load_overload(self, sig: object, target_context: object) -> object:
+    def load_overload(self, sig: object, target_context: BaseContext) -> CompileResult | None:
         """Before it loads a kernel, Numba imports all that compiling one could need, SciPy among
         it: a quarter of a command's start-up. Loading needs only its allocator."""
         rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        for folder in _folders():
+            with suppress(OSError):
+                stored = (folder / self._file_name(sig, target_context.codegen())).read_bytes()
+                checksum, pickled = stored[:_HASH_LETTERS], stored[_HASH_LETTERS:]
+                if checksum == _short_hash(pickled).encode():
+                    return CompileResult._rebuild(target_context, *pickle.loads(pickled))
+        return None
 
-    def save_overload(self, sig: object, data: object) -> None:
-        with suppress(OSError):
-            super().save_overload(sig, data)
+    def save_overload(self, sig: object, cres: CompileResult) -> None:
+        if cres.library.has_dynamic_globals:  # it holds addresses of this process
+            return
+        pickled, name = serialize.dumps(cres._reduce()), self._file_name(sig, cres.codegen)
+        for folder in _folders():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                storage.write_bytes(folder / name, _short_hash(pickled).encode() + pickled)
+                for path in folder.glob(f"{self._name}.*.nbc"):
+                    if _source_hash() not in path.name:
+                        path.unlink(missing_ok=True)
+                return
 
 
 def _compile(function: F, **options: object) -> F:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
     compiled = numba.njit(**options)(function)
     compiled._compilation_chain_init_hook = lambda: None  # which imports plug-ins, such as Awkward
-    with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled._cache = _Cache(cast(FunctionType, function))
+    compiled._cache = _Cache(cast(FunctionType, function))
     return cast(F, compiled)
 
 

@@ -131,7 +131,9 @@ def write_lengths(starts: Array, bounds: Array, sizes: Array) -> tuple[Array, Ar
     Text t has sizes[t] bytes, and the starts starts[bounds[t] : bounds[t + 1]]. A length takes
     seven bits a byte, low bits first; a set top bit means that more follow.
     """
-    most = len(starts) + sizes.sum() // 64 + 8
+    most = len(starts) + 8
+    for size in sizes:  # to load a kernel that calls `sum`, Numba imports SciPy
+        most += size // 64
     packed, out = np.empty(most, np.uint8), np.empty(2 * most + 8 * len(sizes), np.uint8)
     ends = np.zeros(len(bounds), np.int64)
     for t in range(len(sizes)):

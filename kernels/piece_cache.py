@@ -37,6 +37,7 @@ _BLOCK, _AHEAD, _EDGES_AT_ONCE = 64, 64, 20
 # keeps with them, the piece's size, and the number of symbols.
 ROW_BYTES = 64
 _MOST_BYTES, _MOST_SYMBOLS, _NOTE, _SIZE, _COUNT = 32, 6, 56, 62, 63
+MAY_JOIN = 1  # added to a piece's place in the cache, if one window might hold it and the next
 _NO_SIZE = 256  # more than a row can hold, so it matches none
 
 
@@ -75,8 +76,13 @@ def row_of(room: Room, hashed: int) -> int:
 
 
 @inner_kernel
-def find_pieces(automaton: Automaton, room: Room, data: bytes, start: int, end: int) -> int:
-    """Copy data[start:end] to the room, fill its `edges`, and return the number of pieces."""
+def find_pieces(
+    automaton: Automaton, room: Room, data: bytes, start: int, end: int, cuts: Array
+) -> int:
+    """Copy data[start:end] to the room, fill its `edges`, and return the number of pieces.
+
+    `cuts` are offsets from `start`, at which a piece opens whatever the automaton says.
+    """
     (steps, classes), text, flags, edges = automaton, room.text, room.flags, room.edges
     stop = MARGIN + end - start
     for i in range(end - start):
@@ -105,6 +111,8 @@ def find_pieces(automaton: Automaton, room: Room, data: bytes, start: int, end: 
             flags[u(last)] |= state >> u(1) & u(1 << _THIS)
             at, last = at + size, at
     flags[MARGIN] |= 1 << _THIS
+    for cut in cuts:
+        flags[u(MARGIN + cut)] |= 1 << _THIS
     for i in range(_BLOCK + 1):
         flags[u(stop + i)] = 0
     count = 0

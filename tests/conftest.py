@@ -39,7 +39,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def codec():
-    return Codec.load("fast-v1")
+    return Codec.load("fast-v2")
 
 
 @pytest.fixture(scope="session")

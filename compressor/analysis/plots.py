@@ -92,7 +92,7 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
     settings, said = study.splitter.settings, "cut: above it"
     if settings.monotonic_threshold is not None or settings.base_monotonic_quantile != 1:
         said += f", or a rise of over {rise:.1f} bits"
-    score_name = "each word's surprisal" if settings.score == "word" else settings.score
+    score_name = settings.score_kind.meaning
     start = max(0, min(start, len(values) - length))
     stop = min(len(values), start + length)
     rows = list(pairwise([*range(start, stop, ROW_BYTES), stop]))

@@ -37,7 +37,7 @@ class Item:
 class Sample:
     items: list[Item]  # empty documents are left out: they have no ratio
     codec: Codec
-    split: SplitSettings  # for `scores`; a recipe without a model gets fast-v1's
+    split: SplitSettings  # for `scores`; a recipe without a model gets fast-v2's
     recipe: Recipe | None = None  # the one asked for, or that of an output with a fitted codebook
     name: str = bundled.DEFAULT_MODEL  # of the items' symbols, beside others
     is_whole: bool = True  # if not, the input has more documents than these

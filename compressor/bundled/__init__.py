@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-DEFAULT_MODEL = "fast-v1"
-MODELS = {name: Path(__file__).parent / name for name in ("fast-v1", "code-v1")}
+DEFAULT_MODEL = "fast-v2"
+MODELS = {name: Path(__file__).parent / name for name in ("fast-v2", "fast-v1", "code-v1")}
 RECIPES = MODELS | {name: Path(__file__).parent / name for name in ("general-v1", "general-v2")}
 CHAT_TEMPLATE = Path(__file__).parent / "chat.jinja"
 SAMPLE_TEXT = Path(__file__).parent / "sample.jsonl.gz"

@@ -15,11 +15,16 @@ from compressor.coding.coder import Coder
 from compressor.errors import CompressorError, require
 from compressor.models.checkpoint import PRIOR, WEIGHTS, Checkpoint, locate
 from compressor.option_names import option
-from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES, CodeSettings, Options
+from compressor.settings import (
+    DEFAULT_BITS,
+    MAX_TABLE_BITS,
+    MAX_WINDOW_BYTES,
+    CodeSettings,
+    Options,
+)
 from compressor.storage import JsonObject
 
 log = logging.getLogger(__name__)
-DEFAULT_BITS = 16
 FILE_NAME = "codebook.safetensors"
 
 
@@ -40,6 +45,7 @@ KINDS = {  # by the name that a codebook stores
     "exact-model": Kind("exact_wide", "ExactWideCoder", _WIDE, runs_torch=True),
     "hashed-model": Kind("hashed_wide", "HashedWideCoder", _WIDE),
     "fitted": Kind("fitted", "FittedCoder", _LISTED, takes_flags=False),
+    "counted": Kind("counted", "CountedCoder", _LISTED),
     "portable": Kind("portable", "PortableCoder", _LISTED, takes_flags=False),
 }
 
@@ -186,15 +192,17 @@ class Request:
         shipped = in_model(self._checkpoint.folder, self.bits)
         if shipped.is_file() and self.met_by(codebook := read(shipped)):
             return codebook
-        return arrayfile.cached("codebook", {**self.identity, "bits": self.bits}, self._build)
+        build = partial(self.build, self._checkpoint.codes(self.bits, self.is_fuzzy))
+        return arrayfile.cached("codebook", {**self.identity, "bits": self.bits}, build)
 
-    def _build(self) -> ArrayFile:
+    def build(self, codes: int) -> ArrayFile:
+        """From the model's predictions. A wide codebook has every code, whatever is asked."""
         log.info("Building the %d-bit codebook of %s", self.bits, self._checkpoint.folder)
         if self._prior is None:
             log.info("That model has no %s, so its prior is derived from its predictions", PRIOR)
-        return self._from_hashed() if self._checkpoint.is_hashed else self._from_transformer()
+        return (self._from_hashed if self._checkpoint.is_hashed else self._from_transformer)(codes)
 
-    def _from_hashed(self) -> ArrayFile:
+    def _from_hashed(self, codes: int) -> ArrayFile:
         from compressor.coding import hashed_codebooks
         from compressor.models import hashed
 
@@ -202,9 +210,11 @@ class Request:
         if prior is None:
             text = hashed.for_kernels(hashed.read(self._checkpoint, hashed.TEXT))
             prior = priors.derived(partial(hashed.next_byte, text))
-        return hashed_codebooks.build(windows, prior, self.bits, self.is_fuzzy, self.identity)
+        return hashed_codebooks.build(
+            windows, prior, self.bits, codes, self.is_fuzzy, self.identity
+        )
 
-    def _from_transformer(self) -> ArrayFile:
+    def _from_transformer(self, codes: int) -> ArrayFile:
         from compressor.models import devices, tuned, weights
 
         with devices.one_thread_in_workers():
@@ -213,4 +223,6 @@ class Request:
             prior = self._prior or priors.derived(tuned.scorer(model, cpu, "fp32").next_byte)
             longest = min(MAX_WINDOW_BYTES, model.config.max_seqlen)
             build = _module_of(self.kind).from_model
-            return build(model, prior, self.bits, longest, self.identity, self._settings)
+            if self.bits in _WIDE:
+                return build(model, prior, self.bits, longest, self.identity)
+            return build(model, prior, self.bits, codes, longest, self.identity, self._settings)

@@ -5,7 +5,7 @@ Those that list their strings, and so can heal a prompt, derive from `ListedCode
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from numpy.typing import DTypeLike
 
@@ -14,6 +14,13 @@ from compressor.arrayfile import ArrayFile
 from compressor.kernels.arrays import Array, Frame, Ragged
 from compressor.settings import CodeSettings, Options
 from compressor.storage import JsonObject
+
+if TYPE_CHECKING:
+    from compressor.coding.pieces import Edges
+    from compressor.kernels import piece_cuts
+
+# An array that any codebook may have: hashes of the documents that it, or its model, learnt from.
+FITTED_ON = "fitted_on"
 
 
 class Usage(NamedTuple):
@@ -29,12 +36,14 @@ AS_TOKENIZER = Usage(ids.PLAIN, 1.0, needs_our_class=False)
 
 
 class TextCoder(Protocol):
-    """Codes text that has no cuts in one call of a kernel."""
+    """Takes text to its symbols in one call of a kernel."""
 
     def encode(
         self, data: bytes, frame: Frame = ..., bounds: Array | None = None, dtype: DTypeLike = ...
     ) -> Array:
         """`bounds` divide `data` into texts, and are changed to divide the result."""
+
+    def encode_batch(self, texts: Ragged, threads: int) -> Ragged: ...
 
 
 class Coder(ABC):
@@ -73,6 +82,10 @@ class Coder(ABC):
     @property
     def uncut(self) -> TextCoder | None:
         """A faster way for text without cuts, if there is one."""
+        return None
+
+    def cutting(self, edges: "Edges", model: "piece_cuts.Model") -> TextCoder | None:
+        """A faster way for text that this model is to cut at these edges, if there is one."""
         return None
 
     def stock_tokenizer(self, cuts: Options, tokens: Sequence[str]) -> JsonObject | None:

@@ -35,12 +35,7 @@ MOST_THREADS, LEAST_SHARE = 8, 48  # past these, threads mostly wait for the GIL
 
 
 def from_model(
-    model: ByteModel,
-    prior: Prior,
-    bits: int,
-    max_length: int,
-    source: JsonObject,
-    settings: CodeSettings,
+    model: ByteModel, prior: Prior, bits: int, max_length: int, source: JsonObject
 ) -> ArrayFile:
     about = {"kind": "exact-model", "bits": bits, "max_window_bytes": max_length, "source": source}
     arrays = {**quantise(model, max_length), "prior": wide.prior_counts(prior)}

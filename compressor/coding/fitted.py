@@ -12,25 +12,27 @@ from itertools import pairwise
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding import uncut
+from compressor.coding import piece_kernel
+from compressor.coding.coder import FITTED_ON
 from compressor.coding.listed import ListedCoder
+from compressor.coding.piece_kernel import PieceKernel
 from compressor.coding.pieces import Edges, end_to_end
-from compressor.coding.uncut import UncutCoder
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import require
 from compressor.kernels import cached_matching, matching, trie
-from compressor.kernels.arrays import NO_FRAME, Array
+from compressor.kernels.arrays import Array
 from compressor.kernels.chunks import subtree_ends
 from compressor.kernels.edges import EDGE_BEFORE_LAST, EDGE_BEFORE_THIS
 from compressor.kernels.intrinsics import COPY_BYTES
-from compressor.kernels.piece_cache import MARGIN, Room
+from compressor.kernels.piece_cache import MARGIN
 from compressor.settings import CodeSettings
 from compressor.storage import JsonObject
 from compressor.text import as_array, code_points
 
 VERSION = 2
+CACHE_BYTES = 16 << 20  # of pieces, for each thread
 _STRINGS_PER_WORD = 4  # of the filter, at most
-_TYPES = {"costs": "|u1", "fitted_on": "<i8", **Edges.TYPES}
+_TYPES = {"costs": "|u1", **Edges.TYPES}
 
 
 def build(
@@ -40,12 +42,13 @@ def build(
     bits: int,
     source: JsonObject,
     fitted_on: Array,
+    kind: str = "fitted",
 ) -> ArrayFile:
     """`strings` are sorted. costs[symbol] is its unigram surprisal, in eighths of a bit."""
     data, offsets = end_to_end([*BYTES, *strings])
     about = {
         "version": VERSION,
-        "kind": "fitted",
+        "kind": kind,
         "bits": bits,
         "max_window_bytes": matching.LONGEST,
         "source": source,
@@ -54,7 +57,7 @@ def build(
         "offsets": offsets.astype(np.uint32),
         "strings": np.pad(data, (0, COPY_BYTES)),
         "costs": costs,
-        "fitted_on": fitted_on,
+        FITTED_ON: fitted_on,
         **edges.arrays,
     }
     return ArrayFile.of(about, arrays)
@@ -98,43 +101,42 @@ class FittedCoder(ListedCoder):
         return trie_for(strings, self._costs)
 
     @cached_property
-    def uncut(self) -> UncutCoder | None:
-        """The faster way for text without cuts, unless the edges' automaton is too large for it."""
-        if not uncut.can_follow(self._edges):
+    def _tables(self) -> cached_matching.Tables:
+        pairs = _pairs(self._edges, self._offsets, self._strings)
+        arrays = piece_kernel.in_huge_pages(pairs, *self._trie)
+        return cached_matching.Tables(piece_kernel.automaton_of(self._edges), *arrays)
+
+    @cached_property
+    def uncut(self) -> PieceKernel | None:
+        return self._kernel(cached_matching.encode)
+
+    @cached_property
+    def _at_cuts(self) -> PieceKernel | None:
+        return self._kernel(cached_matching.encode_at_cuts)
+
+    def _kernel(self, kernel: Callable[..., int]) -> PieceKernel | None:
+        """The faster way, unless the edges' automaton is too large for it."""
+        if not piece_kernel.can_follow(self._edges):
             return None
-        listed = self._offsets, self._strings
-        arrays = uncut.in_huge_pages(_pairs(self._edges, *listed), *self._trie)
-        tables = cached_matching.Tables(uncut.automaton_of(self._edges), *arrays)
-        # The commonest strings come last, so that they keep their rows of the cache.
-        common = np.argsort(self._costs, kind="stable")[: 1 << 16][::-1]
-        sizes = np.diff(self._offsets).astype(np.int64)[common]
-        bounds = np.append(0, sizes.cumsum())
-        places = np.arange(bounds[-1]) + (self._offsets[common] - bounds[:-1]).repeat(sizes)
-        data = self._strings[places].tobytes()
-
-        def seed(room: Room) -> None:
-            ways = cached_matching.new_scratch(len(data))
-            cached_matching.encode(tables, room, ways, data, bounds.copy(), NO_FRAME)
-
-        return UncutCoder(cached_matching, tables, seed, len(data))
+        return PieceKernel(
+            kernel, self._tables, cached_matching.new_scratch, most_cache=CACHE_BYTES
+        )
 
     def encode(self, data: Array, starts: Array) -> Array:
-        return self._encode(data, np.array((0, len(data))), starts)[0]
+        return self._encode_many(data, starts, np.array([(0, 0), (len(data), len(starts))]))[0]
 
     def _encode_many(self, data: Array, starts: Array, places: Array) -> tuple[Array, Array]:
-        bounds = places[:, 0].copy()
-        return self._encode(data, bounds, starts + bounds[:-1].repeat(np.diff(places[:, 1])))
-
-    def _encode(self, data: Array, bounds: Array, cuts: Array) -> tuple[Array, Array]:
-        if not len(cuts) and len(data) < uncut.MOST_BYTES and self.uncut:
-            return self.uncut.encode(data.tobytes(), bounds=bounds), bounds
-        marks = self._edges.marks(data, bounds, cuts)
+        bounds, start_bounds = places.T.copy()
+        if len(data) < piece_kernel.MOST_BYTES and self._at_cuts:
+            cuts = starts, start_bounds
+            return self._at_cuts.encode(data.tobytes(), bounds=bounds, more=cuts), bounds
+        marks = self._edges.marks(data, bounds, starts + bounds[:-1].repeat(np.diff(start_bounds)))
         symbols, ends = matching.encode(*self._trie, data, marks, bounds)
         return symbols.astype(np.int64), ends
 
     def _open_end(self, text: bytes) -> Callable[[int, int], bool]:
         """More text spells the last piece anew, and may put an edge before the last character."""
-        if not self.finds_cuts:  # the whole segment is one piece
+        if not self._edges.arrays["moves"].any():  # the whole segment is one piece
             return lambda start, end: True
         whole = codecs.utf_8_decode(text[-4:], "surrogateescape", False)[0]
         size = len(text) - min(4, len(text)) + len(whole.encode(errors="surrogateescape"))
@@ -148,12 +150,12 @@ class FittedCoder(ListedCoder):
 
 
 def _pairs(rules: Edges, offsets: Array, strings: Array) -> Array:
-    """The filter of the pairs of pieces with which a string could begin, in any text."""
+    """The filter of the pairs of pieces that could be neighbours in a string, in any text."""
     ends = offsets[1:].astype(np.int64)
     text = np.insert(strings[: ends[-1]], ends, 0)  # so that no character spans two strings
     ends += np.arange(len(ends))
     starts = np.append(0, ends[:-1] + 1)
-    could_divide = _could_divide(rules, text)
+    could_divide = _could_divide(rules, text, ends)
     could_divide[starts] = could_divide[ends] = True
     places = np.flatnonzero(could_divide)
     bounds = np.append(places.searchsorted(starts), len(places))
@@ -162,14 +164,20 @@ def _pairs(rules: Edges, offsets: Array, strings: Array) -> Array:
     return pairs
 
 
-def _could_divide(rules: Edges, text: Array) -> Array:
-    """Whether an edge comes before each byte in some context. Beside a stray byte it is assumed."""
+def _could_divide(rules: Edges, text: Array, ends: Array) -> Array:
+    """Whether an edge comes before each byte in some context, going by the characters on either
+    side and the one after those. Any may follow at the `ends`. Beside a stray byte, an edge is
+    assumed."""
     classes, moves = rules.tables
     second: Array = moves[moves >> 2]  # [state, first class, second class]
-    opens_later = (moves & EDGE_BEFORE_LAST).max(axis=1) > 0
-    by_class = ((second & EDGE_BEFORE_THIS > 0) | opens_later[second >> 2]).max(axis=0)
+    opens_later = moves[second >> 2] & EDGE_BEFORE_LAST
+    by_class = (second[..., None] & EDGE_BEFORE_THIS | opens_later).any(axis=0)
+    by_class = np.dstack((by_class, by_class.any(axis=2)))  # the last class stands for any
     points, sizes, is_stray = code_points(text)
-    kinds = classes[points]
+    kinds, starts = classes[points].astype(np.int64), sizes.cumsum() - sizes
+    following = np.where(is_stray, -1, kinds)
+    following[starts.searchsorted(ends)] = -1
     found = np.zeros(len(text), bool)
-    found[sizes.cumsum()[:-1]] = by_class[kinds[:-1], kinds[1:]] | is_stray[:-1] | is_stray[1:]
+    may_open = by_class[kinds[:-1], kinds[1:], np.append(following, -1)[2:]]
+    found[starts[1:]] = may_open | is_stray[:-1] | is_stray[1:]
     return found

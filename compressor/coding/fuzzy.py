@@ -14,7 +14,7 @@ import numpy as np
 from compressor.arrayfile import ArrayFile
 from compressor.coding.pieces import end_to_end
 from compressor.coding.prior import Prior
-from compressor.coding.ranked import RankedCoder
+from compressor.coding.ranked import RankedCoder, size_of
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import require
 from compressor.kernels import arithmetic, trie, walk
@@ -41,6 +41,7 @@ def from_model(
     model: "ByteModel",
     prior: Prior,
     bits: int,
+    codes: int,
     max_length: int,
     source: JsonObject,
     settings: CodeSettings,
@@ -52,21 +53,21 @@ def from_model(
     batch, paths = BatchSize(4 * settings.max_compression_batch_size), list[bytes]()
 
     def follow_next(count: int) -> list[bytes]:
-        codes = np.arange(len(paths), min(len(paths) + count, 1 << bits))
-        return follow(codes, Stepper(model).step, prior, bits, max_length)
+        some = np.arange(len(paths), min(len(paths) + count, codes))
+        return follow(some, Stepper(model).step, prior, codes, max_length)
 
-    with Progress("Following the codes", 1 << bits, " codes") as progress:
-        while len(paths) < 1 << bits:
+    with Progress("Following the codes", codes, " codes") as progress:
+        while len(paths) < codes:
             paths += batch.run(follow_next)
             progress.update(len(paths))
     return build(paths, bits, max_length, source)
 
 
-def follow(codes: Array, step: Step, prior: Prior, bits: int, max_length: int) -> list[bytes]:
-    """The paths of these codes."""
+def follow(codes: Array, step: Step, prior: Prior, total: int, max_length: int) -> list[bytes]:
+    """The paths of these codes, of so many in all."""
     paths = np.zeros((len(codes), max_length), np.uint8)
     lengths, free_bits = np.zeros(len(codes), np.int64), np.zeros(len(codes))
-    lows, widths = np.zeros(len(codes), np.int64), np.full(len(codes), 1 << bits)
+    lows, widths = np.zeros(len(codes), np.int64), np.full(len(codes), total)
     live, chances = np.arange(len(codes)), np.tile(prior, (len(codes), 1))
     for depth in range(max_length):
         labels, is_free = chances.argmax(1), widths[live] == 1
@@ -105,7 +106,7 @@ def build(paths: list[bytes], bits: int, max_length: int, source: JsonObject) ->
     about = {
         "version": VERSION,
         "kind": "fuzzy",
-        "bits": bits,
+        **size_of(bits, len(paths)),
         "max_window_bytes": max_length,
         "source": source,
     }

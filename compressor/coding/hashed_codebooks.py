@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from compressor import ids
 from compressor.arrayfile import ArrayFile
 from compressor.coding import fuzzy, hashed_wide, ranked
 from compressor.coding.likeliest import Tree, likeliest_strings
@@ -18,17 +17,8 @@ from compressor.storage import JsonObject
 _FUZZY_CODES_AT_ONCE = 1 << 14
 
 
-def strings_needed(bits: int) -> int:
-    """How many strings to give `listing`: more than there are codes, since it drops some."""
-    return 2 << bits
-
-
-def listing(tree: Tree, bits: int, source: JsonObject) -> ArrayFile:
-    """Codes for the tree's likeliest strings, less those that end inside a character.
-
-    At 16 bits, a few codes are left unused so that every id fits in uint16.
-    """
-    codes = 2**16 - 256 - ids.FIRST_SYMBOL if bits == 16 else 1 << bits
+def _listing(tree: Tree, bits: int, codes: int, source: JsonObject) -> ArrayFile:
+    """Codes for the tree's likeliest strings, less those that end inside a character."""
     has_code = _may_end_a_window(tree)
     kept = slice(has_code.cumsum().searchsorted(codes) + 1)
     about = {"version": hashed.FILE_VERSION, "bits": bits, "codes": codes, "source": source}
@@ -52,19 +42,19 @@ def _may_end_a_window(tree: Tree) -> Array:
 
 
 def build(
-    windows: hashed.Arrays, prior: Prior, bits: int, is_fuzzy: bool, source: JsonObject
+    windows: hashed.Arrays, prior: Prior, bits: int, codes: int, is_fuzzy: bool, source: JsonObject
 ) -> ArrayFile:
     if bits > MAX_TABLE_BITS:
         return hashed_wide.build(windows, prior, bits, source)
     table = hashed.for_kernels(windows)
     if not is_fuzzy:
         next_byte = partial(hashed.next_byte, table)
-        tree = likeliest_strings(next_byte, prior, strings_needed(bits), MAX_WINDOW_BYTES)
-        return listing(tree, bits, source)
+        tree = likeliest_strings(next_byte, prior, 2 << bits, MAX_WINDOW_BYTES)  # some get no code
+        return _listing(tree, bits, codes, source)
     paths = []
-    for first in range(0, 1 << bits, _FUZZY_CODES_AT_ONCE):
-        some = np.arange(first, min(first + _FUZZY_CODES_AT_ONCE, 1 << bits))
-        paths += fuzzy.follow(some, _Stepper(table, len(some)).step, prior, bits, MAX_WINDOW_BYTES)
+    for first in range(0, codes, _FUZZY_CODES_AT_ONCE):
+        some = np.arange(first, min(first + _FUZZY_CODES_AT_ONCE, codes))
+        paths += fuzzy.follow(some, _Stepper(table, len(some)).step, prior, codes, MAX_WINDOW_BYTES)
     return fuzzy.build(paths, bits, MAX_WINDOW_BYTES, source)
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding.coder import Coder
+from compressor.coding.coder import FITTED_ON, Coder
 from compressor.errors import CompressorError, require
 from compressor.kernels import walk
 from compressor.kernels.arrays import Array, Ragged
@@ -26,6 +26,7 @@ class ListedCoder(Coder):
         found = {
             name: array.dtype.str for name, array in codebook.arrays.items() if array.ndim == 1
         }
+        found.pop(FITTED_ON, None)
         require(found == {"offsets": "<u4", "strings": "|u1", **types}, self._inconsistent)
         self._offsets, self._strings = codebook.arrays["offsets"], codebook.arrays["strings"]
         self.code_count = len(self._offsets) - 257

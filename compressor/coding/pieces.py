@@ -66,6 +66,9 @@ class Edges:
         starts = np.append(0, np.flatnonzero(np.diff(classes)) + 1)
         return cls({"class_starts": starts, "class_ids": classes[starts], "moves": np.array(moves)})
 
+    def is_same(self, other: "Edges") -> bool:
+        return all(map(np.array_equal, self.arrays.values(), other.arrays.values()))
+
     def is_consistent(self) -> bool:
         starts, ids, moves = self.arrays.values()
         if len(starts) != len(ids) or not len(ids) or not len(moves):

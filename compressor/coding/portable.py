@@ -14,11 +14,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from compressor.arrayfile import ArrayFile
-from compressor.coding import pieces, tokenizer_json, uncut, vocabulary
-from compressor.coding.coder import AS_TOKENIZER
+from compressor.coding import piece_kernel, pieces, tokenizer_json, vocabulary
+from compressor.coding.coder import AS_TOKENIZER, FITTED_ON
 from compressor.coding.listed import ListedCoder
+from compressor.coding.piece_kernel import PieceKernel
 from compressor.coding.pieces import Edges, Kind, end_to_end
-from compressor.coding.uncut import UncutCoder
 from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL
 from compressor.kernels import cached_merging, merging
@@ -32,7 +32,7 @@ from compressor.text import as_array
 
 VERSION = 3
 LEADS = " ._"
-_TYPES = {"merges": "<u4", "fitted_on": "<i8", **Edges.TYPES}
+_TYPES = {"merges": "<u4", **Edges.TYPES}
 
 
 class _Class(IntEnum):
@@ -113,7 +113,7 @@ def build(
         "offsets": offsets.astype(np.uint32),
         "strings": np.pad(data, (0, COPY_BYTES)),
         "merges": merges.astype(np.uint32).ravel(),
-        "fitted_on": fitted_on,
+        FITTED_ON: fitted_on,
         **edges_of(strings[:first_join]).arrays,
     }
     return ArrayFile.of(about, arrays)
@@ -136,26 +136,31 @@ class PortableCoder(ListedCoder):
             and (lengths[self.merges].sum(1) == lengths[256:]).all()
             and lengths.max() <= LONGEST
             and self._edges.is_consistent()
-            and uncut.can_follow(self._edges),
+            and piece_kernel.can_follow(self._edges),
             self._inconsistent,
         )
         self._inside, self._joins = np.split(self.merges, [self._first_join - 256])
 
     @cached_property
-    def uncut(self) -> UncutCoder:
+    def uncut(self) -> PieceKernel:
         inside = merging.pair_table(self._inside, 256)
         joins = merging.pair_table(self._joins, self._first_join)
-        automaton = uncut.automaton_of(self._edges)
+        automaton = piece_kernel.automaton_of(self._edges)
         tables = cached_merging.Tables(automaton, inside, joins, merging.ranks_of_bytes(inside))
         seed = partial(cached_merging.seed, self._strings, self._offsets[: self._first_join + 1])
-        return UncutCoder(cached_merging, tables, seed, len(self._strings))
+        return PieceKernel(
+            cached_merging.encode, tables, cached_merging.new_scratch, seed, len(self._strings)
+        )
 
     def encode(self, data: Array, starts: Array) -> Array:
         return self._encode_many(data, starts, np.array([(0, 0), (len(data), len(starts))]))[0]
 
     def _encode_many(self, data: Array, starts: Array, places: Array) -> tuple[Array, Array]:
         """Each segment is coded as a text of its own."""
-        require(len(data) < uncut.MOST_BYTES, "a portable recipe codes under 1 GiB of text at once")
+        require(
+            len(data) < piece_kernel.MOST_BYTES,
+            "a portable recipe codes under 1 GiB of text at once",
+        )
         texts = places[:, 0]
         bounds = np.sort(np.append(texts, starts + texts[:-1].repeat(np.diff(places[:, 1]))))
         firsts = bounds.searchsorted(texts)

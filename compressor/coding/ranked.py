@@ -31,6 +31,7 @@ def from_model(
     model: "ByteModel",
     prior: Prior,
     bits: int,
+    codes: int,
     max_length: int,
     source: JsonObject,
     settings: CodeSettings,
@@ -39,15 +40,20 @@ def from_model(
 
     device, batch_size = devices.choose_device(settings.device), settings.max_compression_batch_size
     scorer = tuned.scorer(model, device, "fp32", batch_size, max_length)
-    return build(scorer.next_byte, prior, bits, max_length, source)
+    return build(scorer.next_byte, prior, bits, codes, max_length, source)
 
 
 def build(
-    next_byte: NextByte, prior: Prior, bits: int, max_length: int, source: JsonObject
+    next_byte: NextByte, prior: Prior, bits: int, codes: int, max_length: int, source: JsonObject
 ) -> ArrayFile:
-    tree = likeliest_strings(next_byte, prior, 1 << bits, max_length)
-    about = {"bits": bits, "max_window_bytes": max_length, "source": source}
+    tree = likeliest_strings(next_byte, prior, codes, max_length)
+    about = {**size_of(bits, codes), "max_window_bytes": max_length, "source": source}
     return from_tree(tree, np.ones(len(tree.labels), bool), about)
+
+
+def size_of(bits: int, codes: int) -> JsonObject:
+    """As a codebook states it."""
+    return {"bits": bits} if codes == 1 << bits else {"bits": bits, "codes": codes}
 
 
 def from_tree(tree: Tree, has_code: Array, about: JsonObject) -> ArrayFile:

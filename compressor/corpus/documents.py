@@ -10,8 +10,8 @@ from itertools import pairwise
 from numpy.typing import DTypeLike
 
 from compressor.coding import codebooks
+from compressor.coding.piece_kernel import MOST_BYTES
 from compressor.coding.stored_symbols import choose_pack_bits
-from compressor.coding.uncut import MOST_BYTES
 from compressor.corpus import inputs
 from compressor.corpus.verify import checked_texts
 from compressor.errors import BadRecord, CompressorError, require
@@ -30,7 +30,7 @@ from compressor.splitting.describing import describe
 from compressor.storage import path_of
 from compressor.text import as_array
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.splitter import Splitter
+from compressor.tokenizing.splitter import Splitter, encode_texts
 from compressor.tokenizing.tokenizer import Tokenizer
 
 
@@ -188,26 +188,30 @@ class Documents:
         """None stands for a bad record that was skipped."""
         documents = [self._stored(*where) for where in records]
         plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
+        coded = self._coded(plain, threads) if plain else []
+        for document, symbols in zip(plain, coded, strict=True):
+            document.symbols, document.is_checked = symbols, True
+        return documents
+
+    def _coded(self, plain: list[Document], threads: int | None) -> list[Array]:
+        """The symbols of plain text. If that takes lists of cuts, the documents keep them."""
+        splitter, texts = self.tokenizer.splitter, [d.text or b"" for d in plain]
         uncut = [d for d in plain if d.starts is None]
-        if uncut and not self.tokenizer.splitter.is_implied_by(self.codec):
-            found = self.tokenizer.splitter.split_batch([d.text or b"" for d in uncut])
+        if len(uncut) == len(plain) and self.tokenizer.direct:
+            return encode_texts(splitter, self.codec, texts, threads)
+        if uncut and not splitter.is_implied_by(self.codec):
+            found = splitter.split_batch([d.text or b"" for d in uncut])
             for document, starts in zip(uncut, found, strict=True):
                 document.starts = starts
-        if plain:
-            coded = self.codec.encode_batch(
-                [d.text or b"" for d in plain], [d.starts for d in plain], threads
-            )
-            for document, symbols in zip(plain, coded, strict=True):
-                document.symbols, document.is_checked = symbols, True
-        return documents
+        return self.codec.encode_batch(texts, [d.starts for d in plain], threads)
 
     def code_plain(
         self, records: Sequence[tuple[Source, RawRecord]], dtype: DTypeLike
     ) -> tuple[Iterator[bytes], Ragged] | None:
         """The texts, and the ids of their samples, from one call of the coder. None unless all
-        are good records of plain text, and the recipe needs no splitter."""
-        direct, sources = self.tokenizer.direct, {source for source, _ in records}
-        if direct is None or any(source.is_output for source in sources):
+        are good records of plain text, and one kernel can both cut and code them."""
+        has_outputs = any(source.is_output for source, _ in records)
+        if has_outputs or (direct := self.tokenizer.direct) is None:
             return None
         try:  # a record that its reader refused has no data, and so does not parse
             parsed = [record.parse(b"" if raw.fault else raw.data) for _, raw in records]
@@ -263,8 +267,8 @@ class Documents:
                 total += Counts(counts.records, 0, counts.text_bytes, 0, symbols)
                 continue
             sizes = [0, 0]
-            for text, _ in reading.texts(source, *source.share(0, 1)):
-                sizes = [sizes[0] + 1, sizes[1] + len(text)]
+            for batch in sampling.text_batches([source], None):
+                sizes = [sizes[0] + len(batch), sizes[1] + sum(map(len, batch))]
             some = [text for batch in sampling.text_batches([source], 1 << 18) for text in batch]
             coded = sum(map(len, self.codec.encode_batch(some)))
             total += Counts(

@@ -182,10 +182,10 @@ class CompressedDataset(IterableDataset[Sample]):
             )
 
         self._key = key_with(self.codec.fingerprint, self._schedule)
-        code_v1 = codebooks.named("code-v1", None).fingerprint
+        earlier = {name: codebooks.named(name, None).fingerprint for name in ("code-v1", "fast-v1")}
         mixed = Schedule(((0, AS_PROXY.compression_rate, mode),))
-        self._defaults_of_1 = {  # by the key of a state that was saved with it
-            key_with(code_v1, self._schedule): "codec=Codec.load('code-v1')",
+        self._earlier_defaults = {  # by the key of a state that was saved with it
+            **{key_with(earlier[n], self._schedule): f"codec=Codec.load('{n}')" for n in earlier},
             key_with(
                 self.codec.fingerprint, mixed
             ): f"compression_rate={AS_PROXY.compression_rate}",
@@ -246,10 +246,10 @@ class CompressedDataset(IterableDataset[Sample]):
         version = state.pop("version", None)
         require(version in (1, STATE_VERSION), "this is not a state that this release can read")
         state.setdefault("divides_groups", False)
-        if (key := state.pop("key")) != self._key and key in self._defaults_of_1:
+        if (key := state.pop("key")) != self._key and key in self._earlier_defaults:
             raise CompressorError(
-                f"this state was saved with {self._defaults_of_1[key]}, which was the default "
-                "before 2.0; pass that to go on from it"
+                f"this state was saved with {self._earlier_defaults[key]}, which was the default "
+                "of an earlier release; pass that to go on from it"
             )
         require(key == self._key, "this state was saved with other data or settings")
         self._reader = cast(tuple[int, int], tuple(state.pop("reader")))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from compressor.coding.coder import FITTED_ON
 from compressor.kernels.arrays import Array
 from compressor.text import as_array
 from compressor.tokenizing.codec import Codec
@@ -49,7 +50,7 @@ def from_recipe(name: str, device: str = "auto") -> Candidate:
 
 
 def from_codec(name: str, splitter: Splitter, codec: Codec) -> Candidate:
-    known = codec.codebook.arrays.get("fitted_on", np.zeros(0, np.int64))
+    known = codec.codebook.arrays.get(FITTED_ON, np.zeros(0, np.int64))
 
     def encode(texts: Sequence[bytes]) -> list[Array]:
         return encode_texts(splitter, codec, texts)

@@ -16,7 +16,7 @@ from compressor.records import holding_out, sampling
 from compressor.records.source import ReadSettings
 
 log = logging.getLogger(__name__)
-DEFAULT_RECIPES, DEFAULT_BPE_SIZE = ("fast-v1", "general-v2"), 65_536
+DEFAULT_RECIPES, DEFAULT_BPE_SIZE = ("fast-v2", "general-v2"), 65_536
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from compressor.recipes.recipe_folder import holds_recipe
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import Options, default_pack_bits
+from compressor.tokenizing.resolving import bundled_recipe_name
 from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -188,7 +189,7 @@ def _implied_recipe(
         return folder.path
     cut_by = (manifest.job.settings.get("entropy_model") for manifest in manifests_of(sources[0]))
     model = loading["entropy_model_path"] or bundled_name(next(cut_by, None))
-    return model or bundled.DEFAULT_MODEL
+    return model or bundled_recipe_name(folder.claimed_recipe()) or bundled.DEFAULT_MODEL
 
 
 def _versions(sources: Sequence[Source]) -> list[list[str]]:

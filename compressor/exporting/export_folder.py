@@ -70,6 +70,12 @@ class ExportFolder:
     def holds(self, job: Job) -> bool:
         return any(name.endswith(f".{job.id}.json") for name in self._claims())
 
+    def claimed_recipe(self) -> str | None:
+        """The fingerprint of the recipe of an export that has begun here."""
+        for name in self._claims():
+            return manifest.read(self.path / PROGRESS / name, Work).job.settings.get("recipe")
+        return None
+
     def claim(self, first: Work, index: int) -> Work:
         """This process's work so far. A folder that holds anything else of ours is refused.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from compressor import permissions, storage
-from compressor.coding import fitted, pieces, portable
+from compressor.coding import portable
 from compressor.corpus import inputs
 from compressor.errors import CompressorError, require
 from compressor.fitting import joining, sample
@@ -30,7 +30,6 @@ from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
-MOST_LISTED_DOCUMENTS = 16_384
 
 
 @dataclass(frozen=True)
@@ -72,24 +71,20 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     target.mkdir(parents=True, exist_ok=True)
 
     weighted = list(zip(settings.input_file, sources, settings.shares, strict=True))
-    text = sample.gather(weighted, settings.sample_bytes, settings.project_key, earlier is not None)
+    rng, is_split = np.random.default_rng(0), earlier is not None
+    text = sample.gather(weighted, settings.sample_bytes, rng, settings.project_key, is_split)
     hashes = np.unique(holding_out.hashes(text.texts))
-    about = settings.bits, {"text": storage.digest(hashes.tolist())}, hashes[:MOST_LISTED_DOCUMENTS]
+    about = settings.bits, {"text": storage.digest(hashes.tolist())}, holding_out.listed(hashes)
     if rule is not None:
         merges, first_join = choose_merges(text, rule, settings.codes)
         codebook = portable.build(merges, first_join, *about)
         coder = portable.PortableCoder(codebook, CodeSettings())
         codes, symbols = coder.code_count, sum(len(coder.uncut.encode(t)) for t in text.texts)
     else:
-        strings, costs, symbols = choose_strings(text, settings.codes)
-        codebook, codes = fitted.build(strings, costs, pieces.no_edges(), *about), len(strings)
-    if codes < settings.codes:
-        log.warning(
-            "There is too little text to fill the codebook: it has %s of %s codes. Give more "
-            "documents, or lower --vocab_size",
-            f"{codes:,}",
-            f"{settings.codes:,}",
-        )
+        chosen = choose_strings(text, split, settings.codes)
+        codebook, codes = chosen.codebook(*about), len(chosen.strings)
+        symbols = len(chosen.symbols.values)
+    sample.warn_if_unfilled(codes, settings.codes)
     cuts = cuts_by_codebook(codebook) if earlier is None else earlier.cuts
     recipe = Recipe(settings.output_dir, cuts, coding_of(codebook))
     kinds.require_room(target, kinds.FolderKind.RECIPE)  # again, since fitting takes a while

@@ -102,7 +102,8 @@ class Compress(AddingStage):
 
     def add(self, block: Block) -> Counts:
         kept_scores.drop_scores(block.records)
-        return self.code(block, block.starts, self.pace.block_threads)
+        symbols = self.codec.encode_joined(block.texts, block.starts, self.pace.block_threads)
+        return self.write(block, symbols, block.starts)
 
     def edited_copies(self, records: list[Record], coming: Sequence[str] = ()) -> Block:
         """The records as they are written, but for their symbols. The `coming` fields get their
@@ -136,12 +137,12 @@ class Compress(AddingStage):
             edited.append(fields)
         return block._replace(records=edited, keep_text_last=keep_text_last)
 
-    def code(self, block: Block, starts: Ragged | None, threads: int | None) -> Counts:
+    def write(self, block: Block, symbols: Ragged, starts: Ragged | None) -> Counts:
         """Without starts, each window counts as a segment."""
-        stored, symbols = self.codec.encode_fields(block.texts, starts, threads)
+        stored = self.codec.to_fields(symbols)
         record.set_field(block.records, self.codec.field_name, record.raw_values(stored))
         for fields in block.keep_text_last:
             fields["text"] = fields.pop("text")
         if starts is not None and self._is_fuzzy:  # `verify` needs them
             added_fields.write_segments(block.records, starts, np.diff(block.texts.bounds))
-        return Counts(segments=symbols if starts is None else len(starts.values), symbols=symbols)
+        return Counts(segments=len((starts or symbols).values), symbols=len(symbols.values))

@@ -28,6 +28,7 @@ from compressor.records.source import ReadSettings
 from compressor.settings import (
     BY_CODEBOOK,
     CUT_SETTINGS,
+    DEFAULT_BITS,
     SCORING_SETTINGS,
     CodeSettings,
     Flags,
@@ -196,7 +197,7 @@ def _held_cuts(given: Options, held: Held) -> Flags:
 
 
 def _fitted_codebook(held: Held, fingerprint: str) -> str:
-    bits = held.settings.get("output_window_size", codebooks.DEFAULT_BITS)
+    bits = held.settings.get("output_window_size", DEFAULT_BITS)
     if (path := folder_codebook.with_fingerprint(held.folder, bits, fingerprint)) is None:
         raise CompressorError(f"{held.folder.path} was cut by a fitted recipe; pass its --recipe")
     return os.fspath(path)

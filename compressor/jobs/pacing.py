@@ -59,7 +59,7 @@ def pace_of(splitter: "Splitter | None", codec: "Codec | None") -> Pace:
     if not models:
         threads = (splitter and splitter.settings.num_threads) or default_threads()
         if method or (codec is not None and codec.num_parameters):  # a block for each core
-            return Pace(QUICK, min(threads + 1, MOST_WORKERS) if threads > 1 else 1)
+            return Pace(QUICK, min(threads, MOST_WORKERS))
         return Pace(QUICK, 3 if threads > 1 else USUAL_WORKERS)
     speeds = {} if is_timed else GPU_THREADS
     per_byte = sum(

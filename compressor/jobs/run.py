@@ -1,5 +1,6 @@
 """`entropy-window run`: split and compress in one pass, with no cuts stored."""
 
+from compressor import telemetry
 from compressor.errors import require
 from compressor.jobs.compress import Compress
 from compressor.jobs.pacing import pace_of
@@ -53,7 +54,18 @@ class Run(AddingStage):
         return block._replace(scores=self._split.stored_scores(records, block.texts))
 
     def add(self, block: Block) -> Counts:
-        return self._compress.code(block, self._starts(block), self.pace.block_threads)
+        from compressor.coding.piece_kernel import MOST_BYTES
+
+        split, codec, size = self._split, self._compress.codec, len(block.texts.values)
+        needs_scores = split.keep_scores is not None or block.scores is not None
+        if not needs_scores and size < MOST_BYTES and (direct := split.splitter.direct(codec)):
+            kept_scores.drop_scores(block.records)
+            with telemetry.span("coding", size):
+                symbols = direct.encode_batch(block.texts, 1)
+            return self._compress.write(block, symbols, None)
+        starts = self._starts(block)
+        symbols = codec.encode_joined(block.texts, starts, self.pace.block_threads)
+        return self._compress.write(block, symbols, starts)
 
     def _starts(self, block: Block) -> Ragged | None:
         split, records, texts = self._split, block.records, block.texts

@@ -9,15 +9,17 @@ from pathlib import Path
 
 from compressor import bundled, storage
 from compressor.errors import CompressorError, first_line, require
+from compressor.ids import codes_within
 from compressor.option_names import option
 from compressor.settings import SplitSettings
 from compressor.storage import JsonObject
 
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
-FORMAT, VERSION = "entropy-window-model", 1
-HASHED, HASHED_VERSION = "hashed", 2
+FORMAT = "entropy-window-model"
+HASHED = "hashed"
 COPY_VERSION = 3  # of a copy of another program's model, in our format
+TRAINED_VERSION = 4  # what `train` writes. Every id of its codebooks fits in their width
 BLT_WINDOW = 512
 _HASH_WHOLE_UP_TO = 1 << 30
 
@@ -37,8 +39,13 @@ class Checkpoint:
     weights: tuple[Path, ...]
     first_byte_id: int = 0
     prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
-    is_ours: bool = False  # whether it has our format, whose files hold nothing but the model
+    version: int = 0  # of our format, or 0 if it has another
     copy_of: tuple[str, str] | None = None  # the original's fingerprint, and the hash of this copy
+
+    @property
+    def is_ours(self) -> bool:
+        """If so, its files hold nothing but the model."""
+        return self.version > 0
 
     @property
     def is_hashed(self) -> bool:
@@ -51,8 +58,16 @@ class Checkpoint:
 
     def completed(self, split: SplitSettings) -> SplitSettings:
         """The settings with this model's defaults."""
-        has_words = self.is_hashed and self.config.get("has_words", True)
-        return split.completed("word" if has_words else "surprisal", self.is_blt)
+        has_words = self.is_hashed and self.config.get("has_words", True)  # as version 2 says it
+        score = self.config.get("score", "word" if has_words else "surprisal")
+        return split.completed(score if self.is_hashed else "surprisal", self.is_blt)
+
+    def codes(self, bits: int, is_fuzzy: bool) -> int:
+        """How many codes its codebook of this width has."""
+        ids_fit = self.version == TRAINED_VERSION or (
+            self.is_hashed and bits == 16 and not is_fuzzy
+        )
+        return codes_within(bits) if ids_fit else 1 << bits
 
     @cached_property
     def fingerprint(self) -> str:
@@ -115,7 +130,7 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
     try:
         if config.get("format") == FORMAT:
             require(
-                config["version"] in (VERSION, HASHED_VERSION, COPY_VERSION),
+                config["version"] in range(1, TRAINED_VERSION + 1),
                 f"{folder / CONFIG} has format version {config['version']}; it needs a newer "
                 "entropy-window",
             )
@@ -123,7 +138,7 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             if config["version"] == COPY_VERSION:
                 copy_of = config["original"], config["hash"]
             about = folder, config["model"], (folder / WEIGHTS,), config.get("first_byte_id", 0)
-            found = Checkpoint(*about, is_ours=True, copy_of=copy_of)
+            found = Checkpoint(*about, version=config["version"], copy_of=copy_of)
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
         elif isinstance(config.get("args"), dict):  # as facebook/blt-entropy is published

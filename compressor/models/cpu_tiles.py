@@ -57,7 +57,7 @@ class CpuTiles:
         config, index = self._config, torch.from_numpy(ids).long()
         torch.get_num_threads()  # makes a new thread adopt the process's setting of one
         x = self._embeddings.index_select(0, index)
-        mixed = torch.empty(len(ids), config.n_heads * config.head_dim)
+        mixed = torch.empty(len(ids), config.n_heads * config.head_dim, dtype=torch.float32)
         for number, layer in enumerate(self._layers):
             if number == 0:
                 qkv = self._first_qkv.index_select(0, index)

@@ -56,7 +56,7 @@ def read(folder: Path, wanted: Callable[[str], bool]) -> dict[str, torch.Tensor]
     """The wanted tensors, put together from the shards of however many ranks saved them."""
     metadata = _MetadataReader(io.BytesIO((folder / ".metadata").read_bytes())).load()
     tensors = {
-        name: torch.full(entry.size, torch.nan)
+        name: torch.full(entry.size, torch.nan, dtype=torch.float32)
         for name, entry in metadata.state_dict_metadata.items()
         if wanted(name) and hasattr(entry, "size")
     }

@@ -16,7 +16,14 @@ from compressor.kernels import hashed
 from compressor.kernels.arrays import Array, zeros_in_huge_pages
 from compressor.kernels.contexts import CONTEXTS, END
 from compressor.kernels.hashed import HEADS, TAG, UNIT, WIDTH, Table
-from compressor.models.checkpoint import CONFIG, FORMAT, HASHED, HASHED_VERSION, WEIGHTS, Checkpoint
+from compressor.models.checkpoint import (
+    CONFIG,
+    FORMAT,
+    HASHED,
+    TRAINED_VERSION,
+    WEIGHTS,
+    Checkpoint,
+)
 
 TEXT, WINDOWS = "text", "windows"
 FILE_VERSION = 4
@@ -24,11 +31,12 @@ MOST_ROW_BITS = 24  # a slot has 32 bits, and its tag takes eight
 Arrays = dict[str, Array]  # one table's "rows", "heads" and "biases"
 
 
-def save(text: Arrays, windows: Arrays, folder: Path, has_words: bool = True) -> None:
+def save(text: Arrays, windows: Arrays, score: str, folder: Path) -> None:
+    """`score` is what the model cuts by, unless the user names another."""
     arrays = named(TEXT, text) | named(WINDOWS, windows)
     ArrayFile.of({"version": FILE_VERSION, "kind": HASHED}, arrays).write(folder / WEIGHTS)
-    model = {"kind": HASHED} if has_words else {"kind": HASHED, "has_words": False}
-    config = {"format": FORMAT, "version": HASHED_VERSION, "model": model}
+    model = {"kind": HASHED, "score": score}
+    config = {"format": FORMAT, "version": TRAINED_VERSION, "model": model}
     storage.write_json(folder / CONFIG, config)
 
 

@@ -1,12 +1,15 @@
 """The hashed model in torch, for a GPU. It gives the very integers of `kernels/hashed.py`.
 
-The kernel follows a text byte by byte. Here every step works on all bytes at once.
+The CPU follows the text and hashes its contexts, which is serial work and a small part of it. The
+device looks the rows up and runs the heads, for a batch of bytes at once.
 """
+
+import threading
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from compressor.kernels import contexts, hashed
 from compressor.kernels.arrays import Array, Ragged
@@ -14,60 +17,42 @@ from compressor.kernels.hashed import HEADS, TAG, UNIT, UNIT_BITS, WIDTH
 from compressor.models.devices import BatchSize
 from compressor.models.hashed import Arrays
 
-GROUP_BYTES, BATCH_BYTES = 4 << 20, 1 << 18  # that are hashed at once, and scored at once
-_LOW_32 = 0xFFFFFFFF
+GROUP_BYTES, BATCH_BYTES = 1 << 20, 1 << 18  # that are hashed at once, and scored at once
 
 
 class Twin:
     def __init__(self, arrays: Arrays, device: torch.device) -> None:
         self._device, self._batch = device, BatchSize(BATCH_BYTES)
+        self._lock = threading.Lock()  # so that the device holds one batch, however many threads
         self._rows = self._tensor(arrays["rows"])
         self._row_bits = len(self._rows).bit_length() - 1
         # CUDA multiplies no integer matrices. These sums are far below 2^24, so floats are exact.
         self._heads = self._tensor(arrays["heads"]).view(-1, WIDTH).T.float()
         self._biases, self._logs = self._tensor(arrays["biases"]), self._tensor(hashed.LOGS).int()
-        self._is_letter = self._tensor(contexts.IS_LETTER)
-        self._restarts = self._tensor(contexts.RESTARTS)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self._device)
 
     def score(self, texts: Ragged, by_entropy: bool) -> Array:
-        scores = [np.zeros(0, np.float32)]
+        data = np.insert(texts.values, texts.bounds[:-1], contexts.END)
+        data.flags.writeable = False  # as text is, so that no kernel is compiled twice
+        scores, known = np.empty(len(data), np.float32), contexts.new_known()
+        for start in range(1, len(data), GROUP_BYTES):
+            targets = data[start : start + GROUP_BYTES]
+            slots = contexts.slots_after(known, data[start - 1 :][: len(targets)], self._row_bits)
+            with self._lock:
+                units = self._batch.run(partial(self._in_batches, slots, targets, by_entropy))
+            scores[start : start + GROUP_BYTES] = units / UNIT
+        return np.delete(scores, texts.bounds[:-1] + np.arange(len(texts.bounds) - 1))
+
+    def _in_batches(self, slots: Array, targets: Array, by_entropy: bool, size: int) -> Array:
+        found = []
         with torch.inference_mode(), torch.autocast(self._device.type, enabled=False):
-            for first, stop in texts.groups(GROUP_BYTES):
-                scores.append(self._score_group(texts.part(first, stop), by_entropy))
-        return np.concatenate(scores)
-
-    def _score_group(self, texts: Ragged, by_entropy: bool) -> Array:
-        data = self._tensor(np.insert(texts.values, texts.bounds[:-1], contexts.END)).long()
-        slots, targets = self._slots(data), F.pad(data[1:], (0, 1))
-
-        def score_all(size: int) -> Tensor:
-            batches = zip(slots.split(size), targets.split(size), strict=True)
-            return torch.cat([self._units(*batch, by_entropy) for batch in batches])
-
-        scores = (self._batch.run(score_all) / UNIT).float().cpu().numpy()
-        after_last_bytes = texts.bounds[1:] + np.arange(len(texts.bounds) - 1)
-        return np.delete(scores, after_last_bytes)
-
-    def _slots(self, data: Tensor) -> Tensor:
-        """[bytes, CONTEXTS]: the slots after each byte. The first byte must be END."""
-        places = torch.arange(len(data), device=self._device)
-        restarts, is_letter = self._restarts[data], self._is_letter[data]
-        line_length = places - places.where(restarts, 0).cummax(0).values
-        history = [
-            (data.roll(back) << 8 * (back % 4)).where(back <= line_length, 0) for back in range(8)
-        ]
-        recent, older = torch.stack(history).view(2, 4, -1).sum(1)
-        opens_word = is_letter & ~is_letter.roll(1)
-        word_starts = places.where(opens_word | restarts, 0).cummax(0).values
-        word = _rolling_hashes(data + 1, word_starts)
-        previous_word = word[word_starts - 1].where(opens_word[word_starts], 0)
-        four, word = _mixed(recent), _mixed(word) + contexts.WORD_SALT
-        keys = [_mixed(recent & mask) for mask in (0xFF, 0xFFFF, 0xFFFFFF)]
-        keys += [four, four + (older & 0xFFFF), four + older, word, word + previous_word]
-        return (torch.stack(keys, 1) * contexts.SECOND_FACTOR & _LOW_32) >> 24 - self._row_bits
+            for at in range(0, len(slots), size):
+                some = self._tensor(slots[at : at + size].view(np.int32)).long() & 0xFFFFFFFF
+                units = self._units(some, self._tensor(targets[at : at + size]).long(), by_entropy)
+                found.append(units.cpu().numpy())
+        return np.concatenate(found)
 
     def _units(self, slots: Tensor, targets: Tensor, by_entropy: bool) -> Tensor:
         inputs = torch.zeros(len(slots), WIDTH, dtype=torch.int16, device=self._device)
@@ -90,23 +75,6 @@ class Twin:
         entropies = self._logs[mass >> 4] + (weights * gaps).sum(2) // mass
         likely = weights[:, 0].where(weights[:, 0] >= hashed.LIKELY_WEIGHT, 0)
         return entropies[:, 0] + (likely * entropies[:, 1:]).sum(1) // likely.sum(1)
-
-
-def _mixed(values: Tensor) -> Tensor:
-    product = values * contexts.FIRST_FACTOR & _LOW_32
-    return product ^ product >> 15
-
-
-def _rolling_hashes(values: Tensor, starts: Tensor) -> Tensor:
-    """h = (h + value) * WORD_FACTOR from each byte's start to that byte, as a difference of sums.
-
-    The factor is odd, so it has an inverse. Only the low 32 bits count, and overflow keeps those.
-    """
-    powers = torch.full_like(values, contexts.WORD_FACTOR).cumprod(0)
-    inverses = torch.full_like(values, pow(contexts.WORD_FACTOR, -1, 1 << 32)).cumprod(0)
-    terms = values * inverses
-    sums = terms.cumsum(0)
-    return (sums - (sums - terms)[starts]) * powers * contexts.WORD_FACTOR
 
 
 def _softmax(logits: Tensor) -> tuple[Tensor, Tensor]:

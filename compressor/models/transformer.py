@@ -96,6 +96,7 @@ class ByteModel(nn.Module):
         self.layers = nn.ModuleList(Block(config) for _ in range(config.n_layers))
         self.norm = nn.RMSNorm(config.dim, config.norm_eps)
         self.output = nn.Linear(config.dim, vocabulary, bias=False)
+        self.float()  # whatever torch's default dtype is: BLT's loader sets it to bfloat16
         angles = rotary_angles(config)
         self.register_buffer("cos", angles.cos().float(), persistent=False)
         self.register_buffer("sin", angles.sin().float(), persistent=False)

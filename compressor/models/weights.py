@@ -16,7 +16,7 @@ from compressor.models.checkpoint import (
     CONFIG,
     COPY_VERSION,
     FORMAT,
-    VERSION,
+    TRAINED_VERSION,
     WEIGHTS,
     Checkpoint,
     locate,
@@ -59,7 +59,7 @@ def load(checkpoint: Checkpoint, all_ids: bool = False) -> ByteModel:
 def save(model: ByteModel, folder: Path) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     storage.write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
-    config = {"format": FORMAT, "version": VERSION, "model": asdict(model.config)}
+    config = {"format": FORMAT, "version": TRAINED_VERSION, "model": asdict(model.config)}
     storage.write_json(folder / CONFIG, config)
 
 

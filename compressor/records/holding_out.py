@@ -1,6 +1,6 @@
-"""The documents that `fit` leaves alone and `evaluate` tests on.
+"""The documents that `fit` and `train` leave alone and `evaluate` tests on.
 
-They are chosen by a hash of their text, so the two commands agree without knowing of each other,
+They are chosen by a hash of their text, so the commands agree without knowing of each other,
 and copies of one document never fall on both sides. Recipes that users hold depend on this rule.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 from compressor.kernels.arrays import Array
 
 ONE_IN = 16
+MOST_LISTED = 1 << 20  # documents that a codebook lists as learnt from
 
 
 def is_held_out(text: bytes) -> bool:
@@ -21,3 +22,8 @@ def is_held_out(text: bytes) -> bool:
 
 def hashes(texts: Iterable[bytes]) -> Array:
     return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<i8")
+
+
+def listed(found: Array) -> Array:
+    """These hashes as a codebook stores them, so that `evaluate` can leave their documents out."""
+    return np.unique(found)[:MOST_LISTED]

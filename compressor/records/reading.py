@@ -1,9 +1,10 @@
 """Reading a source: in blocks, or parsed one by one for callers that keep no rejects file."""
 
 import logging
-import zlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from zlib_ng import zlib_ng
 
 from compressor import telemetry
 from compressor.errors import BadRecord, CompressorError
@@ -36,13 +37,6 @@ def extract(source: Source, raw: RawRecord, take: Callable[[record.Record], T]) 
 
 def text(source: Source, raw: RawRecord) -> bytes | None:
     return extract(source, raw, lambda fields: record.text_of(fields, source.settings.text_key))
-
-
-def texts(source: Source, start: int, stop: int) -> Iterator[tuple[bytes, int]]:
-    """Each record's text, and the position that follows it."""
-    for raw in source.read(start, stop):
-        if (found := text(source, raw)) is not None:
-            yield found, raw.resume
 
 
 def blocks(
@@ -83,4 +77,4 @@ def require_a_good_record(source: Source, has_one: Callable[[list[RawRecord]], o
 
 
 def checksum(block: list[RawRecord], previous: int) -> int:
-    return zlib.crc32(b"\n".join([*(raw.data for raw in block), b""]), previous)
+    return zlib_ng.crc32(b"\n".join([*(raw.data for raw in block), b""]), previous)

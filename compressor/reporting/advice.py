@@ -61,7 +61,7 @@ def advise(summary: Summary) -> list[str]:
             "use a GPU (--device cuda)"
             if summary.training
             else (
-                "use more cores; for a transformer, a GPU (--device cuda), or fast-v1 in its place"
+                "use more cores; for a transformer, a GPU (--device cuda), or fast-v2 in its place"
             )
         )
     for activity, seconds in summary.seconds_by_activity.items():

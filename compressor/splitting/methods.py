@@ -12,19 +12,21 @@ from compressor.coding.prior import Prior
 from compressor.errors import CompressorError
 from compressor.models.checkpoint import Checkpoint, locate
 from compressor.settings import SplitSettings
-from compressor.threads import default_threads, has_gpu_driver
+from compressor.threads import default_threads
 
 if TYPE_CHECKING:
     import torch
 
     from compressor.models.scorers import Scorer
     from compressor.models.transformer import ByteModel
+    from compressor.splitting.pieces import Cutter
     from compressor.splitting.scoring import TextScorer
 
 
 class Engine(NamedTuple):
     scorer: "TextScorer"
     num_parameters: int
+    cutter: "Cutter | None" = None  # a faster way to the cuts, if there is one
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def choose(settings: SplitSettings) -> Method | None:
         return None
     checkpoint = locate(settings.entropy_model_path)
     if checkpoint.is_hashed:
-        on_cpu = settings.device == "cpu" or (settings.device == "auto" and not has_gpu_driver())
+        on_cpu = settings.device in ("auto", "cpu")
         return Method(_hashed, _read_hashed, device=None if on_cpu else settings.device)
     if checkpoint.completed(settings).scorer == "blt":
         return Method(_blt, _read_transformer, 3, settings.device)
@@ -72,9 +74,11 @@ def _read_transformer(checkpoint: Checkpoint) -> object:
 def _hashed(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
     from compressor.models import hashed
     from compressor.models.hashed_scorer import HashedScorer
+    from compressor.splitting.pieces import cutter_for
 
-    arrays, cores = hashed.read(checkpoint, hashed.TEXT), settings.num_threads or default_threads()
-    return Engine(HashedScorer(arrays, settings.device, cores), hashed.num_parameters(arrays))
+    arrays = hashed.read(checkpoint, hashed.TEXT)
+    scorer = HashedScorer(arrays, settings.device)
+    return Engine(scorer, hashed.num_parameters(arrays), cutter_for(scorer, settings))
 
 
 def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
@@ -95,7 +99,7 @@ def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -
 def _table(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
     """Formats 1 to 3 may name it. What it cut is read without it."""
     raise CompressorError(
-        "the scorer 'table' was removed in 2.0, so no new text can be cut this way. fast-v1 is "
+        "the scorer 'table' was removed in 2.0, so no new text can be cut this way. fast-v2 is "
         "faster and predicts better"
     )
 
@@ -123,7 +127,7 @@ def _tuned(
     from compressor.models import tuned
 
     sizes = batch, settings.chunk_size, settings.num_threads
-    return tuned.scorer(model, device, settings.precision, *sizes, settings.byte_score)
+    return tuned.scorer(model, device, settings.precision, *sizes, settings.score_kind.of_byte)
 
 
 def _plain_batches(

@@ -1,14 +1,16 @@
 """Scores and cuts for whole documents, from any scorer."""
 
+from importlib import import_module
 from itertools import pairwise
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from compressor.coding.prior import UNIFORM, Prior
-from compressor.kernels import cuts, words
+from compressor.kernels import cuts
 from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.kernels.chunks import chunk_spans
+from compressor.scores import Score
 from compressor.settings import SplitSettings
 from compressor.splitting.streaming import Follower
 from compressor.threads import in_groups
@@ -32,6 +34,16 @@ class TextScorer(Protocol):
 
     def follower(self) -> Follower:
         """A function that scores one new text as it grows."""
+
+
+class Rule(Protocol):
+    """A module that divides text into units, such as words, and gives each one score."""
+
+    def scores(self, texts: Ragged, scorer: TextScorer, first_byte: Array, threads: int) -> Array:
+        """Float32 bits: each unit's score on its first byte, and 0 on its others."""
+
+    def starts(self, text: bytes) -> Array:
+        """Where its units start."""
 
 
 class ChunkScorer:
@@ -88,28 +100,22 @@ def first_byte_scores(prior: Prior | None, kind: str) -> Array:
     return scores
 
 
+def rule_of(kind: Score) -> Rule | None:
+    return import_module(f"compressor.splitting.{kind.module}") if kind.module else None
+
+
 def score_documents(
-    texts: Ragged, scorer: TextScorer, first_byte: Array, settings: SplitSettings, threads: int = 1
+    texts: Ragged, scorer: TextScorer, first_byte: Array, kind: Score, threads: int = 1
 ) -> Ragged:
-    scores = scorer.score(texts, settings.byte_score, threads)
-    first = None if scorer.scores_first_byte else first_byte
-    return finished(texts, scores, first, settings.score == "word", threads)
+    if rule := rule_of(kind):
+        return Ragged(rule.scores(texts, scorer, first_byte, threads), texts.bounds)
+    return with_first_bytes(texts, scorer.score(texts, kind.of_byte, threads), scorer, first_byte)
 
 
-def finished(
-    texts: Ragged, scores: Array, first_byte: Array | None, by_word: bool, threads: int
-) -> Ragged:
-    """Give a scorer's scores their first bytes, and sum them by word if asked. It works in
-    place."""
-
-    def finish(first: int, stop: int) -> None:
-        bounds = texts.bounds[first : stop + 1]
-        if first_byte is not None:
-            cuts.score_first_bytes(texts.values, bounds, first_byte, scores)
-        if by_word:
-            words.gather(texts.values, bounds, scores)
-
-    in_groups(finish, texts, threads)
+def with_first_bytes(texts: Ragged, scores: Array, scorer: TextScorer, first_byte: Array) -> Ragged:
+    """Complete a scorer's scores, in place."""
+    if not scorer.scores_first_byte:
+        cuts.score_first_bytes(*texts, first_byte, scores)
     return Ragged(scores, texts.bounds)
 
 

@@ -11,7 +11,6 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks, mending, stored_symbols
 from compressor.coding.coder import AS_PROXY, TextCoder
 from compressor.coding.listed import ListedCoder
-from compressor.coding.uncut import MOST_BYTES
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array, Ragged
 from compressor.kernels.cuts import are_starts
@@ -39,6 +38,7 @@ class Codec:
         self.pack_bits = stored_symbols.choose_pack_bits(self.bits, pack_bits)
         self.symbols_per_code = self.bits // self.pack_bits
         self._coder_bits = stored_symbols.choose_pack_bits(self.bits)
+        self.is_packed_as_usual = self.pack_bits == self._coder_bits
         self.coder = codebooks.coder_for(codebook, settings)
         self.usage = self.coder.usage if self.symbols_per_code == 1 else AS_PROXY
 
@@ -70,9 +70,9 @@ class Codec:
             require(
                 compression_model_path or codebook,
                 "Codec.load needs to know which codes: name the output folder or recipe that made "
-                "your symbols, or one of fast-v1 (the default of the commands), code-v1 (their "
-                "default before 2.0), general-v2 and general-v1. For another width or fuzzy codes, "
-                "pass the name as compression_model_path",
+                "your symbols, or one of fast-v2 (the default of the commands), fast-v1 (their "
+                "default in 2.0), code-v1 (before 2.0), general-v2 and general-v1. For another "
+                "width or fuzzy codes, pass the name as compression_model_path",
             )
             return cls.with_settings(settings, pack_bits)
         return cls.of(find(path, options, cuts=False), options, pack_bits)
@@ -106,7 +106,7 @@ class Codec:
     @property
     def uncut(self) -> TextCoder | None:
         """What `encode` comes to without starts, where that is one call of a kernel."""
-        return self.coder.uncut if self.pack_bits == self._coder_bits else None
+        return self.coder.uncut if self.is_packed_as_usual else None
 
     @property
     def device(self) -> str:
@@ -141,7 +141,7 @@ class Codec:
         starts = starts or Ragged(_NO_CUTS, np.zeros_like(texts.bounds))
         with telemetry.span("coding", len(texts.values), self.device):
             coded = self.coder.encode_batch(texts, starts, threads or default_threads())
-        if self.pack_bits == self._coder_bits:
+        if self.is_packed_as_usual:
             return coded
         return Ragged.of_integers([self._from_coder(symbols) for symbols in coded.rows()])
 
@@ -185,7 +185,7 @@ class Codec:
         return spans.repeat(np.where(is_code, self.symbols_per_code, 1), axis=0)
 
     def window(self, code: int) -> bytes:
-        """The string behind a code, 0 to 2**bits - 1."""
+        """The string behind a code. The last codes of a width may be unused."""
         require(0 <= code < 1 << self.bits, f"code {code} is not a number of {self.bits} bits")
         shifts = range(self.bits - self.pack_bits, -1, -self.pack_bits)
         return self.decode_bytes([256 + (int(code) >> n) % (1 << self.pack_bits) for n in shifts])
@@ -203,26 +203,18 @@ class Codec:
     def field_name(self) -> str:
         return stored_symbols.name(self.bits)
 
-    def encode_fields(
-        self, texts: Ragged, starts: Ragged | None, threads: int | None
-    ) -> tuple[Ragged, int]:
-        """For a job: each text's field as a JSON string, and the number of symbols in all."""
-        if starts is None and len(texts.values) < MOST_BYTES and (direct := self.uncut):
-            bounds = texts.bounds.copy()
-            with telemetry.span("coding", len(texts.values)):
-                symbols = Ragged(direct.encode(texts.values.tobytes(), bounds=bounds), bounds)
-        else:
-            symbols = self.encode_joined(texts, starts, threads)
-        return stored_symbols.write_each(symbols, self.bits, self.pack_bits), len(symbols.values)
+    def to_fields(self, symbols: Ragged) -> Ragged:
+        """For a job: each text's field as a JSON string."""
+        return stored_symbols.write_each(symbols, self.bits, self.pack_bits)
 
     def _from_coder(self, symbols: Array) -> Array:
-        if self.pack_bits == self._coder_bits:
+        if self.is_packed_as_usual:
             return symbols
         return stored_symbols.repack(symbols, self.bits, self._coder_bits, self.pack_bits)
 
     def _for_coder(self, symbols: ArrayLike) -> Array:
         array = as_integers(symbols, "symbols")
-        if self.pack_bits == self._coder_bits:
+        if self.is_packed_as_usual:
             return array
         return stored_symbols.repack(array, self.bits, self.pack_bits, self._coder_bits)
 

@@ -15,7 +15,7 @@ from compressor.outputs.kinds import FolderKind, kind_of
 from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook, settings_from
-from compressor.settings import CodeSettings, Options, SplitSettings
+from compressor.settings import DEFAULT_BITS, CodeSettings, Options, SplitSettings
 from compressor.splitting.describing import describe
 from compressor.storage import StrPath
 
@@ -60,15 +60,19 @@ def find(
 def _bundled(name: str) -> Recipe:
     if name not in bundled.MODELS:
         return recipe_folder.read(bundled.RECIPES[name], name)
-    path = codebooks.in_model(bundled.MODELS[name], codebooks.DEFAULT_BITS)
+    path = codebooks.in_model(bundled.MODELS[name], DEFAULT_BITS)
     cuts = describe(SplitSettings(entropy_model_path=name))
     return Recipe(name, cuts, coding_of(codebooks.read(path)), path, name)
 
 
+def bundled_recipe_name(fingerprint: str | None) -> str | None:
+    """The name of the bundled recipe with this fingerprint, if there is one."""
+    return next((n for n in NAMES if fingerprint and _bundled(n).fingerprint == fingerprint), None)
+
+
 def _saved_by_transformers(saved: recipe_folder.SavedOptions, label: str) -> Recipe:
-    for name in NAMES:
-        if (found := _bundled(name)).fingerprint == saved.fingerprint:
-            return replace(found, name=label, special_tokens=tuple(saved.special_tokens))
+    if name := bundled_recipe_name(saved.fingerprint):
+        return replace(_bundled(name), name=label, special_tokens=tuple(saved.special_tokens))
     raise CompressorError(
         f"{label} holds a tokenizer without its recipe. Name the folder that `fit` wrote, or save "
         "that recipe here again with Tokenizer.load(RECIPE).save(FOLDER)"

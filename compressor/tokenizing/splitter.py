@@ -1,25 +1,33 @@
 """Splitter: text to scores to segment starts."""
 
+import codecs
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from compressor import telemetry
 from compressor.coding import prior as priors
+from compressor.coding.coder import TextCoder
+from compressor.coding.piece_kernel import MOST_BYTES
 from compressor.errors import CompressorError, require
 from compressor.kernels import cuts
 from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.models.checkpoint import bundled_name, locate
+from compressor.scores import SCORES
 from compressor.settings import BY_CODEBOOK, SplitSettings, check_at_least, given_options
-from compressor.splitting import methods, patches, scoring
+from compressor.splitting import methods, patches
+from compressor.splitting.pieces import Cutter
 from compressor.splitting.scoring import (
     cut_documents,
     cut_rules,
     first_byte_scores,
+    rule_of,
     score_documents,
+    with_first_bytes,
 )
 from compressor.splitting.streaming import CutStream
 from compressor.storage import StrPath
@@ -45,9 +53,10 @@ class Splitter:
             if self.settings.scorer != "blt":
                 self._checkpoint.check_chunk_size(settings.chunk_size)
             self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
-            self._first_byte = first_byte_scores(self._prior, self.settings.byte_score)
+            self._first_byte = first_byte_scores(self._prior, self.settings.score_kind.of_byte)
             self._fingerprint = self._checkpoint.fingerprint
         self._rules = cut_rules(self.settings)
+        self._direct: WeakKeyDictionary[Codec, TextCoder | None] = WeakKeyDictionary()
         self._codec = None
         if settings.segmentation == BY_CODEBOOK:
             self._codec = Codec.load(codebook=settings.codebook)
@@ -74,7 +83,7 @@ class Splitter:
         max_entropy_batch_size: int | None = None,
         num_threads: int | None = None,
     ) -> "Splitter":
-        """The splitter of fast-v1, or that of a recipe, an output or a model.
+        """The splitter of fast-v2, or that of a recipe, an output or a model.
 
         Options are the flags of entropy-split. One left at None has the recipe's value, or else
         the default of `entropy-window run`.
@@ -113,6 +122,9 @@ class Splitter:
     def split_joined(self, texts: Ragged, threads: int | None = None) -> Ragged:
         """For a job: `split_batch` in arrays."""
         threads = threads or self._threads()
+        if len(texts.values) < MOST_BYTES and (cutter := self._cutter):
+            with telemetry.span("scoring", len(texts.values)):
+                return cutter.split(texts, threads)
         if self._method:
             return cut_documents(self._score(texts, threads), self._rules, threads)
         if (codec := self._codec) is not None:
@@ -123,17 +135,18 @@ class Splitter:
     def scores_and_bits(self, texts: Ragged, threads: int | None = None) -> tuple[Ragged, Array]:
         """For a job: the scores, and each text's mean surprisal."""
         threads, scorer = threads or self._threads(), self._engine().scorer
-        if self.settings.score != "entropy":
-            scores = self._score(texts, threads)
-            return scores, cuts.means(*scores)
+        kind, by_prior = self.settings.score_kind, first_byte_scores(self._prior, "surprisal")
         with telemetry.span("scoring", len(texts.values), scorer.device):
-            entropies, surprisals = scorer.score_both(texts, threads)
-
-        def finished(scores: Array, kind: str) -> Ragged:
-            first = None if scorer.scores_first_byte else first_byte_scores(self._prior, kind)
-            return scoring.finished(texts, scores, first, False, threads)
-
-        return finished(entropies, "entropy"), cuts.means(*finished(surprisals, "surprisal"))
+            if kind.of_byte == "entropy":
+                entropies, found = scorer.score_both(texts, threads)
+                scores = with_first_bytes(texts, entropies, scorer, self._first_byte)
+                surprisals = with_first_bytes(texts, found, scorer, by_prior)
+            else:
+                scores = surprisals = score_documents(texts, scorer, by_prior, kind, threads)
+                if not kind.adds_up:
+                    by_byte = SCORES["surprisal"]
+                    surprisals = score_documents(texts, scorer, by_prior, by_byte, threads)
+        return scores, cuts.means(*surprisals)
 
     def cut_joined(self, scores: Ragged, threads: int | None = None) -> Ragged:
         """For a job: `cut` for each text. It loads no model."""
@@ -142,7 +155,9 @@ class Splitter:
     def _score(self, texts: Ragged, threads: int) -> Ragged:
         scorer = self._engine().scorer
         with telemetry.span("scoring", len(texts.values), scorer.device):
-            return score_documents(texts, scorer, self._first_byte, self.settings, threads)
+            return score_documents(
+                texts, scorer, self._first_byte, self.settings.score_kind, threads
+            )
 
     def _threads(self) -> int:
         return self.settings.num_threads or default_threads()
@@ -186,6 +201,21 @@ class Splitter:
         """Whether the codec's windows end at these cuts anyway, so that it needs no starts."""
         return self._codec is not None and self._codec.fingerprint == codec.fingerprint
 
+    def direct(self, codec: Codec) -> TextCoder | None:
+        """What cuts text as this does, and codes it as the codec does, in one call of a kernel."""
+        if self.is_implied_by(codec):
+            return codec.uncut
+        if codec not in self._direct:
+            cutter = self._cutter if codec.is_packed_as_usual else None
+            self._direct[codec] = (
+                codec.coder.cutting(cutter.edges, cutter.model) if cutter else None
+            )
+        return self._direct[codec]
+
+    @property
+    def _cutter(self) -> Cutter | None:
+        return self._engine().cutter if self._method and self._checkpoint.is_hashed else None
+
     def cut(self, scores: ArrayLike, quantile: float | None = None) -> Array:
         """The starts for scores already at hand, by the settings or at another quantile."""
         return cuts.segment_starts(_checked(scores), self._rules_at(quantile))
@@ -197,16 +227,17 @@ class Splitter:
     def _rules_at(self, quantile: float | None) -> CutRules:
         if quantile is None:
             return self._rules
-        rise = 1.0 if self.settings.score == "word" else quantile
+        rise = quantile if self.settings.score_kind.threshold is None else 1.0
         return cut_rules(SplitSettings(base_global_quantile=quantile, base_monotonic_quantile=rise))
 
     def settled_bytes(self, text: bytes) -> int:
-        """How much of a text keeps its cuts as it grows. Its last word may yet earn one."""
-        if self._method is None or self.settings.score != "word" or not text:
+        """How much of a text keeps its cuts as it grows. Its last piece or word may gain one."""
+        if self._method is None or (rule := rule_of(self.settings.score_kind)) is None:
             return len(text)
-        scores = self.scores(text)
-        last_word = int(np.append(0, np.flatnonzero(scores))[-1])
-        return len(text) if last_word in self.cut(scores) else last_word
+        whole_characters = codecs.utf_8_decode(text, "surrogateescape", False)[1]
+        text = text[:whole_characters]
+        last = int(rule.starts(text).max(initial=0))
+        return len(text) if last in self.split(text) else last
 
     def _plain_starts(self, data: Array) -> Array:
         if self.settings.segmentation == "lines" and len(data):
@@ -265,6 +296,9 @@ def encode_texts(
     splitter: Splitter, codec: Codec, texts: Sequence[bytes], threads: int | None = None
 ) -> list[Array]:
     joined = Ragged.of_texts(texts)
+    if len(joined.values) < MOST_BYTES and (direct := splitter.direct(codec)):
+        with telemetry.span("coding", len(joined.values)):
+            return direct.encode_batch(joined, threads or default_threads()).rows()
     starts = None if splitter.is_implied_by(codec) else splitter.split_joined(joined, threads)
     return codec.encode_joined(joined, starts, threads).rows()
 

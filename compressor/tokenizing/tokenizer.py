@@ -9,7 +9,7 @@ import numpy as np
 
 from compressor import ids as special
 from compressor.coding.coder import TextCoder
-from compressor.coding.uncut import MOST_BYTES
+from compressor.coding.piece_kernel import MOST_BYTES
 from compressor.errors import require
 from compressor.kernels.arrays import Array, Frame
 from compressor.recipes.recipe_folder import refuse_added_tokens
@@ -192,7 +192,7 @@ class Tokenizer(IdMap):
     @cached_property
     def direct(self) -> TextCoder | None:
         """The coder, if one call of a kernel takes text to its symbols."""
-        return self.codec.uncut if self.splitter.is_implied_by(self.codec) else None
+        return self.splitter.direct(self.codec)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Tokenizer, (self.recipe, self._splitter, self.codec)

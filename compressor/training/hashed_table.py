@@ -15,24 +15,24 @@ from compressor.progress import Progress
 
 ROW_RATE, HEAD_RATE = 0.2, 0.0005  # both fall to nothing
 FIRST_HEAD_SPREAD = 0.2
-BATCH_BYTES = 1 << 19  # of whole pieces, whose bytes are then shuffled
+BATCH_BYTES = 1 << 19  # of whole passages, whose bytes are then shuffled
 ONE_PASS_FROM = 20_000_000  # bytes
 LEAST_BATCHES = 32  # so that the rates can fall on a small corpus too
 CLIPPED_SHARE = 1e-4  # of the sums of rows, on each side
 
 
-def train(pieces: Sequence[bytes], row_bits: int, rng: np.random.Generator, label: str) -> Arrays:
-    """The arrays that a model file stores. END in a piece starts its contexts afresh."""
-    tags = _commonest_tags(pieces, row_bits, rng)
+def train(passages: Sequence[bytes], row_bits: int, rng: np.random.Generator, label: str) -> Arrays:
+    """The arrays that a model file stores. END in a passage starts its contexts afresh."""
+    tags = _commonest_tags(passages, row_bits, rng)
     rows = zeros_in_huge_pages((len(tags) + CONTEXTS) * WIDTH, np.float32).reshape(-1, WIDTH)
     heads = zeros_in_huge_pages(HEADS * 16 * WIDTH, np.float32).reshape(HEADS, 16, WIDTH)
     heads[:] = rng.normal(0, FIRST_HEAD_SPREAD, heads.shape)
-    done, size = 0, sum(len(piece) + 1 for piece in pieces)
+    done, size = 0, sum(len(passage) + 1 for passage in passages)
     passes = 1 if size > ONE_PASS_FROM else 2
     size *= passes
     with Progress(label, size) as progress:
         for _ in range(passes):
-            for data, chosen in _batches(pieces, row_bits, rng):
+            for data, chosen in _batches(passages, row_bits, rng):
                 hashed_training.choose_rows(chosen, tags)
                 order, left = rng.permutation(len(data)), 1 - (done + len(data) / 2) / size
                 rates = ROW_RATE * left, HEAD_RATE * left
@@ -40,26 +40,26 @@ def train(pieces: Sequence[bytes], row_bits: int, rng: np.random.Generator, labe
                 done += len(data)
                 progress.update(done)
     require(np.isfinite(heads).all(), "the training diverged; try another --seed")
-    data, chosen = next(_batches(pieces, row_bits, rng))
+    data, chosen = next(_batches(passages, row_bits, rng))
     hashed_training.choose_rows(chosen, tags)
     return _quantised(rows[:, :TAG], heads, tags, rng.choice(chosen, 1 << 17))
 
 
 def _batches(
-    pieces: Sequence[bytes], row_bits: int, rng: np.random.Generator
+    passages: Sequence[bytes], row_bits: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
-    """Every piece once, in a random order: bytes, and the slots that predict them."""
-    count = min(max(LEAST_BATCHES, sum(map(len, pieces)) // BATCH_BYTES), len(pieces))
-    for numbers in np.array_split(rng.permutation(len(pieces)), count):
-        text = bytes([END]).join([*(pieces[number] for number in numbers), b""])
+    """Every passage once, in a random order: bytes, and the slots that predict them."""
+    count = min(max(LEAST_BATCHES, sum(map(len, passages)) // BATCH_BYTES), len(passages))
+    for numbers in np.array_split(rng.permutation(len(passages)), count):
+        text = bytes([END]).join([b"", *(passages[number] for number in numbers), b""])
         data = np.frombuffer(text, np.uint8)
-        yield data, contexts.slots_of(data, row_bits)
+        yield data[1:], contexts.slots_after(contexts.new_known(), data[:-1], row_bits)
 
 
-def _commonest_tags(pieces: Sequence[bytes], row_bits: int, rng: np.random.Generator) -> Array:
+def _commonest_tags(passages: Sequence[bytes], row_bits: int, rng: np.random.Generator) -> Array:
     """Each row's tag: that of the commonest of the contexts that hash to it."""
     counts = np.zeros((1 << row_bits, 256), np.uint32)
-    for _, slots in _batches(pieces, row_bits, rng):
+    for _, slots in _batches(passages, row_bits, rng):
         hashed_training.count_slots(slots.ravel(), counts.ravel())
     return counts.argmax(1).astype(np.uint8)
 

@@ -18,10 +18,10 @@ TUNED_BITS = 16  # wider codebooks cost more to build, and start windows in much
 SMOOTHING = 0.1
 
 
-def byte_prior(pieces: list[bytes], starts: list[Array] | None = None) -> priors.Prior:
-    data = [np.frombuffer(piece, np.uint8) for piece in pieces]
+def byte_prior(passages: list[bytes], starts: list[Array] | None = None) -> priors.Prior:
+    data = [np.frombuffer(passage, np.uint8) for passage in passages]
     if starts is not None:
-        data = [piece[at] for piece, at in zip(data, starts, strict=True)]
+        data = [passage[at] for passage, at in zip(data, starts, strict=True)]
     counts = np.bincount(np.concatenate(data), minlength=256)
     return priors.normalised(counts.tolist(), SMOOTHING)
 
@@ -36,16 +36,17 @@ class Probe:
             chunk_size=min(128, self._context),
         )
 
-    def scores(self, pieces: list[bytes]) -> list[Array]:
+    def scores(self, passages: list[bytes]) -> list[Array]:
         first = first_byte_scores(self._prior, "surprisal")
         scorer = ChunkScorer(self._scorer, self._settings, self._device)
-        return score_documents(Ragged.of_texts(pieces), scorer, first, self._settings).rows()
+        return score_documents(
+            Ragged.of_texts(passages), scorer, first, self._settings.score_kind
+        ).rows()
 
-    def window_starts(self, pieces: list[bytes], bits: int) -> list[Array]:
+    def window_starts(self, passages: list[bytes], bits: int) -> list[Array]:
         longest = min(MAX_WINDOW_BYTES, self._context)
-        codebook = ranked.build(
-            self._scorer.next_byte, self._prior, min(bits, TUNED_BITS), longest, {}
-        )
+        bits = min(bits, TUNED_BITS)
+        codebook = ranked.build(self._scorer.next_byte, self._prior, bits, 1 << bits, longest, {})
         codec, rules = Codec(codebook, CodeSettings()), cut_rules(self._settings)
-        starts = [segment_starts(scores, rules) for scores in self.scores(pieces)]
-        return [codec.offsets(symbols)[:, 0] for symbols in codec.encode_batch(pieces, starts)]
+        starts = [segment_starts(scores, rules) for scores in self.scores(passages)]
+        return [codec.offsets(symbols)[:, 0] for symbols in codec.encode_batch(passages, starts)]

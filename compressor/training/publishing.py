@@ -7,8 +7,10 @@ from pathlib import Path
 from compressor import storage
 from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
+from compressor.coding.coder import FITTED_ON
 from compressor.coding.prior import Prior
 from compressor.errors import CompressorError, require
+from compressor.kernels.arrays import Array
 from compressor.models import checkpoint
 from compressor.permissions import Readers
 from compressor.replacing import files_of, was_interrupted
@@ -32,11 +34,13 @@ def publish(
     make_codebook: Callable[[codebooks.Request], ArrayFile],
     prior: Prior,
     summary: JsonObject,
+    seen: Array,
     readers: Readers,
     device: str = "cpu",
 ) -> None:
-    """Everything is made before any file of an earlier model is replaced."""
-    folder, bits = storage.path_of(settings.output_dir), settings.output_window_size
+    """Everything is made before any file of an earlier model is replaced. `seen` are the hashes of
+    the training documents."""
+    folder, bits = storage.path_of(settings.output_dir), settings.bits
 
     def is_replaced(name: str) -> bool:
         """Codebooks of other widths stay, if they are this very model's."""
@@ -50,7 +54,8 @@ def publish(
             compression_model_path=str(staged), output_window_size=bits, device=device
         )
         codebook = make_codebook(codebooks.Request(coding))
-        codebook.write(codebooks.in_model(staged, bits))
+        arrays = codebook.arrays | {FITTED_ON: seen}
+        ArrayFile.of(codebook.about, arrays).write(codebooks.in_model(staged, bits))
         source = codebook.about["source"]
         storage.write_json(staged / checkpoint.TRAINING_SUMMARY, summary)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from compressor.errors import require
 from compressor.models.checkpoint import HASHED
 from compressor.models.config import ModelConfig
-from compressor.settings import CodeSettings, check_at_least, check_choice, shares_of
+from compressor.settings import CodebookSize, check_at_least, check_choice, check_device, shares_of
 
 
 def _shape(dim: int, layers: int, heads: int, kv_heads: int, ffn: int, context: int) -> ModelConfig:
@@ -39,7 +39,7 @@ PRECISIONS = ("auto", "fp32", "bf16")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings:
+class TrainSettings(CodebookSize):
     input_file: tuple[str, ...]
     output_dir: str
     weight: tuple[float, ...] = ()
@@ -50,7 +50,6 @@ class TrainSettings:
     learning_rate: float = 0.004
     checkpoint_steps: int = 500
     seed: int = 0
-    output_window_size: int = 16
     precision: str = "auto"
     device: str = "auto"
     overwrite: bool = False
@@ -58,7 +57,8 @@ class TrainSettings:
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, (HASHED, *PRESETS))
         check_choice("precision", self.precision, PRECISIONS)
-        CodeSettings(output_window_size=self.output_window_size, device=self.device)
+        super().__post_init__()
+        check_device(self.device)
         check_at_least(1, steps=self.steps, checkpoint_steps=self.checkpoint_steps)
         check_at_least(256, batch_bytes=self.batch_bytes)
         check_at_least(0, seed=self.seed)

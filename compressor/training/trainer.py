@@ -17,9 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from compressor import storage, telemetry
+from compressor.arrayfile import ArrayFile
 from compressor.coding.codebooks import Request
-from compressor.corpus import inputs
 from compressor.errors import CompressorError, first_line, require
+from compressor.fitting import sample
 from compressor.models import checkpoint, weights
 from compressor.models.devices import has_bf16, trainable_attention
 from compressor.models.transformer import ByteModel
@@ -28,6 +29,7 @@ from compressor.outputs.manifest import Job
 from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
+from compressor.records import holding_out
 from compressor.records.source import ReadSettings
 from compressor.storage import JsonObject
 from compressor.training import corpus, publishing
@@ -41,6 +43,8 @@ log = logging.getLogger(__name__)
 STATE = checkpoint.TRAINING_STATE
 TUNE_FROM = 0.2  # the share of steps before the model is good enough to place windows
 MOST_POOL_BYTES = 32 << 20
+READ_AHEAD = 16  # bytes read for each byte of a pool, which mixes documents
+LEAST_READ, MOST_READ = 16 << 20, 256 << 20
 
 
 class _Loss(nn.Module):
@@ -64,17 +68,17 @@ class _Run:
         self.settings, self.folder = settings, storage.path_of(settings.output_dir)
         kinds.require_room(self.folder, kinds.FolderKind.CHECKPOINT)
         self.ranks = Ranks.from_environment(settings.device)
-        self.streams = [corpus.Stream(n, inputs.find(n, reading)) for n in settings.input_file]
-        self.readers = corpus.readers(self.streams)
+        self.inputs = corpus.find(settings, reading)
         start = None if settings.init_from is None else checkpoint.locate(settings.init_from)
         require(
             start is None or start.folder.resolve() != self.folder.resolve(),
             "--output_dir would overwrite the model of --init_from",
         )
-        free = ("input_file", "output_dir", "device", "overwrite")
+        free = ("input_file", "output_dir", "device", "overwrite", "vocab_size")
         decisive = {k: v for k, v in asdict(settings).items() if k not in free}
+        decisive["output_window_size"] = settings.bits
         decisive |= {"init_from": start and start.fingerprint, "text_key": reading.text_key}
-        identities = [[source.identity() for source in stream.sources] for stream in self.streams]
+        identities = [[source.identity() for source in sources] for _, sources, _ in self.inputs]
         self.job = Job("train", storage.digest(identities), self.ranks.count, decisive)
         self.model = _new_model(settings) if start is None else weights.load(start)
         self.model.requires_grad_(True).to(self.ranks.device)
@@ -82,6 +86,7 @@ class _Run:
         self.step = 0
         self.prior: tuple[float, ...] = ()
         self.history: list[JsonObject] = []
+        self.seen = holding_out.hashes([])  # the documents that it has drawn from
 
     def load(self) -> None:
         path, again = self.folder / STATE, "pass --overwrite to start again"
@@ -99,8 +104,7 @@ class _Run:
         self.model.load_state_dict(state["model"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.step, self.prior, self.history = state["step"], state["prior"], state["history"]
-        for stream, cursor in zip(self.streams, state["cursors"], strict=True):
-            stream.cursor = cursor
+        self.seen = np.asarray(state.get("seen", self.seen))  # formats 1 to 4 have none
         log.info("Resuming at step %d", self.step)
 
     def save(self) -> None:
@@ -112,25 +116,36 @@ class _Run:
             "step": self.step,
             "prior": self.prior,
             "history": self.history,
-            "cursors": [stream.cursor for stream in self.streams],
+            "seen": torch.tensor(self.seen),
         }
         buffer = io.BytesIO()  # torch.save would hide a full disk behind its own exception
         torch.save(state, buffer)
         storage.write_bytes(self.folder / STATE, buffer.getvalue())
 
-    def next_pool(self, rng: np.random.Generator) -> Crops:
-        settings = self.settings
-        size = min(settings.batch_bytes * settings.checkpoint_steps // 2, MOST_POOL_BYTES)
+    def documents(self, step: int) -> sample.Sample:
+        """The documents of the round that begins here. Every rank has the same."""
+        size = min(max(self._pool_bytes * READ_AHEAD, LEAST_READ), MOST_READ)
+        rng = np.random.default_rng([self.settings.seed, step])
         with telemetry.span("data_load", size):
-            pieces = corpus.sample(self.streams, settings.shares, size, rng)
-        self.prior = self.prior or byte_prior(pieces)
+            return sample.gather(self.inputs, size, rng)
+
+    @property
+    def _pool_bytes(self) -> int:
+        settings = self.settings
+        return min(settings.batch_bytes * settings.checkpoint_steps // 2, MOST_POOL_BYTES)
+
+    def next_pool(self, rng: np.random.Generator) -> Crops:
+        settings, size, documents = self.settings, self._pool_bytes, self.documents(self.step)
+        passages = corpus.passages(documents, size, rng)
+        self.seen = holding_out.listed(np.append(self.seen, holding_out.hashes(documents.texts)))
+        self.prior = self.prior or byte_prior(passages)
         starts = None
         if settings.init_from is not None or self.step >= TUNE_FROM * settings.steps:
             with telemetry.span("scoring", size, str(self.ranks.device)):
-                starts = self.probe().window_starts(pieces, settings.output_window_size)
-            self.prior = byte_prior(pieces, starts)
+                starts = self.probe().window_starts(passages, settings.bits)
+            self.prior = byte_prior(passages, starts)
         self.prior = self.ranks.first(self.prior)
-        return Crops(pieces, starts)
+        return Crops(passages, starts)
 
     def probe(self) -> Probe:
         return Probe(self.model, self.ranks.device, self.prior)
@@ -141,8 +156,7 @@ class _Run:
         loss_of: nn.Module = _Loss(self.model)
         if ranks.count > 1:
             loss_of = nn.parallel.DistributedDataParallel(loss_of, broadcast_buffers=False)
-        with telemetry.span("data_load"):
-            held_out = {stream.name: stream.held_out() for stream in self.streams}
+        held_out = corpus.held_out(self.documents(0))
         if self.step == 0 and ranks.rank == 0:
             self.held_out_bits(held_out)
         with Progress("Training", settings.steps, " steps", self.step) as progress:
@@ -180,9 +194,9 @@ class _Run:
         with telemetry.span("validation", device=str(self.ranks.device)):
             probe = self.probe()
             bits = {
-                name: float(np.concatenate(probe.scores(pieces)).mean(dtype=np.float64))
-                for name, pieces in held_out.items()
-                if pieces
+                name: float(np.concatenate(probe.scores(passages)).mean(dtype=np.float64))
+                for name, passages in held_out.items()
+                if passages
             }
         said = ", ".join(f"{name} {value:.3f}" for name, value in bits.items())
         log.info("Step %d, held-out bits per byte: %s", self.step, said or "too little text")
@@ -191,9 +205,12 @@ class _Run:
     def publish(self) -> None:
         summary = {"settings": self.job.settings, "history": self.history}
         save, device = partial(weights.save, self.model), str(self.ranks.device)
-        publishing.publish(
-            self.settings, save, Request.obtain, self.prior, summary, self.readers, device
-        )
+
+        def build(request: Request) -> ArrayFile:
+            return request.build(self.settings.codes)
+
+        about = self.prior, summary, self.seen, corpus.readers(self.inputs)
+        publishing.publish(self.settings, save, build, *about, device)
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:

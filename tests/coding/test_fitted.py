@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from compressor import Codec, CompressorError
 from compressor.arrayfile import ArrayFile
-from compressor.coding import fitted, pieces, uncut
+from compressor.coding import fitted, piece_kernel, pieces
 from compressor.settings import CodeSettings
 from tests import twin
 from tests.helpers import TEXTS
@@ -98,7 +98,7 @@ def test_what_the_cache_has_seen_changes_no_symbol(case, other):
 def test_the_cached_way_agrees_with_the_walk_on_real_and_long_texts(general):
     alike = " ".join(f"abcdefgh{a}{b}ijklmnop" for a in "qrs" for b in "tuv")  # they hash alike
     whole = "".join(TEXTS)
-    texts = [*TEXTS, alike * 2, whole * (uncut._USUAL_BYTES // len(whole) + 1)]
+    texts = [*TEXTS, alike * 2, whole * (piece_kernel._USUAL_BYTES // len(whole) + 1)]
     walked = [general.encode(text, [0]) for text in texts]
     assert all(map(np.array_equal, map(general.encode, texts), walked))
     assert all(map(np.array_equal, general.encode_batch(texts * 2, num_threads=3), walked * 2))

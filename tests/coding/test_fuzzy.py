@@ -40,7 +40,7 @@ def toy():
     def step(rows, labels):
         return np.array([chances_after(chr(label)) for label in labels])
 
-    paths = fuzzy.follow(np.arange(1 << BITS), step, tuple(chances_after(None)), BITS, LONGEST)
+    paths = fuzzy.follow(np.arange(1 << BITS), step, tuple(chances_after(None)), 1 << BITS, LONGEST)
     return Codec(fuzzy.build(paths, BITS, LONGEST, {}), CodeSettings())
 
 
@@ -135,7 +135,7 @@ def test_it_is_a_recipe_of_its_own(ew, corpus, out, tmp_path):
     run(out, *NO_MODEL, *FUZZY), run(lossless := tmp_path / "lossless", *NO_MODEL, *FUZZY[1:])
     assert Tokenizer.load(out).fingerprint != Tokenizer.load(lossless).fingerprint
     assert (
-        Codec.load(compression_model_path="fast-v1", fuzzy=True, output_window_size=8).fingerprint
+        Codec.load(compression_model_path="fast-v2", fuzzy=True, output_window_size=8).fingerprint
         == Codec.load(out).fingerprint
     )
     run(tmp_path / "again", "--recipe", out)

@@ -18,7 +18,7 @@ from tests.helpers import TEXTS, read_jsonl
 
 @cache
 def load(bits, **options):
-    return Codec.load(compression_model_path="fast-v1", output_window_size=bits, **options)
+    return Codec.load(compression_model_path="fast-v2", output_window_size=bits, **options)
 
 
 def shares_of(codebook):
@@ -108,9 +108,9 @@ def longest_matches(data, strings):
         at += size
 
 
-@pytest.mark.parametrize("bits", [12, 16])
-def test_a_listed_window_is_the_longest_match_and_ends_on_a_character(bits):
-    codec = load(bits)
+@pytest.mark.parametrize(("model", "bits"), [("fast-v2", 12), ("fast-v1", 16)])
+def test_a_listed_window_is_the_longest_match_and_ends_on_a_character(model, bits):
+    codec = Codec.load(compression_model_path=model, output_window_size=bits)
     strings = {string: 256 + code for code, string in enumerate(codec.listed.strings[256:])}
     assert len(strings) == codec.vocab_size - 256 and list(strings) == sorted(strings)
     for text in (TEXTS[0], "Все люди рождаются свободными. 人人生而自由 😀", "é" * 9000):

@@ -15,7 +15,7 @@ from benchmarks import stock_tools, tokenizers_1
 from compressor import CompressorError, Tokenizer
 from compressor.arrayfile import ArrayFile
 from compressor.cli import main
-from compressor.coding import codebooks, uncut, vocabulary
+from compressor.coding import codebooks, piece_kernel, vocabulary
 from compressor.data import CompressedDataset
 from compressor.settings import CodeSettings
 from tests import llama_cpp
@@ -122,13 +122,13 @@ def test_what_the_buffers_held_changes_no_id(saved, stock):
     assert bare(tokenizer, text) == stock[1].encode_ordinary(text)
 
 
-@pytest.mark.parametrize("recipe", ["general-v2", "general-v1"])
+@pytest.mark.parametrize("recipe", ["general-v2", "general-v1", "fast-v2"])
 def test_a_cache_that_grows_changes_no_id(recipe, monkeypatch):
     expected = [bare(tokenizer, text) for tokenizer in [Tokenizer.load(recipe)] for text in TEXTS]
-    monkeypatch.setattr(uncut, "_BYTES_BEFORE_GROWING", 100_000)
+    monkeypatch.setattr(piece_kernel, "_BYTES_BEFORE_GROWING", 100_000)
     tokenizer = Tokenizer.load(recipe)
     assert [bare(tokenizer, text) for text in TEXTS] == expected
-    assert len(tokenizer.direct._idle[0].room.cache) == uncut._GROWN_CACHE
+    assert len(tokenizer.direct._idle[0].room.cache) > piece_kernel._FIRST_CACHE
 
 
 def test_the_strings_keep_to_the_rules(saved):

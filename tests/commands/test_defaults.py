@@ -32,8 +32,8 @@ def both(ew, corpus, tmp_path):
     return run
 
 
-def test_every_command_takes_fast_v1_for_a_new_folder(both, ew, corpus, out, tmp_path):
-    expected = Tokenizer.load("fast-v1")
+def test_every_command_takes_fast_v2_for_a_new_folder(both, ew, corpus, out, tmp_path):
+    expected = Tokenizer.load("fast-v2")
     both()
     for command in ("run", "launch"):
         ew(command, "--input_file", corpus, "--output_dir", tmp_path / command)
@@ -156,6 +156,29 @@ def test_a_half_done_job_of_format_3_finishes(ew, tmp_path, monkeypatch, folder,
     assert "6 records" in ew("verify", "--input_file", folder)
 
 
+@pytest.mark.parametrize("command", ["split", "compress", "run"])
+def test_a_folder_of_fast_v1_goes_on_with_no_model_named(ew, corpus, out, tmp_path, command):
+    earlier = ["--entropy_model_path", "fast-v1"]
+    if command == "compress":
+        ew("split", "--input_file", corpus, "--output_dir", corpus := tmp_path / "splits", *earlier)
+    place = "--input_file", corpus, "--output_dir", out, "--num_processes", 2
+    ew(command, *place, *earlier * (command != "compress"))
+    ew(command, *place, "--process_id", 1)
+    ew("merge", "--output_dir", out)
+    assert (
+        job(out)["entropy_model"] == locate("fast-v1").fingerprint and job(out)["score"] == "word"
+    )
+    assert command == "split" or Codec.load(out).fingerprint == Codec.load("fast-v1").fingerprint
+
+
+def test_so_does_an_export_that_has_not_saved_its_tokenizer_yet(ew, corpus, out):
+    place = "--input_file", corpus, "--output_dir", out, "--format", "bin", "--num_processes", 2
+    ew("export", *place, "--process_id", 1, "--recipe", "fast-v1")
+    assert not (out / "recipe.json").exists()
+    ew("export", *place)
+    assert Tokenizer.load(out).fingerprint == Tokenizer.load("fast-v1").fingerprint
+
+
 def test_format_4_opens(ew):
     stored, originals = DATA / "format-4", read_jsonl(DATA / "format-1-original.jsonl")
     for name in ("out", "wide"):
@@ -171,7 +194,7 @@ def test_format_4_opens(ew):
 
 @pytest.mark.parametrize("options", [{}, {"output_window_size": 32}, {"fuzzy": True}])
 def test_a_codec_must_be_named(options):
-    with pytest.raises(CompressorError, match=r"fast-v1.*code-v1"):
+    with pytest.raises(CompressorError, match=r"fast-v2.*code-v1"):
         Codec.load(**options)
 
 
@@ -183,7 +206,7 @@ def test_launch_overwrites_a_mixed_folder_with_one_set_of_flags(ew, corpus, out)
     assert job(out) == job(out, other.name)
 
 
-@pytest.mark.parametrize("model", [[], ["--compression_model_path", "fast-v1"]])
+@pytest.mark.parametrize("model", [[], ["--compression_model_path", "fast-v2"]])
 def test_the_splits_prior_is_the_codes(both, tmp_path, model):
     (prior := tmp_path / "prior.json").write_text(json.dumps(list(range(256))))
     settings = both(["--firstbyte_prob_path", prior], [*model, "--output_window_size", 9])

@@ -44,7 +44,7 @@ def test_refused_by_name_before_any_work(line, ew, corpus, out):
     assert any(words in message for words in ("has no effect", " is for ", "choose the files"))
 
 
-@pytest.mark.parametrize("model", ["fast-v1", "code-v1"])
+@pytest.mark.parametrize("model", ["fast-v2", "code-v1"])
 def test_the_flags_of_launch_scripts_are_accepted(model, ew, corpus, out, tmp_path):
     folder = bundled.MODELS[model]
     both = ["--entropy_model_path", folder, "--compression_model_path", folder, "--num_workers", 1]

@@ -218,7 +218,7 @@ def test_dropped_text_pack_bits_and_mixed_codebooks(plain, coded, out):
     dataset = CompressedDataset(out, None, compression_rate=0.5, pack_bits=6)
     assert sorted(texts(dataset)) == sorted(DOCUMENTS)
     assert max(map(max, ids(dataset))) < dataset.vocab_size == 64 + 256 + 64
-    for paths, codec in (([coded, out], None), (out, Codec.load("fast-v1"))):
+    for paths, codec in (([coded, out], None), (out, Codec.load("fast-v2"))):
         with pytest.raises(CompressorError, match="another codebook"):
             CompressedDataset(paths, codec=codec)
 
@@ -243,7 +243,7 @@ def test_a_portable_recipe_is_unmixed_unless_asked(corpus):
         return sum(12 in sample["input_ids"] for sample in samples) / len(samples)
 
     assert raw_share("general-v2") == 0 < raw_share("general-v2", compression_rate=0.9)
-    assert raw_share("fast-v1") > 0 and raw_share("general-v2", mode="translation_random") > 0
+    assert raw_share("fast-v2") > 0 and raw_share("general-v2", mode="translation_random") > 0
     state = CompressedDataset(corpus, recipe="general-v2", compression_rate=0.9).state_dict()
     with pytest.raises(CompressorError, match=r"saved with compression_rate=0\.9"):
         CompressedDataset(corpus, recipe="general-v2").load_state_dict(state)

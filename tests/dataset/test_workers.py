@@ -22,7 +22,7 @@ class Texts(torch.utils.data.Dataset):
     def __init__(self):
         self.codecs = [
             Codec.load(compression_model_path=model, output_window_size=bits, device="cpu")
-            for model, bits in (("code-v1", 16), ("code-v1", 24), ("fast-v1", 24))
+            for model, bits in (("code-v1", 16), ("code-v1", 24), ("fast-v2", 24))
         ]
         self.splitter = Splitter.load("code-v1", device="cpu")
     def __len__(self):
@@ -44,7 +44,7 @@ if __name__ == "__main__":
 MAP = """
 import sys, datasets, torch
 from compressor import Codec, Splitter
-codec, splitter = Codec.load("fast-v1"), Splitter.load(device="cpu")
+codec, splitter = Codec.load("fast-v2"), Splitter.load(device="cpu")
 if sys.argv[2] == "used":
     splitter.split("some text"), torch.ones(999, 999).exp()
 def encode(batch):
@@ -86,7 +86,7 @@ def test_dataset_map_finds_its_cache_again(tmp_path):
 
 
 def test_pickles_are_small_and_keep_their_options():
-    codec = Codec.load(compression_model_path="fast-v1", pack_bits=8, iterative_compress=False)
+    codec = Codec.load(compression_model_path="fast-v2", pack_bits=8, iterative_compress=False)
     splitter = Splitter.load(base_global_quantile=0.5)
     stored = pickle.dumps((codec, splitter))
     new_codec, new_splitter = pickle.loads(stored)
@@ -117,7 +117,7 @@ def test_with_no_writable_install_or_home(tmp_path):
     }
     code = (
         "import pickle, compressor as c; print(c.__file__)\n"
-        "codec = c.Codec.load(compression_model_path='fast-v1', output_window_size=8)\n"
+        "codec = c.Codec.load(compression_model_path='fast-v2', output_window_size=8)\n"
         "codec = pickle.loads(pickle.dumps(codec))\n"
         "assert codec.decode(codec.encode('abc', c.Splitter.load().split('abc'))) == 'abc'"
     )

@@ -51,7 +51,7 @@ def test_every_kind_of_candidate(ew, text, tmp_path):
 def test_the_default_table(ew, text):
     ew("evaluate", "--input_file", text)
     rows = [line.split("  ")[0] for line in ew.stdout.splitlines()]
-    assert rows[2:6] == ["Symbols", "fast-v1", "general-v2", "BPE by regex"]
+    assert rows[2:6] == ["Symbols", "fast-v2", "general-v2", "BPE by regex"]
     assert "After a line" in ew.stdout and "only indicates what a large model will do" in ew.stdout
 
 

@@ -79,7 +79,7 @@ def test_the_same_input_gives_the_same_files(fit):
 @pytest.mark.parametrize("texts", [["x"], ["hello hello hello"], TEXTS[:3]], ids=["1", "2", "3"])
 def test_too_little_text_gives_a_smaller_codebook(texts, fit):
     tokenizer = fit(texts, bits=20)
-    assert f"it has {len(strings(tokenizer)):,} of 1,048,576 codes" in tokenizer.log
+    assert f"it has {len(strings(tokenizer)):,} of 1,048,256 codes" in tokenizer.log
     assert tokenizer.decode(tokenizer.encode(TEXTS[5])) == TEXTS[5]
 
 
@@ -173,7 +173,7 @@ def test_a_large_input_is_sampled(form, ew, tmp_path, out):
             write_jsonl(folder / f"{number}.jsonl", rows[number::files])
     log = ew("fit", "--input_file", folder, "--output_dir", out, "--sample_bytes", 5_000_000,
              "--output_window_size", 8)  # fmt: skip
-    assert 2_500_000 < int(log.split("Fitting on ")[1].split()[0].replace(",", "")) < 5_000_000
+    assert 2_500_000 < int(log.split("Learning from ")[1].split()[0].replace(",", "")) < 5_000_000
 
 
 def test_counting_pairs_in_passes_changes_nothing(fit, monkeypatch):
@@ -200,7 +200,7 @@ def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):
     for symbols, own in zip(stored, starts, strict=True):
         assert set(own) <= set(tokenizer.codec.offsets(symbols)[:, 0])
     assert sum(map(len, stored)) < 0.95 * sum(
-        map(len, Codec.load("fast-v1").encode_batch(texts, starts))
+        map(len, Codec.load("fast-v2").encode_batch(texts, starts))
     )
     (splits / "a.jsonl.manifest.json").unlink()
     shutil.rmtree(splits / ".inputs")

@@ -141,7 +141,10 @@ def test_the_export_is_what_blts_iterators_read(ew, tmp_path, out):
     expected, splits = json.loads((STORED / "iterated.json").read_text()), tmp_path / "splits"
     source = write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in expected])
     split = ["split", "--input_file", source, "--output_dir", splits, "--overwrite"]
-    split += [f"--{name}={value}" for name, value in CAUSAL.items()]
+    split += [
+        "--entropy_model_path=fast-v1",
+        *(f"--{name}={value}" for name, value in CAUSAL.items()),
+    ]
     export = ["export", "--input_file", splits, "--output_dir", out, "--format", "blt"]
     ew(*split)
     assert "--score entropy --keep_scores bytes" in ew.refuses(*export)

@@ -304,6 +304,7 @@ def plain(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
     source = write_jsonl(folder / "a.jsonl", records(2))
     command = ["run", f"--input_file={source}", f"--output_dir={folder}/out", *request.param]
+    command.append("--compression_model_path=fast-v1")
     assert main.invoke(main.program, "", command) == 0
     path = saved(folder / "out", folder / "saved") / "tokenizer.json"
     return Tokenizer.load(folder / "out"), tokenizers.Tokenizer.from_file(str(path))

@@ -159,7 +159,7 @@ def test_the_stored_example_is_cut_again(stage):
         "--patch_size 4.5 --entropy_model_path MODEL",
         "--patch_size 3 --recipe code-v1",
         "--bytes_per_symbol 3.5 --score entropy --base_monotonic_quantile 1",
-        "--bytes_per_symbol 2.5 --score surprisal --output_window_size 12",
+        "--bytes_per_symbol 2.2 --score surprisal --output_window_size 12",
         "--bytes_per_symbol 2.2 --output_window_size 32",
     ],
 )

@@ -45,7 +45,7 @@ def test_a_shard_follows_its_timing(ew, tmp_path, out, monkeypatch):
     assert sum(sizes) == 400 and sizes[1] > 2 * sizes[0]
 
 
-@pytest.mark.parametrize(("cores", "workers"), [(1, 1), (2, 3), (64, 16)])
+@pytest.mark.parametrize(("cores", "workers"), [(1, 1), (2, 2), (64, 16)])
 def test_the_hashed_model_gets_a_block_for_each_core(splitter, monkeypatch, cores, workers):
     monkeypatch.setattr(pacing, "default_threads", lambda: cores)
     pace = pace_of(splitter, None)

@@ -119,7 +119,7 @@ def test_a_repository_id_fetches_only_what_it_needs(tmp_path, monkeypatch, split
     def download(name, allow_patterns):
         assert name == "someone/byte-model"
         for pattern in allow_patterns:
-            for file in bundled.MODELS["fast-v1"].glob(pattern):
+            for file in bundled.MODELS["fast-v2"].glob(pattern):
                 shutil.copy(file, tmp_path)
         return str(tmp_path)
 

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import time
-from unittest.mock import Mock
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,10 +17,11 @@ from compressor.arrayfile import ArrayFile
 from compressor.kernels import contexts
 from compressor.kernels import hashed as kernels
 from compressor.kernels.arrays import Ragged
-from compressor.models import hashed, hashed_scorer, hashed_twin
+from compressor.models import hashed, hashed_twin
 from compressor.models.checkpoint import locate
 from compressor.models.hashed_scorer import HashedScorer
 from compressor.models.hashed_twin import Twin
+from compressor.splitting import methods
 from tests.helpers import DATA, TEXTS, python
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -45,7 +46,7 @@ def wild_arrays():
 def assert_twins_agree(arrays, texts, device="cpu", threads=1):
     joined, twin = Ragged.of_texts(texts), Twin(arrays, torch.device(device))
     for kind in ("surprisal", "entropy"):
-        found = HashedScorer(arrays, "cpu", 1).score(joined, kind, threads)
+        found = HashedScorer(arrays, "cpu").score(joined, kind, threads)
         np.testing.assert_array_equal(found, twin.score(joined, kind == "entropy"))
 
 
@@ -64,7 +65,7 @@ def test_they_agree_on_any_bytes(texts):
 
 
 def test_the_scores_are_those_of_a_distribution(arrays):
-    scorer = HashedScorer(arrays, "cpu", 1)
+    scorer = HashedScorer(arrays, "cpu")
     for opening in (b"def __in", b"        ", b"It was the ", "Привет, ".encode(), b"\x01\x02"):
         texts = Ragged.of_texts([opening + bytes([byte]) for byte in range(256)])
         bits = scorer.score(texts, "surprisal", 1)[texts.bounds[1:] - 1]
@@ -73,11 +74,12 @@ def test_the_scores_are_those_of_a_distribution(arrays):
         assert entropy == pytest.approx((np.exp2(-bits) * bits).sum(), abs=0.3)
 
 
-def test_a_line_scores_alike_wherever_it_stands(splitter):
+def test_a_line_scores_alike_wherever_it_stands():
+    splitter = Splitter.load(score="surprisal")
     line = "    return value.strip()\n"
     one, other = (splitter.scores(f"{before}\n{line}") for before in ("x", "a = f(b"))
-    np.testing.assert_array_equal(one[-len(line) + 4 :], other[-len(line) + 4 :])
-    slots = contexts.slots_of(np.frombuffer(b"ab\nc", np.uint8), 18)
+    np.testing.assert_array_equal(one[-len(line) :], other[-len(line) :])
+    slots = contexts.slots_after(contexts.new_known(), np.frombuffer(b"\xffab\n", np.uint8), 18)
     assert (slots[3] != slots[0]).all()  # after a newline is not at a text's start
 
 
@@ -85,10 +87,10 @@ def pinned_results(text):
     from compressor import Codec, Splitter
 
     found = {
-        kind: (Splitter.load(score=kind, device="cpu").scores(text) * 4096).tolist()
+        kind: (Splitter.load(entropy_model_path="fast-v1", score=kind).scores(text) * 4096).tolist()
         for kind in ("word", "surprisal", "entropy")
     }
-    starts = Splitter.load().split(text)
+    starts = Splitter.load("fast-v1").split(text)
     for bits in (16, 32):
         codec = Codec.load(compression_model_path="fast-v1", output_window_size=bits)
         found[str(bits)] = codec.encode(text, starts).tolist()
@@ -104,6 +106,7 @@ def test_fast_v1_never_changes():
 def test_a_cpu_without_avx2_gives_the_same():
     code = (
         "from tests.models.test_hashed import *; test_fast_v1_never_changes()\n"
+        "from tests.splitting.test_pieces import test_fast_v2_never_changes as check; check()\n"
         "assert_twins_agree(wild_arrays(), ODD + REAL[:2])\n"
         "from compressor.kernels.hashed import score\n"
         "assert '+avx2' not in score.targetctx.codegen().magic_tuple()[2]"
@@ -145,48 +148,86 @@ def test_a_bad_model_file_is_refused_by_name(cause, tmp_path, corpus, out, ew, m
 
 
 def test_a_later_config_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text('{"format": "entropy-window-model", "version": 4}')
-    with pytest.raises(CompressorError, match=r"config.json has format version 4"):
+    (tmp_path / "config.json").write_text('{"format": "entropy-window-model", "version": 5}')
+    with pytest.raises(CompressorError, match=r"config.json has format version 5"):
         Splitter.load(tmp_path)
 
 
-class FakeGpu:
-    """Answers from the CPU. Each of its calls takes `seconds` on a clock that the test owns."""
-
-    def __init__(self, arrays, monkeypatch, seconds, error=0.0):
-        self.calls, self.now, self._seconds, self._error = 0, 0.0, seconds, error
-        self._scorer = HashedScorer(arrays, "cpu", 1)
-        monkeypatch.setattr(hashed_scorer, "has_gpu_driver", lambda: True)
-        monkeypatch.setattr(hashed_scorer, "LEAST_GPU_BYTES", 1000)
-        monkeypatch.setattr(HashedScorer, "_load_twin", lambda *_: (self, "cuda:0"))
-        monkeypatch.setattr(time, "perf_counter", self.tick)
-
-    def tick(self):
-        self.now += 1
-        return self.now
-
-    def score(self, texts, by_entropy):
-        self.calls, self.now = self.calls + 1, self.now + self._seconds
-        return self._scorer.score(texts, "surprisal", 1) + self._error
+@pytest.fixture
+def pretended_gpu(monkeypatch):
+    """--device mps then runs the twin, on the CPU."""
+    monkeypatch.setattr("compressor.models.devices.choose_device", lambda name: torch.device("cpu"))
+    return "mps"
 
 
-@pytest.mark.parametrize(
-    ("seconds", "error", "device"), [(-0.5, 0, "cuda:0"), (0.5, 0, "cpu"), (-0.5, 1, "cpu")]
-)
-def test_auto_takes_a_gpu_only_if_it_is_right_and_faster(
-    arrays, monkeypatch, seconds, error, device
-):
-    gpu, scorer = FakeGpu(arrays, monkeypatch, seconds, error), HashedScorer(arrays, "auto", 1)
-    small, large = Ragged.of_texts([b"short"]), Ragged.of_texts(REAL)
-    scorer.score(small, "surprisal", 1)
-    assert gpu.calls == 0
-    expected = HashedScorer(arrays, "cpu", 1).score(large, "surprisal", 1)
-    np.testing.assert_array_equal(scorer.score(large, "surprisal", 1), expected)
-    calls = gpu.calls
-    scorer.score(small, "surprisal", 1), scorer.score(large, "surprisal", 1)
-    assert (scorer.device, gpu.calls - calls) == (device, device != "cpu")
-    gpu.score = Mock(side_effect=torch.OutOfMemoryError)
-    np.testing.assert_array_equal(scorer.score(large, "surprisal", 1), expected)
+def test_auto_is_the_cpu_even_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    splitter = Splitter.load(device="auto")
+    assert splitter.device == "cpu" and methods.choose(splitter.settings).device is None
+    assert methods.choose(replace(splitter.settings, device="cuda")).device == "cuda"
+
+
+def test_a_device_that_gives_other_scores_is_refused(arrays, pretended_gpu, monkeypatch):
+    texts, scorer = Ragged.of_texts(REAL), HashedScorer(arrays, pretended_gpu)
+    expected = HashedScorer(arrays, "cpu").score(texts, "surprisal", 1)
+    np.testing.assert_array_equal(scorer.score(texts, "surprisal", 1), expected)
+    monkeypatch.setattr(Twin, "score", lambda *_: expected + 1)
+    with pytest.raises(CompressorError, match="gives other scores than the CPU"):
+        HashedScorer(arrays, pretended_gpu).score(texts, "surprisal", 1)
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_cuts_of_the_cpu():
+    on_gpu, on_cpu = (
+        Splitter.load(device=name).split_batch(ODD + REAL) for name in ("cuda", "cpu")
+    )
+    assert [starts.tolist() for starts in on_gpu] == [starts.tolist() for starts in on_cpu]
+
+
+@pytest.fixture
+def bfloat16_by_default():
+    torch.set_default_dtype(torch.bfloat16)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torchs_default_dtype_changes_no_score(arrays, device, bfloat16_by_default):
+    assert_twins_agree(arrays, REAL, device)
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32", "exact"])
+def test_nor_does_it_change_a_transformers(precision, request):
+    def scores():
+        options = {"entropy_model_path": "code-v1", "precision": precision, "device": "cpu"}
+        return Splitter.load(**options).scores(REAL[0][:500])
+
+    expected = scores()
+    request.getfixturevalue("bfloat16_by_default")
+    np.testing.assert_array_equal(scores(), expected)
+
+
+def test_the_device_holds_one_batch_however_long_the_text_or_many_the_threads(arrays, monkeypatch):
+    twin, units, held, sizes = Twin(arrays, torch.device("cpu")), Twin._units, [], []
+
+    def within_memory(self, slots, *others):
+        if len(slots) > 5000:
+            raise torch.OutOfMemoryError("out of memory")
+        held.append(len(slots))
+        found = units(self, slots, *others)
+        sizes.append(sum(held))
+        held.pop()
+        return found
+
+    monkeypatch.setattr(Twin, "_units", within_memory)
+    texts = Ragged.of_texts([b"".join(REAL)])
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: twin.score(texts, False), range(4)))
+    assert max(sizes) == 4096
+    np.testing.assert_array_equal(
+        found, [HashedScorer(arrays, "cpu").score(texts, "surprisal", 1)] * 4
+    )
 
 
 def test_the_default_job_loads_no_torch(corpus, out):

@@ -14,7 +14,7 @@ from compressor.outputs import input_log
 from tests.helpers import NO_MODEL, exported_texts, killed_after, write_jsonl
 
 NAMES = [f"{folder}{name}.jsonl" for folder in ("x/", "y/") for name in "abcd"]
-RECIPES = (["--recipe", "fast-v1"], NO_MODEL, ["--recipe", "general-v2"])
+RECIPES = (["--recipe", "fast-v2"], NO_MODEL, ["--recipe", "general-v2"])
 QUICK, ALL = 6, int(os.environ.get("SEQUENCES", 30))
 
 

@@ -124,7 +124,7 @@ def test_packing_never_cuts_a_code(bits, pack_bits, seq_len, tmp_path):
     rows = [{"text": text[:150]} for text in TEXTS[:12] if text[:150].isascii()]
     options = {
         "codec": Codec.load(
-            compression_model_path="fast-v1", output_window_size=bits, pack_bits=pack_bits
+            compression_model_path="fast-v2", output_window_size=bits, pack_bits=pack_bits
         ),
         "splitter": Splitter.load(segmentation="lines"),
         "compression_rate": 1,
@@ -142,7 +142,7 @@ def test_packing_never_cuts_a_code(bits, pack_bits, seq_len, tmp_path):
 
 @pytest.mark.parametrize("options", [{"pack_bits": 8}, {"output_window_size": 32}])
 def test_a_cut_code_is_replaced(options):
-    codec = Codec.load(compression_model_path="fast-v1", **options)
+    codec = Codec.load(compression_model_path="fast-v2", **options)
     one, two = (codec.encode(text).tolist() for text in ("self", "import"))
     assert len(one) == len(two) == 2
     for symbols, text in (

@@ -145,7 +145,7 @@ def test_the_old_output_stands_until_the_last_new_shard(merged, run, ew, corpus,
     run([2], 3, *GENERAL)  # joins the job that replaces, with no flag
     assert "lacks shard(s) 1 of 3" in ew.refuses("verify", "--input_file", out)
     assert sum(f.manifest.counts.records for f in data_files(str(out / corpus.name), True)) == 40
-    assert Tokenizer.load(out).codec.fingerprint == Codec.load("fast-v1").fingerprint
+    assert Tokenizer.load(out).codec.fingerprint == Codec.load("fast-v2").fingerprint
     assert "lacks shard(s) 1 of 3" in ew.refuses("merge", "--output_dir", out)
     assert "2 done, 1 missing" in ew("report", out)
     run([1], 3, *GENERAL)

@@ -48,13 +48,13 @@ def test_released_names_never_change():
 
 
 def test_fast_v1_is_what_run_does_by_default(ew, corpus, tmp_path):
-    for name, flags in (("a", []), ("b", ["--recipe", "fast-v1"])):
+    for name, flags in (("a", []), ("b", ["--recipe", "fast-v2"])):
         ew("run", "--input_file", corpus, "--output_dir", tmp_path / name, *flags)
     assert read_jsonl(tmp_path / "a" / corpus.name) == read_jsonl(tmp_path / "b" / corpus.name)
-    assert Tokenizer.load(tmp_path / "a").fingerprint == Tokenizer.load("fast-v1").fingerprint
+    assert Tokenizer.load(tmp_path / "a").fingerprint == Tokenizer.load("fast-v2").fingerprint
 
 
-@pytest.mark.parametrize("recipe", ["general-v1", "code-v1", "fast-v1"])
+@pytest.mark.parametrize("recipe", ["general-v1", "code-v1", "fast-v2"])
 def test_the_main_job_takes_a_recipe(recipe, ew, corpus, tmp_path):
     whole, splits, out = (tmp_path / name for name in ("whole", "splits", "out"))
     named = ["--recipe", recipe]
@@ -296,7 +296,7 @@ def test_names_and_folders_of_the_same_name(ew, corpus, tmp_path, monkeypatch, m
     assert Tokenizer.load("code-v1").splitter.num_parameters == bundled
     assert Splitter.load("./code-v1").num_parameters != bundled
     said = ew.refuses("run", "--input_file", corpus, "--output_dir", "o", "--recipe", "general")
-    assert "does not exist; the bundled ones are fast-v1, code-v1, general-v1" in said
+    assert "does not exist; the bundled ones are fast-v2, fast-v1, code-v1, general-v1" in said
 
 
 def test_a_damaged_edited_or_later_recipe_is_refused(tmp_path):

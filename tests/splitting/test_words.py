@@ -15,8 +15,13 @@ WORD = re.compile(rf"[^\x00-\u07ff]{LETTERS}*|{LETTERS}+|(?:(?!{LETTERS})[\x00-\
 
 
 @pytest.fixture(scope="module")
+def splitter():
+    return Splitter.load("fast-v1")
+
+
+@pytest.fixture(scope="module")
 def by_byte():
-    return Splitter.load(score="surprisal")
+    return Splitter.load(entropy_model_path="fast-v1", score="surprisal")
 
 
 @given(text=st.text("ab1 _.\né中😀", max_size=60) | st.text(max_size=30))
@@ -30,7 +35,7 @@ def test_a_words_bits_stand_on_its_first_byte(splitter, by_byte, text):
     np.testing.assert_array_equal(splitter.scores(text), expected)
 
 
-def test_the_default_cuts_are_between_words_and_need_no_later_line(splitter):
+def test_the_cuts_are_between_words_and_need_no_later_line(splitter):
     text = (
         TEXTS[0][:3000]
         + "\n人人生而自由，在尊严和权利上一律平等。\nВсе люди рождаются свободными\n"
@@ -49,8 +54,9 @@ def test_each_rule_has_a_default_that_suits_the_score():
         level = settings.global_threshold or settings.base_global_quantile
         return settings.score, level, settings.base_monotonic_quantile
 
-    assert rules() == ("word", 5.0, 1)
-    assert rules(base_global_quantile=0.95) == ("word", 0.95, 1)
+    assert rules() == ("piece", 10.0, 1)
+    assert rules(entropy_model_path="fast-v1") == rules(score="word") == ("word", 5.0, 1)
+    assert rules(base_global_quantile=0.95) == ("piece", 0.95, 1)
     assert rules(score="entropy") == ("entropy", 0.9, 0.9)
     assert rules(entropy_model_path="code-v1") == ("surprisal", 0.9, 0.9)
     assert rules(entropy_model_path="code-v1", score="word") == ("word", 5.0, 1)

@@ -64,7 +64,8 @@ def test_every_width_round_trips_through_the_field(bits, make_model):
         for data in [*AWKWARD, TEXTS[0].encode()]:
             symbols = codec.encode(data, some_starts(len(data)))
             assert codec.decode_bytes(codec.from_field(codec.to_field(symbols))) == data
-    assert codec.window(2**bits - 1)
+    assert codec.vocab_size == 256 + 2**bits - 320 * (bits >= 12)
+    assert codec.window(codec.vocab_size - 257)
 
 
 @pytest.fixture(scope="module")

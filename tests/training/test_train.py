@@ -5,6 +5,7 @@ import pytest
 
 from compressor import Codec, Splitter, bundled
 from compressor.corpus import inputs
+from compressor.fitting import sample
 from compressor.records.source import ReadSettings
 from compressor.training import corpus, trainer
 from compressor.training.settings import PRESETS
@@ -82,16 +83,18 @@ def test_tuning_starts_from_the_given_model(command, ew, out):
 
 
 def test_sources_mix_by_weight_and_held_out_text_is_never_drawn(tmp_path):
-    streams = []
-    for letter, count in (("a", 300), ("b", 3000)):
-        path = write_jsonl(
-            tmp_path / f"{letter}.jsonl", [{"text": f"{letter}{i:09}"} for i in range(count)]
-        )
-        streams.append(corpus.Stream(letter, inputs.find(str(path), ReadSettings())))
+    found = []
+    for letter, count, share in (("a", 300, 0.75), ("b", 3000, 0.25)):
+        rows = [{"text": f"{letter}{i:09}"} for i in range(count)]
+        path = write_jsonl(tmp_path / f"{letter}.jsonl", rows)
+        found.append((letter, inputs.find(str(path), ReadSettings()), share))
     rng = np.random.default_rng(0)
-    drawn = [piece for _ in range(9) for piece in corpus.sample(streams, [0.75, 0.25], 4000, rng)]
-    assert np.mean([piece.startswith(b"a") for piece in drawn]) == pytest.approx(0.75, abs=0.01)
-    kept = {piece for stream in streams for piece in stream.held_out()}
+    samples = [sample.gather(found, 16_000, rng) for _ in range(9)]
+    drawn = [passage for one in samples for passage in corpus.passages(one, 4000, rng)]
+    assert np.mean([text.startswith(b"a") for text in drawn]) == pytest.approx(0.75, abs=0.02)
+    kept = {
+        passage for one in samples for some in corpus.held_out(one).values() for passage in some
+    }
     assert kept and not kept & set(drawn) and max(drawn) > b"b000002900"
 
 

@@ -1,16 +1,16 @@
-"""The coder for text that has no cuts: a kernel built on `piece_cache`, with its memory."""
+"""The kernels that are built on `piece_cache`, with their memory."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from compressor.coding.pieces import Edges
-from compressor.kernels.arrays import NO_FRAME, Array, Frame, zeros_in_huge_pages
+from compressor.kernels.arrays import NO_FRAME, Array, Frame, Ragged, zeros_in_huge_pages
 from compressor.kernels.jit import for_types_of
 from compressor.kernels.piece_cache import MARGIN, Automaton, Room
+from compressor.threads import in_groups
 
 MOST_STATES = 8
 MOST_BYTES = 1 << 30  # the kernels count in 32 bits
@@ -21,22 +21,29 @@ _FIRST_CACHE, _GROWN_CACHE, _BYTES_BEFORE_GROWING = 8 << 20, 64 << 20, 10 << 20
 
 @dataclass
 class _Buffers:
-    encode: Callable[..., int]
     room: Room
-    scratch: object  # from `new_scratch`
+    scratch: object
     bounds: Array  # of one text
     coded_bytes: int = 0
 
 
-class UncutCoder:
+class PieceKernel:
     """Reuses buffers between calls: allocating them takes longer than coding a short text."""
 
     def __init__(
-        self, kernels: ModuleType, tables: object, seed: Callable[[Room], object], size: int
+        self,
+        kernel: Callable[..., int],
+        tables: object,
+        new_scratch: Callable[[int], object],
+        seed: Callable[[Room], object] = lambda room: None,
+        seed_bytes: int = 0,
+        most_cache: int = _GROWN_CACHE,
     ) -> None:
-        """`kernels` has `encode` and `new_scratch`. `seed` puts common pieces in a new cache,
-        given a room for `size` bytes."""
-        self._kernels, self._tables, self._seed, self._size = kernels, tables, seed, size
+        """The kernel has the arguments of `cached_matching.encode`. `new_scratch` is told the most
+        bytes of text. `seed` puts common pieces in a new cache, given a room for `seed_bytes`."""
+        self._kernel, self._tables, self._new_scratch = kernel, tables, new_scratch
+        self._seed, self._seed_bytes, self._most_cache = seed, seed_bytes, most_cache
+        self._compiled: Callable[..., int] | None = None
         self._idle: list[_Buffers] = []
 
     def encode(
@@ -45,28 +52,40 @@ class UncutCoder:
         frame: Frame = NO_FRAME,
         bounds: Array | None = None,
         dtype: DTypeLike = np.int64,
+        more: tuple[Array, ...] = (),
     ) -> Array:
-        """`bounds` divide `data` into texts, and are changed to divide the result."""
+        """`bounds` divide `data` into texts, and are changed to divide the result. `more` are
+        the kernel's last arguments, if it has any after `frame`."""
         try:
             kept = self._idle.pop()
         except IndexError:
-            kept = self._seeded(_FIRST_CACHE)
-        if kept.coded_bytes > _BYTES_BEFORE_GROWING and len(kept.room.cache) < _GROWN_CACHE:
-            kept = self._seeded(_GROWN_CACHE)
+            kept = self._seeded(min(_FIRST_CACHE, self._most_cache))
+        if kept.coded_bytes > _BYTES_BEFORE_GROWING and len(kept.room.cache) < self._most_cache:
+            kept = self._seeded(self._most_cache)
         size = len(data)
         if bounds is None:
             bounds, kept.bounds[1] = kept.bounds, size
         else:
             size += frame.size * len(bounds)
         used = kept if size <= _USUAL_BYTES else self._buffers(size, kept.room.cache)
-        count = kept.encode(self._tables, used.room, used.scratch, data, bounds, frame)
-        ids = used.room.ids[:count].astype(dtype)
+        arguments = self._tables, used.room, used.scratch, data, bounds, frame, *more
+        if self._compiled is None:
+            self._compiled = for_types_of(self._kernel, *arguments)
+        ids = used.room.ids[: self._compiled(*arguments)].astype(dtype)
         kept.coded_bytes += len(data)
         self._idle.append(kept)
         return ids
 
+    def encode_batch(self, texts: Ragged, threads: int) -> Ragged:
+        def encode_group(first: int, stop: int) -> Ragged:
+            data, bounds = texts.part(first, stop)
+            return Ragged(self.encode(data.tobytes(), bounds=bounds), bounds)
+
+        return Ragged.concatenate(in_groups(encode_group, texts, threads))
+
     def _seeded(self, cache_bytes: int) -> _Buffers:
-        buffers = self._buffers(max(self._size, _USUAL_BYTES), zeros_in_huge_pages(cache_bytes))
+        size = max(self._seed_bytes, _USUAL_BYTES)
+        buffers = self._buffers(size, zeros_in_huge_pages(cache_bytes))
         self._seed(buffers.room)
         return buffers
 
@@ -75,9 +94,7 @@ class UncutCoder:
         text, flags = np.empty((2, size), np.uint8)
         edges, rows, symbols = np.empty((3, size), np.int32)
         room = Room(text, flags, edges, rows, symbols, np.empty(size, np.int64), cache)
-        scratch, bounds = self._kernels.new_scratch(size), np.zeros(2, np.int64)
-        arguments = self._tables, room, scratch, b"", bounds, NO_FRAME
-        return _Buffers(for_types_of(self._kernels.encode, *arguments), room, scratch, bounds)
+        return _Buffers(room, self._new_scratch(size), np.zeros(2, np.int64))
 
 
 def can_follow(rules: Edges) -> bool:
