@@ -1,7 +1,7 @@
 """Download a package's archive from its registry, and read files from it. Nothing in it is run.
 
-A package is name==version for pip, name@version for npm, deb:name for apt-get, or
-conda:name=version for micromamba.
+A package is name==version for pip, name@version for npm, deb:name for apt-get,
+conda:name=version for micromamba, or github:owner/name@commit.
 """
 
 import io
@@ -24,7 +24,9 @@ def download(package: str) -> Path:
     if not any(folder.iterdir()):
         registry, _, name = package.rpartition(":")
         if registry == "conda":
-            _download_from_conda_forge(name, folder)
+            _download(_conda_forge_url(name), folder)
+        elif registry == "github":
+            _download(f"https://github.com/{name.replace('@', '/archive/')}.tar.gz", folder)
         else:
             pip = [
                 sys.executable,
@@ -41,13 +43,16 @@ def download(package: str) -> Path:
     return next(folder.iterdir())
 
 
-def _download_from_conda_forge(name: str, folder: Path) -> None:
+def _conda_forge_url(name: str) -> str:
     search = ["micromamba", "search", "--json", "-c", "conda-forge", name]
     found = json.loads(subprocess.run(search, check=True, capture_output=True).stdout)
-    build = found["result"]["pkgs"][0]
+    return found["result"]["pkgs"][0]["url"]
+
+
+def _download(url: str, folder: Path) -> None:
     partial = folder.with_suffix(".partial")
-    urllib.request.urlretrieve(build["url"], partial)
-    partial.rename(folder / build["fn"])
+    urllib.request.urlretrieve(url, partial)
+    partial.rename(folder / url.rpartition("/")[2])
 
 
 def members(archive: Path, pattern: str) -> Iterator[tuple[str, bytes]]:

@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / ".gpu-kit"
 # The most telling first, each with its limit in seconds on a GPU.
-STEPS = {"pipeline": 150, "fast-v1": 120, "41m": 150, "code-v1": 120, "tests": 300}
+STEPS = {"pipeline": 150, "fast-v2": 120, "41m": 150, "code-v1": 120, "tests": 300}
 SLOWER_ON_CPU = 10
 
 

@@ -34,12 +34,13 @@ def _fast_encoders(bpe) -> dict:
         return partial(Tokenizer.load(recipe).encode, add_special_tokens=False)
 
     def by_entropy():
-        splitter, codec = Splitter.load(score="entropy"), Codec.load("fast-v1")
+        splitter, codec = Splitter.load(score="entropy"), Codec.load("fast-v2")
         return lambda text: codec.encode(text, splitter.split(text))
 
     return {
-        "`fast-v1`": partial(ours, "fast-v1"),
+        "**`fast-v2`**": partial(ours, "fast-v2"),
         "The same with `--score entropy`": by_entropy,
+        "`fast-v1`": partial(ours, "fast-v1"),
         "`general-v2`": partial(ours, "general-v2"),
         "`general-v1`": partial(ours, "general-v1"),
         "gigatoken": lambda: peers.gigatoken_of(bpe).encode,
@@ -73,11 +74,15 @@ def measure() -> Table:
     fast, slow = _fast_encoders(bpe), _slow_encoders(bpe)
     on_large = _rates(fast, large, 3) | _rates(slow, large[::40], 1)
     on_small = _rates(fast, common.texts(), 9) | _rates(slow, common.texts(), 1)
+    english = large_text.texts(large_text.fetch_english())
+    on_english = _rates(fast, english, 5) | _rates(slow, english[::4], 1)
     rows = [
-        (name, rate(speed), f"{ratio:.2f}", rate(on_small[name][0]))
+        (name, rate(speed), f"{ratio:.2f}", rate(on_english[name][0]), rate(on_small[name][0]))
         for name, (speed, ratio) in on_large.items()
     ]
-    return Table(("Encoder", "Large corpus", "Bytes per id", "Benchmark corpus"), rows)
+    return Table(
+        ("Encoder", "Large corpus", "Bytes per id", "English prose", "Benchmark corpus"), rows
+    )
 
 
 def odd_text() -> Table:

@@ -34,13 +34,13 @@ SCRIPTS = {
 
 
 @cache
-def _fitted_texts(kind: str) -> list[bytes]:
+def fitted_texts(kind: str) -> list[bytes]:
     found = (json.loads(line)["text"].encode() for line in general_text.fetch(kind).open())
     return [text for text in found if not is_held_out(text)]
 
 
 def texts(recipe: str) -> list[bytes]:
-    return [text for kind in general_text.RECIPES[recipe] for text in _fitted_texts(kind)]
+    return [text for kind in general_text.RECIPES[recipe] for text in fitted_texts(kind)]
 
 
 def regex_bpe(recipe: str = "general-v2"):
@@ -52,12 +52,12 @@ def _candidates() -> list[candidates.Candidate]:
     return [*ours, other_tokenizers.from_tokenizer("BPE", regex_bpe())]
 
 
-def _ratio(candidate: candidates.Candidate, tested: list[bytes]) -> float:
+def ratio(candidate: candidates.Candidate, tested: list[bytes]) -> float:
     return sum(map(len, tested)) / sum(map(len, candidate.encode(tested)))
 
 
 def _density_cells(compared: list[candidates.Candidate], tested: list[bytes]) -> list[str]:
-    ours, earlier, bpe = (_ratio(candidate, tested) for candidate in compared)
+    ours, earlier, bpe = (ratio(candidate, tested) for candidate in compared)
     return [f"{ours:.2f}", f"{bpe:.2f}", f"{ours / bpe:.2f}", f"{earlier:.2f}"]
 
 
@@ -93,8 +93,8 @@ def scripts() -> Table:
     compared = _candidates()
     rows = []
     for script, name in SCRIPTS.items():
-        ours, _, ratio, _ = _density_cells(compared, [text.encode() for text in declaration(name)])
-        rows.append((script, ours, ratio))
+        ours, _, beside, _ = _density_cells(compared, [text.encode() for text in declaration(name)])
+        rows.append((script, ours, beside))
     return Table(("Script", "`general-v2`", "Ratio to the BPE"), sorted(rows, key=lambda r: r[2]))
 
 

@@ -164,20 +164,20 @@ def hashed_speed(device: str, work: Path) -> Iterator[str]:
     """Every device must give the very same cuts."""
     size, contents = write_what_fits(device, work, corpus()[1]), set()
     yield common.Table(HEADER, []).markdown()
-    for number, name in enumerate(dict.fromkeys(("cpu", device, "auto"))):
+    for number, name in enumerate(dict.fromkeys(("cpu", device))):
         out = work / f"out-{number}"
         timed = split(name, work / "text.jsonl", out)
         contents.add(storage.file_digest(out / "text.jsonl"))
         if len(contents) > 1:
-            raise SystemExit(f"with --device {name}, fast-v1's cuts differ from the CPU's")
-        yield row("fast-v1", f"--device {name}", size, 1.0, *timed)
+            raise SystemExit(f"with --device {name}, fast-v2's cuts differ from the CPU's")
+        yield row("fast-v2", f"--device {name}", size, 1.0, *timed)
     yield ""
 
 
 def main(step: str, device: str, summary: str) -> None:
     with tempfile.TemporaryDirectory() as name, open(summary, "a") as out:
         work = Path(name)
-        steps = {"pipeline": pipeline, "fast-v1": hashed_speed}
+        steps = {"pipeline": pipeline, "fast-v2": hashed_speed}
         for line in steps.get(step, partial(speed, is_large=step == "41m"))(device, work):
             print(line, file=out, flush=True)
 

@@ -43,8 +43,22 @@ def fetch() -> Path:
     return corpora.stored("large", _records)
 
 
-def texts() -> list[str]:
-    with fetch().open() as lines:
+def fetch_english() -> Path:
+    """News and parliament's proceedings, in which phrases repeat no more than in any prose."""
+
+    def make() -> list[dict[str, str]]:
+        files = r"corpora/(abc/\w+\.txt|europarl_raw/english/.*\.en|reuters/t\w+/\d+)$"
+        found = sorted(members(download(general_text.NLTK), files))
+        lines = (
+            line for _, data in found for line in general_text.paragraphs(data.decode("latin-1"))
+        )
+        return list(general_text.prose(general_text.NLTK, "English", dict.fromkeys(lines)))
+
+    return corpora.stored("large-english", make)
+
+
+def texts(path: Path | None = None) -> list[str]:
+    with (path or fetch()).open() as lines:
         return [json.loads(line)["text"] for line in lines]
 
 

@@ -1,4 +1,4 @@
-"""How well the judges learn Python from each kind of symbols.
+"""How well the judges learn Python and English from each kind of symbols.
 
 python -m benchmarks.learning [ROW ...]   judges those keys of ROWS, and prints each seed
 """
@@ -8,7 +8,7 @@ import json
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from functools import cache, partial
@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks import common, corpora, peers
+from benchmarks import common, corpora, general, peers, prose
 from benchmarks.common import Table
 from compressor import Codec
 from compressor.evaluation import candidates, judging, other_tokenizers, prompts
@@ -85,6 +85,7 @@ def bpe(within: str) -> Candidate:
 BY_PROJECT = ("--project_key", "package")
 # key: the row's title, its candidate, and whether the transformer judges it
 ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
+    "fast-2": ("**`fast-v2`**", partial(candidates.from_recipe, "fast-v2"), True),
     "regex": ("BPE in GPT-4's regex", partial(bpe, "regex"), True),
     "super": ("SuperBPE", partial(bpe, "super"), True),
     "fit": ("`fit`", partial(fitted, "default", *BY_PROJECT), True),
@@ -128,20 +129,39 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
 }
 
 
-def judged(key: str) -> dict:
+# The rows that are judged on English too. GPT-2 is the peer there.
+ENGLISH_ROWS = ("fast-2", "gpt2", "general-2")
+
+
+def _gpt2() -> Candidate:
+    return other_tokenizers.from_tokenizer("GPT-2", other_tokenizers.load_tokenizer(peers.GPT2))
+
+
+def _row(key: str) -> tuple[str, Callable[[], Candidate], bool]:
+    return ("GPT-2", _gpt2, True) if key == "gpt2" else ROWS[key]
+
+
+def judged(key: str, on_english: bool = False) -> dict:
     """Results are kept by a hash of the symbols, so a stopped run goes on where it was."""
-    _, make, by_transformer = ROWS[key]
-    candidate, train = make(), training_texts()
-    texts = [text.encode() for text in common.texts()]
+    _, make, by_transformer = _row(key)
+    candidate = make()
+    if on_english:
+        train, texts, steps = general.fitted_texts("english"), prose.english(), (1, 1)
+    else:
+        train, texts, steps = training_texts(), [text.encode() for text in common.texts()], (3, 9)
     coded = candidate.encode([*texts, *train])
     hashed = hashlib.sha256(b"".join(symbols.astype("<i4").tobytes() for symbols in coded))
     path = WORK / f"{key}-{hashed.hexdigest()[:16]}.json"
     if not path.exists():
         found = {"ratio": sum(map(len, texts)) / sum(map(len, coded[: len(texts)]))}
-        found["ngram"] = asdict(judging.judge(candidate, train, texts[::3], JudgeSettings()))
+        found["ngram"] = asdict(
+            judging.judge(candidate, train, texts[:: steps[0]], JudgeSettings())
+        )
         if by_transformer:
             settings = JudgeSettings(judge="transformer")
-            found["transformer"] = asdict(judging.judge(candidate, train, texts[::9], settings))
+            found["transformer"] = asdict(
+                judging.judge(candidate, train, texts[:: steps[1]], settings)
+            )
         WORK.mkdir(exist_ok=True)
         path.write_text(json.dumps(found, default=np.ndarray.tolist))
     return json.loads(path.read_text())
@@ -171,38 +191,50 @@ def mix() -> Table:
     return Table(("Trained on", "Bits per byte, on raw bytes"), rows)
 
 
-def measure() -> Table:
+def _judged_on_every_core(keys: Sequence[str], on_english: bool) -> dict[str, dict]:
     # One thread for each row: the judge is too small to share. glibc is told to keep its pages.
     single = {
         "OMP_NUM_THREADS": "1",
         "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
         "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     }
-    training_file(), common.texts()
+    training_file(), common.texts(), general.fitted_texts("english"), prose.english()  # downloads
     spawn = multiprocessing.get_context("spawn")
     with patch.dict(os.environ, single), ProcessPoolExecutor(core_count(), spawn) as pool:
-        found = dict(zip(ROWS, pool.map(judged, ROWS), strict=True))
-    rows, points, base = [], {}, found["regex"]["transformer"]["bits_per_byte"]
+        return dict(zip(keys, pool.map(partial(judged, on_english=on_english), keys), strict=True))
+
+
+def _table(found: dict[str, dict], peer: str, peer_name: str) -> Table:
+    rows, points, base = [], {}, found[peer]["transformer"]["bits_per_byte"]
     for key, row in found.items():
-        cells = ["", ""]
+        title, cells = _row(key)[0], ["", ""]
         if trained := row.get("transformer"):
             bits = trained["bits_per_byte"]
             cells = [f"{bits:.3f}", f"{bits / base - 1:+.1%}"]
-            points[ROWS[key][0].replace("`", "")] = row["ratio"], bits
-        rows.append(
-            (ROWS[key][0], f"{row['ratio']:.2f}", f"{row['ngram']['bits_per_byte']:.3f}", *cells)
-        )
-    header = ("Symbols", "Bytes per symbol", "N-gram", "Transformer", "Beside the regex BPE")
+            points[title.strip("*").replace("`", "")] = row["ratio"], bits
+        rows.append((title, f"{row['ratio']:.2f}", f"{row['ngram']['bits_per_byte']:.3f}", *cells))
+    header = ("Symbols", "Bytes per symbol", "N-gram", "Transformer", f"Beside {peer_name}")
     return Table(header, rows, points=points)
 
 
+def measure() -> Table:
+    return _table(_judged_on_every_core(list(ROWS), False), "regex", "the regex BPE")
+
+
+def on_english() -> Table:
+    return _table(_judged_on_every_core(ENGLISH_ROWS, True), "gpt2", "GPT-2")
+
+
 def after_prompts() -> Table:
-    keys = ("regex", "super", "fit", "general-2")
-    tables = [judged(key)["transformer"]["after_prompts"] for key in keys]
-    columns = [prompts.mean_bits([np.array(t[kind]) for t in tables]) for kind in prompts.PLACES]
-    cells = [[f"{bits:.1f} ({bits / column[0] - 1:+.1%})" for bits in column] for column in columns]
-    rows = list(zip((ROWS[key][0] for key in keys), *cells, strict=True))
-    return Table(("Symbols", "The prompt ends a line", "The prompt ends a word"), rows)
+    keys, columns = ("fast-2", "regex", "general-2"), []
+    for english, peer in ((False, "regex"), (True, "gpt2")):
+        found = _judged_on_every_core([peer if key == "regex" else key for key in keys], english)
+        tables = [row["transformer"]["after_prompts"] for row in found.values()]
+        columns += [prompts.mean_bits([np.array(t[end]) for t in tables]) for end in prompts.PLACES]
+    cells = [[f"{bits:.1f} ({bits / column[1] - 1:+.1%})" for bits in column] for column in columns]
+    titles = ["The BPE" if key == "regex" else ROWS[key][0] for key in keys]
+    header = [f"{text}: a {end}" for text in ("Python", "English") for end in prompts.PLACES]
+    return Table(("Symbols", *header), list(zip(titles, *cells, strict=True)))
 
 
 if __name__ == "__main__":

@@ -1,26 +1,43 @@
-"""The main job with fast-v1: its model, its two stages and its widths, beside code-v1.
+"""The main job with fast-v2: its model, its two stages and its widths, beside code-v1.
 
-python -m benchmarks.main_job FOLDER   trains fast-v1 again, into FOLDER
+python -m benchmarks.main_job FOLDER   trains fast-v2 again, into FOLDER
 """
 
 import json
 import os
+import re
 import sys
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from benchmarks import common, corpora, general, general_text, large_text, peers, running
+from benchmarks import (
+    common,
+    corpora,
+    general,
+    general_text,
+    large_text,
+    modern_text,
+    peers,
+    prose,
+    running,
+)
 from benchmarks.common import Process, Table, rate
-from compressor import Codec, Splitter, Tokenizer
+from compressor import Codec, Splitter, Tokenizer, bundled
+from compressor.evaluation import candidates, other_tokenizers, prompts
 
-# A kind of text weighs what it measures. Chinese gets more, for its thousands of characters.
-MORE_WEIGHT = {"chinese": 1.5}
-CODE_V1_WEIGHTS = dict(zip(peers.TRAINING_TEXT, (88, 5, 5, 2), strict=True))
+# A kind of text weighs its size times this. The weights divide the codebook among the languages.
+WEIGHTS = {
+    "python": 2.8, "english": 0.7, "european": 0.8, "cyrillic": 0.8, "other-scripts-2": 0.9,
+    "many-scripts": 0.9, "wikipedia": 3, "sentences-th": 0.7, "sentences-zh": 2,
+    "sentences-ja": 1.5, "words-es": 0.25, "words-ru": 0.35, "words-ar": 0.25, "words-hi": 0.22,
+    "words-th": 0.4, "words-ko": 0.2,
+}  # fmt: skip
 
 
 def _train(folder: str, weights: dict[Path, float]) -> Process:
@@ -28,13 +45,11 @@ def _train(folder: str, weights: dict[Path, float]) -> Process:
     return common.run("train", "--preset", "hashed", "--output_dir", folder, "--overwrite", *flags)
 
 
-def train_fast_v1(folder: str) -> Process:
-    weights = {}
-    for kind in general_text.RECIPES["general-v2"]:
-        path = general_text.fetch(kind)
-        size = common.size(json.loads(line)["text"] for line in path.read_text().splitlines())
-        weights[path] = size * MORE_WEIGHT.get(kind, 1)
-    return _train(folder, weights)
+def train_fast_v2(folder: str) -> Process:
+    paths = {kind: general_text.fetch(kind) for kind in general_text.RECIPES["general-v2"]}
+    paths |= {kind: modern_text.fetch(kind) for kind in modern_text.KINDS}
+    sizes = {kind: common.size(large_text.texts(path)) for kind, path in paths.items()}
+    return _train(folder, {paths[kind]: sizes[kind] * WEIGHTS.get(kind, 1) for kind in paths})
 
 
 def _bits_per_byte(model: str, texts: list[str]) -> str:
@@ -43,36 +58,64 @@ def _bits_per_byte(model: str, texts: list[str]) -> str:
 
 
 def training() -> Table:
-    on_code = {corpora.fetch(name): weight for name, weight in CODE_V1_WEIGHTS.items()}
-    rows = []
-    for name, train in {
-        "`fast-v1`'s": train_fast_v1,
-        "`code-v1`'s": lambda folder: _train(folder, on_code),
-    }.items():
-        with tempfile.TemporaryDirectory() as folder:
-            took, summary = train(folder), json.loads(Path(folder, "training.json").read_text())
-            is_bundled = Tokenizer.load(folder).fingerprint == Tokenizer.load("fast-v1").fingerprint
-            rows.append((
-                f"{name}, {summary['history'][0]['bytes'] / 1e6:.0f} MB", f"{took.seconds:.0f} s",
-                f"{took.peak_memory / 1e9:.1f} GB", _bits_per_byte(folder, common.texts()),
-                "`fast-v1`" if is_bundled else "",
-            ))  # fmt: skip
-    return Table(("Text", "Time", "Peak memory", "Bits per byte", "Gives"), rows)
+    with tempfile.TemporaryDirectory() as folder:
+        took, summary = train_fast_v2(folder), json.loads(Path(folder, "training.json").read_text())
+        is_bundled = Tokenizer.load(folder).fingerprint == Tokenizer.load("fast-v2").fingerprint
+    row = (
+        f"{summary['history'][0]['bytes'] / 1e6:.0f} MB", f"{took.seconds:.0f} s",
+        f"{took.peak_memory / 1e9:.1f} GB", "yes" if is_bundled else "no",
+    )  # fmt: skip
+    return Table(("Text", "Time", "Peak memory", "Gives `fast-v2` bit for bit"), [row])
 
 
 def density() -> Table:
+    """The strongest peer is the densest BPE for each text."""
+    ours = [candidates.from_recipe(name) for name in ("fast-v2", "general-v2", "fast-v1")]
+    others = {"GPT-2": other_tokenizers.load_tokenizer(peers.GPT2), "regex": general.regex_bpe()}
+    bpes = [other_tokenizers.from_tokenizer(*named) for named in others.items()]
+    tests = {title: prose.texts(title) for title in prose.TITLES}
+    for name in ("benchmark", "unseen-javascript", "unseen-c"):
+        tests[general.TESTS[name]] = [text.encode() for text in corpora.texts(name)]
     rows = []
-    for name, title in general.TESTS.items():
-        texts, ratios, bits = corpora.texts(name), [], []
-        for model in ("fast-v1", "code-v1"):
-            splitter, codec = Splitter.load(model, device="cpu"), Codec.load(model)
-            scores = splitter.scores_batch(texts)
-            coded = codec.encode_batch(texts, [splitter.cut(one) for one in scores])
-            ratios.append(common.size(texts) / sum(map(len, coded)))
-            bits.append(np.concatenate(scores).mean(dtype=float))
-        rows.append((title, *(f"{x:.2f}" for x in (*ratios, ratios[0] / ratios[1], *bits))))
-    by_byte = ("Bits per byte: `fast-v1`", "`code-v1`")
-    return Table(("Text", "Bytes per symbol: `fast-v1`", "`code-v1`", "Ratio", *by_byte), rows)
+    for title, texts in tests.items():
+        ratios = [general.ratio(candidate, texts) for candidate in (*ours, *bpes)]
+        beside = ratios[0] / max(ratios[len(ours) :]), ratios[0] / ratios[1]
+        cells = (ratios[0], *ratios[len(ours) :], beside[0], ratios[1], beside[1], ratios[2])
+        rows.append((title, *(f"{cell:.2f}" for cell in cells)))
+    header = ("**`fast-v2`**", "GPT-2", "Regex BPE", "Beside the denser BPE", "`general-v2`")
+    return Table(("Text", *header, "Beside it", "`fast-v1`"), rows)
+
+
+def prediction() -> Table:
+    tests = {"Benchmark corpus": common.texts(), "English": prose.english()}
+    tests |= {title: prose.texts(title) for title in ("Russian", "Chinese")}
+    rows = [
+        (f"`{model}`", *(_bits_per_byte(model, texts[::3]) for texts in tests.values()))
+        for model in bundled.MODELS
+    ]
+    return Table(("Model", *tests), rows)
+
+
+def changed_prompts() -> Table:
+    """At the places of `evaluate`, but a line's end is the last newline of a run."""
+    places = {"line": re.compile(rb"(?<=\n)(?=[^\n])"), "word": prompts.PLACES["word"]}
+    tests = {"Python": [text.encode() for text in common.texts()], "English": prose.english()}
+    compared = [candidates.from_recipe(name) for name in ("fast-v2", "general-v2", "fast-v1")]
+    compared.insert(1, other_tokenizers.from_tokenizer("Regex BPE", general.regex_bpe()))
+    rows = []
+    for candidate in compared:
+        cells = []
+        for texts, pattern in product(tests.values(), places.values()):
+            found = [(text, at.start()) for text in texts for at in pattern.finditer(text)]
+            found = found[:: len(found) // 2000 + 1]
+            alone = candidate.encode([text[:at] for text, at in found])
+            whole = candidate.encode([text for text, _ in found])
+            differs = [
+                not np.array_equal(a, b[: len(a)]) for a, b in zip(alone, whole, strict=True)
+            ]
+            cells.append(f"{np.mean(differs):.0%}" if any(differs) else "none")
+        rows.append((f"`{candidate.name}`" if candidate.is_recipe else candidate.name, *cells))
+    return Table(("Symbols", *(f"{text}: a {end}" for text, end in product(tests, places))), rows)
 
 
 def _both_stages(source: Path, *flags) -> tuple[Process, Process]:
@@ -86,15 +129,20 @@ def stages() -> Table:
     lines = source.read_bytes().splitlines(keepends=True)[::40]
     (part := corpora.FOLDER / "large-fortieth.jsonl").write_bytes(b"".join(lines))
     part_size = common.size(json.loads(line)["text"] for line in lines)
-    _both_stages(part)  # compiles the kernels
+    fast_v1 = ("--recipe", "fast-v1")
+    for flags in ((), fast_v1):  # compiles the kernels
+        _both_stages(part, *flags), common.stage("run", part, *flags)
     for _ in range(3):
         split, compress = (one.seconds for one in _both_stages(source))
+        earlier = sum(one.seconds for one in _both_stages(source, *fast_v1))
         slow = sum(one.seconds for one in _both_stages(part, "--recipe", "code-v1"))
         for name, speed in {
             "`entropy-split`": size / split,
             "`entropy-compress`": size / compress,
             "**Both stages**": size / (split + compress),
             "`run`": size / common.stage("run", source).seconds,
+            "Both stages with `--recipe fast-v1`": size / earlier,
+            "`run` with it": size / common.stage("run", source, *fast_v1).seconds,
             "Both stages with `--recipe code-v1`": part_size / slow,
             running.REWRITING: size / running.rewrite(source).seconds,
         }.items():
@@ -139,7 +187,7 @@ def scaling() -> Table:
 
 def wide() -> Table:
     texts, rows = common.texts()[::12], []
-    for model, bits in (*(("fast-v1", bits) for bits in (12, 16, 20, 24, 32, 64)), ("code-v1", 32)):
+    for model, bits in (*(("fast-v2", bits) for bits in (12, 16, 20, 24, 32, 64)), ("code-v1", 32)):
         starts, coded, back = Splitter.load(model, device="cpu").split_batch(texts), [], []
         # Each has its own codec, so that no call finds what another has left in a cache.
         encoder, decoder = (
@@ -160,4 +208,4 @@ def wide() -> Table:
 
 
 if __name__ == "__main__":
-    print(train_fast_v1(sys.argv[1]))
+    print(train_fast_v2(sys.argv[1]))
