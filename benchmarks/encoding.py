@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import common, general, large_text, peers, tokenizers_1
 from benchmarks.common import Table, rate
 from compressor import Codec, Splitter, Tokenizer
-from compressor.tokenizing.saving import stock_json
+from compressor.tokenizing.tokenizer_folder import stock_json
 
 
 def _each(function, *columns):

@@ -8,7 +8,7 @@ from functools import cache, partial
 from benchmarks import common, corpora, general_text, peers
 from benchmarks.common import Table
 from compressor.evaluation import candidates, ngram, other_tokenizers
-from compressor.records.holding_out import is_held_out
+from compressor.records.holdout import is_held_out
 
 TESTS = {
     "benchmark": "Benchmark corpus",

@@ -20,12 +20,12 @@ import numpy as np
 from benchmarks import common, corpora, general, peers, prose
 from benchmarks.common import Table
 from compressor import Codec
-from compressor.evaluation import candidates, judging, other_tokenizers, prompts
+from compressor.evaluation import candidates, judge_base, other_tokenizers, prompts
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.settings import JudgeSettings
 from compressor.outputs import added_fields
 from compressor.records import record
-from compressor.records.holding_out import is_held_out
+from compressor.records.holdout import is_held_out
 from compressor.threads import core_count
 
 TRAINING_BYTES = 24_000_000
@@ -155,12 +155,12 @@ def judged(key: str, on_english: bool = False) -> dict:
     if not path.exists():
         found = {"ratio": sum(map(len, texts)) / sum(map(len, coded[: len(texts)]))}
         found["ngram"] = asdict(
-            judging.judge(candidate, train, texts[:: steps[0]], JudgeSettings())
+            judge_base.judge(candidate, train, texts[:: steps[0]], JudgeSettings())
         )
         if by_transformer:
             settings = JudgeSettings(judge="transformer")
             found["transformer"] = asdict(
-                judging.judge(candidate, train, texts[:: steps[1]], settings)
+                judge_base.judge(candidate, train, texts[:: steps[1]], settings)
             )
         WORK.mkdir(exist_ok=True)
         path.write_text(json.dumps(found, default=np.ndarray.tolist))
@@ -177,7 +177,7 @@ def judged_in_the_mix(key: str) -> float:
         candidate = candidates.raw_bytes() if key == "raw" else ROWS[key][1]()
         settings = JudgeSettings(judge="transformer", seeds=1, compression_rate=0.9)
         tested = [text.encode() for text in common.texts()][::9]
-        found = judging.judge(candidate, training_texts(), tested, settings)
+        found = judge_base.judge(candidate, training_texts(), tested, settings)
         WORK.mkdir(exist_ok=True)
         path.write_text(json.dumps(found.bits_per_byte))
     return json.loads(path.read_text())

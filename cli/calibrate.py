@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compressor.cli import shards
-from compressor.cli.fitting import cuts_and_codes, sample_bytes
+from compressor.cli.fit import cuts_and_codes, sample_bytes
 from compressor.cli.flags import as_arguments, fill, flags
 from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import input_file
@@ -77,7 +77,7 @@ def calibrate(input_file: str, as_json: bool, **values: Any) -> None:
 
 def _split_flags(split: SplitSettings, found: "Calibration", no_rise: float) -> list[str]:
     """All that decides the cuts, since the defaults of entropy-split depend on the other flags."""
-    from compressor.splitting.describing import describe
+    from compressor.splitting.description import describe
 
     cuts = describe(split)
     values = {flag: cuts[flag] for flag in SCORING_SETTINGS if flag in cuts}

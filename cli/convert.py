@@ -42,10 +42,10 @@ def convert(input_file: str, output_dir: str, format: str, raw: bool, chat_only:
         )
     for package in ["transformers", "gguf"] if format == "gguf" else ["transformers"]:
         require(find_spec(package), f"convert needs {package}: pip install '.[transformers]'")
-    from compressor.integrations import converting
+    from compressor.integrations import conversion
 
-    has_model = converting.convert(input_file, output_dir, format, raw)
-    written = Path(output_dir, converting.GGUF_FILE if format == "gguf" else "")
+    has_model = conversion.convert(input_file, output_dir, format, raw)
+    written = Path(output_dir, conversion.GGUF_FILE if format == "gguf" else "")
     say(f"Wrote {written}{'' if has_model else ', with no weights'}")
     if has_model and format == "gguf":
         say(f"Next: {shlex.join(['llama-server', '--model', str(written)])}")

@@ -58,9 +58,9 @@ def evaluate(as_json: bool, plot: Path | None, **values: Any) -> None:
         require(find_spec("matplotlib"), "--plot needs matplotlib: pip install matplotlib")
         plot.parent.mkdir(parents=True, exist_ok=True)
     from compressor.evaluation import evaluate as job
-    from compressor.evaluation import showing
+    from compressor.evaluation import result_table
 
     found = job.evaluate(*settings)
-    say(showing.as_json(found) if as_json else showing.table(found))
+    say(result_table.as_json(found) if as_json else result_table.table(found))
     if plot is not None:
-        showing.plot(found).savefig(plot, dpi=130)
+        result_table.plot(found).savefig(plot, dpi=130)

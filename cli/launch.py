@@ -19,7 +19,7 @@ from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
-from compressor.tokenizing.resolving import NAMES
+from compressor.tokenizing.resolver import NAMES
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -102,10 +102,10 @@ def slurm_job(work: Path, task: int | None, merge: int | None, of: int | None) -
 @click.option("--output_name", required=True)
 def merge_and_verify(output_dir: str, output_name: str) -> None:
     """What a worker does for each output."""
-    from compressor.cluster import finishing
+    from compressor.cluster import merge_step
     from compressor.corpus.verify import Verifier
     from compressor.outputs.output_folder import OutputFolder
 
     verifier = kept("verifier", lambda: Verifier(CodeSettings()))
-    counts = finishing.merge_and_verify(OutputFolder.open(output_dir), output_name, verifier)
+    counts = merge_step.merge_and_verify(OutputFolder.open(output_dir), output_name, verifier)
     say(f"Merged and verified {output_name}: {counts}")

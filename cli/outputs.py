@@ -85,10 +85,10 @@ def verify(input_file: str, **values: Any) -> None:
     from compressor.exporting.export_folder import ExportFolder
 
     if (exported := ExportFolder(input_file)).is_export():
-        from compressor.exporting import checking
+        from compressor.exporting import export_check
 
         idle_flags.refuse(set(values), "on an export")
-        say(f"Verified: {input_file}: {export.summary(checking.verify(exported))}")
+        say(f"Verified: {input_file}: {export.summary(export_check.verify(exported))}")
         return
     for label, counts in verify_all(
         input_file, fill(CodeSettings, values), fill(ReadSettings, values)

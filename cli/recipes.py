@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from compressor.cli.flags import HELP, F, kept
 from compressor.settings import Flags, Options
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 
 
 def given(values: Options) -> Flags:

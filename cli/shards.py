@@ -17,7 +17,7 @@ from compressor.jobs.settings import ShardSettings, place_from_environment
 from compressor.outputs.input_log import full_name
 from compressor.records.source import ReadSettings
 from compressor.settings import KEPT_SCORES, CodeSettings, Flags, SplitSettings
-from compressor.tokenizing.resolving import NAMES
+from compressor.tokenizing.resolver import NAMES
 from compressor.urls import without_secrets
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ import safetensors.numpy
 from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.kernels.arrays import Array
+from compressor.permissions import EVERYONE, Readers, common, readers_of
 from compressor.storage import JsonObject
 
 log = logging.getLogger(__name__)
@@ -60,9 +61,15 @@ class ArrayFile:
         )
         return cls(about, arrays, fingerprint, path.absolute())
 
-    def write(self, path: Path) -> None:
+    def readers(self) -> Readers:
+        is_stored = self.path is not None and storage.is_local(self.path) and self.path.exists()
+        return readers_of(str(self.path)) if is_stored else EVERYONE
+
+    def write(self, path: Path, readers: Readers = EVERYONE) -> None:
+        """The copy is no more readable than the file that this was read from."""
         about = json.dumps({**self.about, "fingerprint": self.fingerprint}, sort_keys=True)
-        storage.write_bytes(path, safetensors.numpy.save(self.arrays, metadata={_KEY: about}))
+        content = safetensors.numpy.save(self.arrays, metadata={_KEY: about})
+        storage.write_bytes(path, content, common([readers, self.readers()]))
 
     def __reduce__(self) -> tuple[object, ...]:
         if self.path is None or not storage.is_local(self.path):
@@ -70,7 +77,9 @@ class ArrayFile:
         return _reopen, (str(self.path), self.fingerprint)
 
 
-def cached(kind: str, key: JsonObject, build: Callable[[], ArrayFile]) -> ArrayFile:
+def cached(
+    kind: str, key: JsonObject, build: Callable[[], ArrayFile], readers: Readers
+) -> ArrayFile:
     """The cache folder's file for this key, built if it is missing or damaged."""
     path = storage.cache_folder() / f"{kind}-{storage.digest(key)[:24]}.safetensors"
     try:
@@ -79,7 +88,7 @@ def cached(kind: str, key: JsonObject, build: Callable[[], ArrayFile]) -> ArrayF
         built = build()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        built.write(path)
+        built.write(path, readers)
         return ArrayFile.read(path)
     except OSError as problem:
         log.info("The %s is not cached in %s: %s", kind, path.parent, first_line(problem))

@@ -28,10 +28,19 @@ class Readers(NamedTuple):
 EVERYONE = Readers()
 
 
-def readers_of(status: os.stat_result) -> Readers:
-    if not status.st_mode & stat.S_IRGRP:
+def readers_of(path: str | Path) -> Readers:
+    """Those of a local file. With an ACL its mode does not say who they are, so only the owner of
+    what is made from it may read that."""
+    status = os.stat(path)
+    if not status.st_mode & stat.S_IRGRP or _has_acl(path):
         return Readers(others=False)
     return EVERYONE if status.st_mode & stat.S_IROTH else Readers(False, status.st_gid)
+
+
+def _has_acl(path: str | Path) -> bool:
+    with suppress(OSError, AttributeError):  # a mount or a system with no extended attributes
+        return "system.posix_acl_access" in os.listxattr(path)
+    return False
 
 
 def common(each: Iterable[Readers]) -> Readers:

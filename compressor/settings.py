@@ -19,7 +19,7 @@ Options = Mapping[str, Any]
 MAX_WINDOW_BYTES = 64
 DEFAULT_BITS = 16
 LEAST_VOCAB_SIZE = 512
-MAX_TABLE_BITS = 20  # wider windows have no full codebook; the model runs while coding
+MAX_LISTED_BITS = 20  # wider windows have no full codebook; the model runs while coding
 
 USUAL_QUANTILE = 0.90
 BLT_THRESHOLD = 1.335442066192627 / math.log(2)  # BLT's own default, which it gives in nats
@@ -54,7 +54,7 @@ CHUNK_SETTINGS = ("chunk_size", "apply_line_split")  # which --scorer blt does n
 
 
 def default_pack_bits(bits: int) -> int:
-    return bits if bits <= MAX_TABLE_BITS else max(n for n in range(1, 17) if bits % n == 0)
+    return bits if bits <= MAX_LISTED_BITS else max(n for n in range(1, 17) if bits % n == 0)
 
 
 def given_options(settings: type, arguments: Options) -> Flags:
@@ -210,9 +210,9 @@ class CodeSettings:
             f"{option('output_window_size')} must be from 8 to 64 bits, not {bits!r}",
         )
         require(
-            not self.fuzzy or (bits or 0) <= MAX_TABLE_BITS,
+            not self.fuzzy or (bits or 0) <= MAX_LISTED_BITS,
             f"{option('fuzzy')} takes an {option('output_window_size')} of 8 to "
-            f"{MAX_TABLE_BITS} bits, not {bits}",
+            f"{MAX_LISTED_BITS} bits, not {bits}",
         )
         check_device(self.device)
         check_at_least(1, max_compression_batch_size=self.max_compression_batch_size)
@@ -228,10 +228,10 @@ class CodebookSize:
     def __post_init__(self) -> None:
         CodeSettings(output_window_size=self.output_window_size)
         if self.vocab_size is not None:
-            bits = self.output_window_size or MAX_TABLE_BITS
+            bits = self.output_window_size or MAX_LISTED_BITS
             require(
-                bits <= MAX_TABLE_BITS,
-                f"{option('vocab_size')} needs windows of up to {MAX_TABLE_BITS} bits, not {bits}",
+                bits <= MAX_LISTED_BITS,
+                f"{option('vocab_size')} needs windows of up to {MAX_LISTED_BITS} bits, not {bits}",
             )
             largest = FIRST_CODE + (1 << bits)
             require(

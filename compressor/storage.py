@@ -144,7 +144,7 @@ def first_folder(path: Path) -> Iterator[Path]:
 
 
 def cache_folder() -> Path:
-    """Where built codebooks and score tables are kept. It may be missing or read-only."""
+    """Where built codebooks are kept. It may be missing or read-only."""
     if chosen := os.environ.get("ENTROPY_WINDOW_CACHE"):
         return Path(chosen)
     root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

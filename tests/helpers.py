@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from compressor import bundled, replacing
+from compressor import bundled, file_set
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -162,5 +162,5 @@ def killed_after(changes):
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
         for verb in ("rename", "replace", "link", "unlink", "rmdir", "mkdir"):
             patch.setattr(os, verb, counted(getattr(os, verb)))
-        patch.setattr(replacing, "_exchange", counted(replacing._exchange))
+        patch.setattr(file_set, "_exchange", counted(file_set._exchange))
         yield

@@ -53,5 +53,5 @@ def test_no_modules_import_each_other():
         }
         for name, tree in trees.items()
     }
-    assert "compressor.tokenizing.saving" in graph["compressor.tokenizing.tokenizer"]
+    assert "compressor.tokenizing.tokenizer_folder" in graph["compressor.tokenizing.tokenizer"]
     TopologicalSorter(graph).prepare()

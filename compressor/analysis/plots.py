@@ -16,7 +16,7 @@ from compressor.analysis.sample import Item
 from compressor.analysis.study import Study
 from compressor.analysis.views import COLOURS
 from compressor.display import printable
-from compressor.evaluation import showing
+from compressor.evaluation import result_table
 from compressor.kernels.arrays import Array
 from compressor.storage import JsonObject
 
@@ -212,7 +212,7 @@ def comparison(study: Study) -> Figure:
 
 def learning(study: Study, recipes: Iterable[str] = peers.RECIPES) -> Figure:
     """The n-gram judge's held-out bits per byte against bytes per symbol."""
-    return showing.plot(peers.judged(study, recipes))
+    return result_table.plot(peers.judged(study, recipes))
 
 
 def overview(study: Study, found: Comparison) -> dict[str, Figure]:

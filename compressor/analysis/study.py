@@ -27,10 +27,10 @@ from compressor.records import record, sampling
 from compressor.records.record import Record
 from compressor.records.source import ReadSettings
 from compressor.settings import CUT_SETTINGS, SCORING_SETTINGS, SplitSettings, given_options
-from compressor.splitting.describing import describe
+from compressor.splitting.description import describe
 from compressor.storage import StrPath, path_of
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 from compressor.tokenizing.splitter import Splitter, encode_texts
 from compressor.tokenizing.tokenizer import Tokenizer
 

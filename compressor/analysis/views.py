@@ -20,7 +20,7 @@ class Html(str):
         return str(self)
 
 
-def pieces(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[int, str]]:
+def window_texts(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[int, str]]:
     """Each window's offset and characters. A character goes with the window of its first byte."""
 
     def boundary(at: int) -> int:
@@ -36,7 +36,7 @@ def pieces(study: Study, item: Item, start: int, length: int) -> Iterator[tuple[
 def windows_html(study: Study, item: Item, start: int = 0, length: int = 700) -> Html:
     spans = (
         f'<span style="background:{COLOURS[i % len(COLOURS)]}">{escape(text)}</span>'
-        for i, (_, text) in enumerate(pieces(study, item, start, length))
+        for i, (_, text) in enumerate(window_texts(study, item, start, length))
     )
     return Html(
         f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(item.name)}</b>: '
@@ -47,7 +47,7 @@ def windows_html(study: Study, item: Item, start: int = 0, length: int = 700) ->
 
 def windows_text(study: Study, item: Item, length: int, colour: bool) -> str:
     """In colours, or with a bar before each window."""
-    texts = [text for _, text in pieces(study, item, 0, length)]
+    texts = [text for _, text in window_texts(study, item, 0, length)]
     if not colour:
         return "".join(f"|{text}" for text in texts)
     return "".join(

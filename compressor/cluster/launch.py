@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from compressor.cluster import finishing, local, on_ray, plan, slurm, steps
+from compressor.cluster import local, merge_step, on_ray, plan, slurm, steps
 from compressor.cluster.plan import Plan, Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.cluster.steps import Merge, Step
@@ -117,7 +117,7 @@ def _merge(
 ) -> list[Step]:
     """Merge and verify those of the outputs whose shards are done. Returns the failures."""
     lost, folder = {one.output for one in unfinished}, work.folder
-    due = (name for name in names if name not in lost and not finishing.is_finished(folder, name))
+    due = (name for name in names if name not in lost and not merge_step.is_finished(folder, name))
     return _failures(list(map(Merge, due)), execute)
 
 

@@ -16,7 +16,7 @@ from compressor.cluster.worker import PYTHON
 from compressor.errors import require
 from compressor.jobs.settings import CORES_FOR_A_GPU
 from compressor.outputs import manifest
-from compressor.records.listing import Tree
+from compressor.records.file_tree import Tree
 from compressor.urls import without_secrets
 
 URL_VARIABLE = "ENTROPY_WINDOW_INPUT"

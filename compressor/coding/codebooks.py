@@ -17,7 +17,7 @@ from compressor.models.checkpoint import PRIOR, WEIGHTS, Checkpoint, locate
 from compressor.option_names import option
 from compressor.settings import (
     DEFAULT_BITS,
-    MAX_TABLE_BITS,
+    MAX_LISTED_BITS,
     MAX_WINDOW_BYTES,
     CodeSettings,
     Options,
@@ -38,7 +38,7 @@ class Kind(NamedTuple):
     takes_flags: bool = True  # if not, it codes only as with both coding flags
 
 
-_LISTED, _WIDE = range(8, MAX_TABLE_BITS + 1), range(MAX_TABLE_BITS + 1, 65)
+_LISTED, _WIDE = range(8, MAX_LISTED_BITS + 1), range(MAX_LISTED_BITS + 1, 65)
 KINDS = {  # by the name that a codebook stores
     "table": Kind("ranked", "RankedCoder", _LISTED),
     "fuzzy": Kind("fuzzy", "FuzzyCoder", _LISTED),
@@ -193,7 +193,8 @@ class Request:
         if shipped.is_file() and self.met_by(codebook := read(shipped)):
             return codebook
         build = partial(self.build, self._checkpoint.codes(self.bits, self.is_fuzzy))
-        return arrayfile.cached("codebook", {**self.identity, "bits": self.bits}, build)
+        key = {**self.identity, "bits": self.bits}
+        return arrayfile.cached("codebook", key, build, self._checkpoint.readers())
 
     def build(self, codes: int) -> ArrayFile:
         """From the model's predictions. A wide codebook has every code, whatever is asked."""

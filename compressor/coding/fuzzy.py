@@ -47,7 +47,7 @@ def from_model(
     settings: CodeSettings,
 ) -> ArrayFile:
     from compressor.models.devices import BatchSize, choose_device
-    from compressor.models.stepping import Stepper
+    from compressor.models.incremental import Stepper
 
     model = model.to(choose_device(settings.device))
     batch, paths = BatchSize(4 * settings.max_compression_batch_size), list[bytes]()

@@ -11,7 +11,7 @@ from compressor.coding.prior import Prior
 from compressor.kernels.arrays import Array
 from compressor.kernels.hashed import Table
 from compressor.models import hashed
-from compressor.settings import MAX_TABLE_BITS, MAX_WINDOW_BYTES
+from compressor.settings import MAX_LISTED_BITS, MAX_WINDOW_BYTES
 from compressor.storage import JsonObject
 
 _FUZZY_CODES_AT_ONCE = 1 << 14
@@ -44,7 +44,7 @@ def _may_end_a_window(tree: Tree) -> Array:
 def build(
     windows: hashed.Arrays, prior: Prior, bits: int, codes: int, is_fuzzy: bool, source: JsonObject
 ) -> ArrayFile:
-    if bits > MAX_TABLE_BITS:
+    if bits > MAX_LISTED_BITS:
         return hashed_wide.build(windows, prior, bits, source)
     table = hashed.for_kernels(windows)
     if not is_fuzzy:

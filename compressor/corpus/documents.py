@@ -26,7 +26,7 @@ from compressor.recipes.recipe_folder import stored_model
 from compressor.records import reading, record, sampling
 from compressor.records.source import RawRecord, Source
 from compressor.settings import CodeSettings, SplitSettings
-from compressor.splitting.describing import describe
+from compressor.splitting.description import describe
 from compressor.storage import path_of
 from compressor.text import as_array
 from compressor.tokenizing.codec import Codec

@@ -7,8 +7,8 @@ from enum import Enum
 from compressor.corpus.copies import decoded_head
 from compressor.errors import BadRecord, CompressorError
 from compressor.outputs import layout
-from compressor.records import files, impostors, opening, record
-from compressor.records.listing import Folder, Tree
+from compressor.records import files, formats, record, unreadable
+from compressor.records.file_tree import Folder, Tree
 from compressor.records.source import ReadSettings
 
 
@@ -47,7 +47,7 @@ def role_of(tree: Tree, folder: Folder, name: str, settings: ReadSettings) -> Ro
         return Role.HIDDEN if suffix or may_be_packed_json else None
     if {name + layout.MANIFEST, name + layout.PARTS} & folder.entries.keys() and suffix:
         return Role.OUTPUT
-    if settings.input_format == "lines" and not impostors.kind_by_name(name):
+    if settings.input_format == "lines" and not unreadable.kind_by_name(name):
         return _role_as_lines(label, folder.entries[name].size)
     if suffix in (*files.SHEETS, files.PLAIN_TEXT):
         return Role.SHEET
@@ -56,7 +56,7 @@ def role_of(tree: Tree, folder: Folder, name: str, settings: ReadSettings) -> Ro
         return Role.METADATA if is_metadata else Role.DATA
     if suffix:
         return Role.DATA
-    if impostors.kind_by_name(name):
+    if unreadable.kind_by_name(name):
         return Role.UNREADABLE
     if may_be_packed_json and _may_hold_records(label):
         return Role.DATA
@@ -89,7 +89,7 @@ def may_be_corpus(label: str, settings: ReadSettings) -> bool:
     from compressor.records.sheets import Sheet
 
     try:
-        source = opening.open_source(label, settings)
+        source = formats.open_source(label, settings)
         return not isinstance(source, Sheet) or source.has_text_column()
     except (CompressorError, OSError):  # damaged, so we cannot tell
         return True
@@ -125,17 +125,17 @@ def _may_hold_records(label: str) -> bool:
     if is_note(label):
         return False
     head = decoded_head(label)
-    return not head or _opens_as_json(head) or bool(impostors.kind_of(head))
+    return not head or _opens_as_json(head) or bool(unreadable.kind_of(head))
 
 
 def _holds_records(label: str, settings: ReadSettings) -> bool:
     """Whether a file with no known suffix has records, as Spark's part-00000 and a.jsonl.bak do."""
     if not files.is_regular(label):
         return False
-    head = decoded_head(label, impostors.HEAD_BYTES) or b""
+    head = decoded_head(label, unreadable.HEAD_BYTES) or b""
     if head.startswith((b"PAR1", b"ARROW1")):
         return True
-    return _opens_as_json(head) and opening.holds_records(files.named(label), settings)
+    return _opens_as_json(head) and formats.holds_records(files.named(label), settings)
 
 
 def _opens_as_json(head: bytes) -> bool:

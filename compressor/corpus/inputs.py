@@ -9,15 +9,15 @@ from typing import TypeVar
 
 from compressor import file_systems, storage
 from compressor.coding import codebooks
-from compressor.corpus import choosing, copies
+from compressor.corpus import copies, file_choice
 from compressor.corpus.copies import Input
 from compressor.errors import require
 from compressor.option_names import option
 from compressor.outputs import completeness, layout, sources
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.manifest import Manifest
-from compressor.records import files, opening, text_files
-from compressor.records.listing import Folder, Tree, say_left_out
+from compressor.records import files, formats, text_files
+from compressor.records.file_tree import Folder, Tree, say_left_out
 from compressor.records.source import ReadSettings, Source
 from compressor.threads import ordered_map
 
@@ -39,7 +39,7 @@ def expand(
 
     With `once`, inputs are refused if they would bring the same records twice.
     """
-    if opening.is_streamed(name):
+    if formats.is_streamed(name):
         return [Input(name, may_be_output=False)]
     file_systems.forget_listings()
     name, is_folder = _resolved(name)
@@ -48,7 +48,7 @@ def expand(
         return [Input(name, may_be_output=False)]
     if not (is_folder or tree.pattern):
         return [Input(name)]
-    found = choosing.choose(name, tree, settings, output_dir)
+    found = file_choice.choose(name, tree, settings, output_dir)
     if once:
         copies.refuse_repeats(found, name, settings)
     return found
@@ -61,7 +61,7 @@ def is_many(name: str, settings: ReadSettings) -> bool:
 
 def is_tree(name: str) -> bool:
     """Whether it is a folder or a glob."""
-    if opening.is_streamed(name):
+    if formats.is_streamed(name):
         return False
     name, is_folder = _resolved(name)
     return is_folder or bool(Tree(name).pattern)
@@ -79,7 +79,7 @@ def faults(found: Iterable[Input]) -> list[completeness.Fault]:
 
 def refuse_idle_settings(names: Sequence[str], settings: ReadSettings) -> None:
     """Refuse a reading flag that has no effect on any of a command's inputs."""
-    streamed = any(map(opening.is_streamed, names))
+    streamed = any(map(formats.is_streamed, names))
     include, split, config = option("include"), option("split"), option("dataset_config")
     if settings.include or settings.exclude:
         remedy = f"; for hf:NAME use {config} and {split}" if streamed else ""
@@ -88,7 +88,7 @@ def refuse_idle_settings(names: Sequence[str], settings: ReadSettings) -> None:
             f"{include} and {option('exclude')} choose the files of a folder or glob{remedy}",
         )
     require(
-        not settings.split or streamed or any(map(opening.has_splits, names)),
+        not settings.split or streamed or any(map(formats.has_splits, names)),
         f"{split} is for hf:NAME or a saved DatasetDict; among files, choose with {include}, as in "
         + option("include", f"{settings.split}*"),
     )
@@ -97,7 +97,7 @@ def refuse_idle_settings(names: Sequence[str], settings: ReadSettings) -> None:
         not settings.revision or streamed,
         f"{option('revision')} is for hf:NAME; in a URL, write NAME@REVISION",
     )
-    if all(map(opening.is_typed, names)):
+    if all(map(formats.is_typed, names)):
         has_no_effect = "has no effect on a table or a dataset"
         require(not settings.encoding, f"{option('encoding')} {has_no_effect}")
         require(settings.input_format == "auto", f"{option('input_format')} {has_no_effect}")
@@ -119,7 +119,7 @@ def open_source(found: Input, settings: ReadSettings, output_dir: Path | None = 
     label = found.label
     if settings.input_format == "text" and is_tree(label):
         return _whole_tree(label, settings, output_dir)
-    opener = sources.open_source if found.may_be_output else opening.open_source
+    opener = sources.open_source if found.may_be_output else formats.open_source
     return opener(label, settings)
 
 
@@ -134,7 +134,7 @@ def _whole_tree(label: str, settings: ReadSettings, output_dir: Path | None) -> 
 
     def prune(folder: Folder) -> None:
         is_target = os.path.realpath(tree.label(folder.path)) == target
-        kind = None if is_target else choosing.without_our_entries(tree, folder, left_out)
+        kind = None if is_target else file_choice.without_our_entries(tree, folder, left_out)
         if is_target or (folder.path and kind is FolderKind.OUTPUT):
             left_out["output folders"].append(folder.path)
             folder.entries.clear()
@@ -174,4 +174,4 @@ def _resolved(name: str) -> tuple[str, bool]:
     tree = Tree(name)
     is_there = os.path.exists(tree.base or "." if tree.pattern else name)
     require(is_there or os.path.isdir(name + layout.PARTS), f"the input {name} does not exist")
-    return name, os.path.isdir(name) and not opening.is_saved_dataset(name)
+    return name, os.path.isdir(name) and not formats.is_saved_dataset(name)

@@ -7,10 +7,10 @@ from compressor.coding import codebooks
 from compressor.errors import require
 from compressor.outputs import (
     added_fields,
+    checksums,
     folder_codebook,
     folder_recipe,
     manifest,
-    writing,
 )
 from compressor.outputs.completeness import hash_of
 from compressor.outputs.contents import Contents, DataFile
@@ -48,7 +48,7 @@ def rechunk(
         carry_model(folder_recipe.model_home(merged[0].stored.path, cuts), staged.path, cuts)
         for number in range(count):
             chunk = staged.output(f"data.chunk.{number:0{max(2, len(str(count - 1)))}}.jsonl")
-            later, sink, counts = count - 1 - number, writing.Sink(chunk.path, readers), Counts()
+            later, sink, counts = count - 1 - number, checksums.Sink(chunk.path, readers), Counts()
             goal = (size - done) / (later + 1)
             while records > later and (not sink.size or sink.size + len(line) / 2 < goal):
                 sink.write(line)

@@ -37,7 +37,7 @@ from compressor.settings import check_at_least, given_options, shares_of
 from compressor.storage import JsonObject
 from compressor.text import as_integers
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
 
@@ -357,10 +357,10 @@ class CompressedDataset(IterableDataset[Sample]):
                 room = len(ids) if self.seq_len is None else self.seq_len - filled
                 is_full = len(ids) >= room
                 size = self._whole_codes(ids, room)
-                piece, ids = ids[:size], ids[size:]
-                held += [piece] if len(piece) else []
-                at.used += len(piece)
-                filled += len(piece)
+                taken, ids = ids[:size], ids[size:]
+                held += [taken] if len(taken) else []
+                at.used += len(taken)
+                filled += len(taken)
                 if is_full:
                     at.yielded += 1
                     yield _tensors(held, self.seq_len)
@@ -469,15 +469,15 @@ def _check_unchanged(source: Source, stamp: str, identity: str) -> None:
     )
 
 
-def _tensors(pieces: list[Array], seq_len: int | None) -> Sample:
-    lengths = [len(piece) for piece in pieces]
+def _tensors(runs: list[Array], seq_len: int | None) -> Sample:
+    lengths = [len(taken) for taken in runs]
     used = sum(lengths)
     ids, labels, positions, documents = (
         np.full(seq_len or used, fill, np.int64) for fill in (PAD, IGNORED_LABEL, 0, -1)
     )
-    if pieces:
-        ids[:used] = labels[:used] = np.concatenate(pieces)
-        documents[:used] = np.arange(len(pieces)).repeat(lengths)
+    if runs:
+        ids[:used] = labels[:used] = np.concatenate(runs)
+        documents[:used] = np.arange(len(runs)).repeat(lengths)
         positions[:used] = np.concatenate([np.arange(length) for length in lengths])
     tensors = map(torch.from_numpy, (ids, labels, positions, documents))
     return Sample(zip(KEYS, tensors, strict=True))

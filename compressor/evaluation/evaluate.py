@@ -10,9 +10,9 @@ from compressor.corpus import inputs
 from compressor.errors import require
 from compressor.evaluation import candidates, other_tokenizers, prompts
 from compressor.evaluation.candidates import Candidate
-from compressor.evaluation.judging import Result, judge
+from compressor.evaluation.judge_base import Result, judge
 from compressor.evaluation.settings import MOST_BPE_SIZE, EvaluateSettings, JudgeSettings
-from compressor.records import holding_out, sampling
+from compressor.records import holdout, sampling
 from compressor.records.source import ReadSettings
 
 log = logging.getLogger(__name__)
@@ -85,14 +85,14 @@ def divide(
 ) -> tuple[list[bytes], list[bytes]]:
     """The documents to train on, and those to test on: the given ones, or the held-out ones."""
     if test is None:
-        test = [text for text in texts if holding_out.is_held_out(text)]
+        test = [text for text in texts if holdout.is_held_out(text)]
         require(
             test,
-            f"none of the {len(texts):,} documents is among the one in {holding_out.ONE_IN} that "
+            f"none of the {len(texts):,} documents is among the one in {holdout.ONE_IN} that "
             "are held out; give more documents, or name a --test_file",
         )
     for candidate in chosen:
-        if (seen := np.isin(holding_out.hashes(test), candidate.fitted_on)).any():
+        if (seen := np.isin(holdout.hashes(test), candidate.fitted_on)).any():
             log.warning(
                 "Leaving out %d test documents that %s was fitted on. A recipe lists only some of "
                 "a large corpus, so it may have seen others too",
@@ -102,7 +102,7 @@ def divide(
             test = [text for text, known in zip(test, seen, strict=True) if not known]
     require(test, "no text is left to test on")
     tested = set(test)
-    train = [text for text in texts if not holding_out.is_held_out(text) and text not in tested]
+    train = [text for text in texts if not holdout.is_held_out(text) and text not in tested]
     require(train, "no text is left to train on once the test documents are taken out")
     return train, test
 

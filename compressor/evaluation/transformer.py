@@ -15,7 +15,7 @@ from compressor.models.transformer import Block, rotary_angles
 from compressor.progress import Progress
 from compressor.training.optimiser import Optimiser, rate_factor
 
-TABLE_RATE = 0.1
+EMBEDDING_RATE = 0.1
 INIT = 0.05
 
 
@@ -42,7 +42,7 @@ class _Trunk(nn.Module):
 
 
 class Judge:
-    """One table embeds symbols and scores them, on top of their unigram log-probabilities."""
+    """One matrix embeds symbols and scores them, on top of their unigram log-probabilities."""
 
     def __init__(
         self, preset: Preset, train: Array, vocab_size: int, seed: int, device: torch.device
@@ -52,7 +52,7 @@ class Judge:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             self._trunk = _Trunk(preset).to(device)
-            self._table = (torch.randn(vocab_size, preset.dim) * INIT).to(device)
+            self._embedding = (torch.randn(vocab_size, preset.dim) * INIT).to(device)
         counts = np.bincount(train, minlength=vocab_size) + 0.5
         self._bias = torch.tensor(np.log(counts / counts.sum()), dtype=torch.float32, device=device)
         drawn = counts**0.75 * (preset.negatives / (counts**0.75).sum())
@@ -62,7 +62,7 @@ class Judge:
 
     def train(self, label: str) -> None:
         preset, optimiser = self._preset, Optimiser(self._trunk)
-        squares = torch.zeros(len(self._table), 1, device=self._device)
+        squares = torch.zeros(len(self._embedding), 1, device=self._device)
         with Progress(label, preset.steps, " steps") as progress:
             for step, batch in zip(range(preset.steps), self._batches(), strict=False):
                 rows, gradient = self._backward(batch)
@@ -72,7 +72,7 @@ class Judge:
                 # Adagrad by row, which touches only the symbols that the step saw.
                 squares[rows] += gradient.square().mean(1, keepdim=True)
                 change = gradient * (squares[rows] + 1e-12).rsqrt()
-                self._table.index_add_(0, rows, change, alpha=-TABLE_RATE * factor)
+                self._embedding.index_add_(0, rows, change, alpha=-EMBEDDING_RATE * factor)
                 progress.update(step + 1)
 
     def _batches(self) -> Iterator[Array]:
@@ -87,7 +87,7 @@ class Judge:
             yield self._train.take(starts[:, None] + np.arange(preset.context + 1), mode="wrap")
 
     def _backward(self, batch: Array) -> tuple[Tensor, Tensor]:
-        """The rows of the table that took part, and their gradient.
+        """The rows of the embedding that took part, and their gradient.
 
         The softmax runs over the batch's symbols and a draw of the others. Each drawn one stands
         for 1 / its chance, so that the sum is the full softmax's on average.
@@ -97,19 +97,19 @@ class Judge:
         chosen = np.flatnonzero(self._rng.random(len(chances)) < chances)
         rows, ids = self._tensor(chosen), self._tensor(chosen.searchsorted(batch))
         bias = self._bias[rows] - self._tensor(np.log(chances[chosen]).astype(np.float32))
-        table = self._table[rows]
-        inputs, targets = table[ids[:, :-1]].requires_grad_(), ids[:, 1:].flatten()
+        embedding = self._embedding[rows]
+        inputs, targets = embedding[ids[:, :-1]].requires_grad_(), ids[:, 1:].flatten()
         mixed = self._device.type == "cuda" and has_bf16(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, mixed):
             states = self._trunk(inputs).flatten(0, 1)
-            gradient, pulls = torch.zeros_like(table), []
+            gradient, pulls = torch.zeros_like(embedding), []
             # Cross-entropy's gradient by hand, in slices that stay in the cache.
-            size = self._rows_at_once(len(table))
+            size = self._rows_at_once(len(embedding))
             for some, right in zip(states.detach().split(size), targets.split(size), strict=True):
-                errors = F.linear(some, table, bias).softmax(1)
+                errors = F.linear(some, embedding, bias).softmax(1)
                 errors[torch.arange(len(right), device=self._device), right] -= 1
                 gradient += errors.T @ some
-                pulls.append(errors @ table)
+                pulls.append(errors @ embedding)
         states.backward(torch.cat(pulls).to(states.dtype) / len(targets))
         assert inputs.grad is not None
         gradient /= len(targets)
@@ -134,15 +134,15 @@ class Judge:
         padded = self._tensor(np.pad(stream, (0, (stretches + 1) * half + 1 - len(stream))))
         scored = [np.arange(len(ids)) >= n for ids, n in zip(test, given, strict=True)]
         wanted = self._tensor(np.pad(np.concatenate(scored), (0, len(padded) - len(stream))))
-        at_once, done, nats = self._rows_at_once(len(self._table)), 1, []
+        at_once, done, nats = self._rows_at_once(len(self._embedding)), 1, []
         for batch in padded[:-1].unfold(0, context, half).split(self._preset.batch):
-            states = self._trunk(self._table[batch])
+            states = self._trunk(self._embedding[batch])
             later_halves = states[:, half:].flatten(0, 1)
             states = torch.cat([states[0, :half], later_halves]) if done == 1 else later_halves
             span, done = slice(done, done + len(states)), done + len(states)
             states, targets = states[wanted[span]], padded[span][wanted[span]]
             for some, right in zip(states.split(at_once), targets.split(at_once), strict=True):
-                logits = F.linear(some, self._table, self._bias)
+                logits = F.linear(some, self._embedding, self._bias)
                 nats += F.cross_entropy(logits, right, reduction="none").tolist()
         found = np.array(nats) / np.log(2)
         require(np.isfinite(found).all(), "the judge's training diverged")

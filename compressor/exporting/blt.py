@@ -22,7 +22,7 @@ from compressor.outputs.sources import settings_of
 from compressor.records import reading, record
 from compressor.records.source import Source
 from compressor.settings import Flags, Options
-from compressor.splitting.describing import cuts_in
+from compressor.splitting.description import cuts_in
 
 MODEL_NAME = "transformer_100m"  # the default of BLT's entropy_model_name
 # A document is one of these for each of BLT's ids: the byte that it predicts, and the entropy in

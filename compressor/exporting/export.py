@@ -17,7 +17,7 @@ from compressor.corpus import inputs
 from compressor.corpus.documents import documents_for
 from compressor.data.order import START
 from compressor.errors import CompressorError, require
-from compressor.exporting import blt, checking, writers
+from compressor.exporting import blt, export_check, writers
 from compressor.exporting.export_folder import ExportFolder, Place, Shard, Work
 from compressor.exporting.samples import Coded, Ids, Samples
 from compressor.exporting.settings import ExportSettings
@@ -32,7 +32,7 @@ from compressor.recipes.recipe_folder import holds_recipe
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import Options, default_pack_bits
-from compressor.tokenizing.resolving import bundled_recipe_name
+from compressor.tokenizing.resolver import bundled_recipe_name
 from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def export(
     folder.check(work, thorough=False)
     if work.next is None:
         if index == 0:
-            checking.check_tokenizer(folder, work)
+            export_check.check_tokenizer(folder, work)
         return Exported(work, folder.finish(job), True)
     if work.shards:
         log.info("Resuming after %d shard(s)", len(work.shards))

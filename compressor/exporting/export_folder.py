@@ -5,9 +5,7 @@ Nothing is ever deleted or replaced in it but a process's own unfinished work.
 
 import shutil
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -102,7 +100,7 @@ class ExportFolder:
     def withdraw(self, job: Job, index: int) -> None:
         """Drop the claim of a process that published nothing, so that a corrected command can
         run."""
-        self._progress(job, index).unlink()
+        self._progress(job, index).unlink(missing_ok=True)
 
     def save(self, work: Work, index: int) -> None:
         self._write(self._progress(work.job, index), manifest.dump(work))
@@ -134,14 +132,16 @@ class ExportFolder:
         faults = [f for name in files if (f := files[name].fault(self.path / name, thorough))]
         require(not faults, "; ".join(faults[:20]))
 
-    @contextmanager
-    def staging(self, index: int) -> Iterator[Path]:
-        """A local folder for files that are being written. That of a killed run is cleared."""
-        root, prefix = self.path if self.is_local else None, f"{STAGING}{index:05}-"
-        for old in root.glob(f"{prefix}*") if root else ():
+    def staging(self, index: int) -> tempfile.TemporaryDirectory[str]:
+        """A local folder for files that are being written."""
+        root = self.path if self.is_local else None
+        return tempfile.TemporaryDirectory("", f"{STAGING}{index:05}-", root, True)
+
+    def clear_staging(self, index: int) -> None:
+        """Delete what killed runs of a process left. Another run of it may be alive, so this waits
+        until the process's work is done."""
+        for old in self.path.glob(f"{STAGING}{index:05}-*") if self.is_local else ():
             shutil.rmtree(old, ignore_errors=True)
-        with tempfile.TemporaryDirectory("", prefix, root, ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
 
     def publish(self, staged: Path, name: str) -> Content:
         with staged.open("rb") as file, ThreadPoolExecutor(1) as pool:

@@ -18,7 +18,7 @@ from compressor.exporting.settings import ExportSettings
 from compressor.kernels.arrays import Array
 from compressor.outputs import added_fields
 from compressor.progress import Progress
-from compressor.records.holding_out import ONE_IN
+from compressor.records.holdout import ONE_IN
 from compressor.records.source import Source
 from compressor.threads import ordered_map
 

@@ -19,7 +19,7 @@ from compressor.progress import Progress
 from compressor.records import reading, record, sampling
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import CodeSettings, SplitSettings
-from compressor.splitting.describing import describe
+from compressor.splitting.description import describe
 from compressor.splitting.scoring import cut_documents
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter

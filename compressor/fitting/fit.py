@@ -12,7 +12,7 @@ from compressor import permissions, storage
 from compressor.coding import portable
 from compressor.corpus import inputs
 from compressor.errors import CompressorError, require
-from compressor.fitting import joining, sample
+from compressor.fitting import join_rule, sample
 from compressor.fitting.merges import choose_merges
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.fitting.within_cuts import choose_strings
@@ -21,10 +21,10 @@ from compressor.outputs import folder_recipe, kinds
 from compressor.outputs.sources import manifests_of
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook
-from compressor.records import holding_out
+from compressor.records import holdout
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, CodeSettings, SplitSettings
-from compressor.tokenizing import saving
+from compressor.tokenizing import tokenizer_folder
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
@@ -73,8 +73,8 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     weighted = list(zip(settings.input_file, sources, settings.shares, strict=True))
     rng, is_split = np.random.default_rng(0), earlier is not None
     text = sample.gather(weighted, settings.sample_bytes, rng, settings.project_key, is_split)
-    hashes = np.unique(holding_out.hashes(text.texts))
-    about = settings.bits, {"text": storage.digest(hashes.tolist())}, holding_out.listed(hashes)
+    hashes = np.unique(holdout.hashes(text.texts))
+    about = settings.bits, {"text": storage.digest(hashes.tolist())}, holdout.listed(hashes)
     if rule is not None:
         merges, first_join = choose_merges(text, rule, settings.codes)
         codebook = portable.build(merges, first_join, *about)
@@ -99,7 +99,9 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
             stored = replace(
                 recipe_folder.read(Path(name), recipe.name), special_tokens=special_tokens
             )
-            saving.save(Tokenizer(stored, None, Codec.of(stored, {})), target, True, readers)
+            tokenizer_folder.save(
+                Tokenizer(stored, None, Codec.of(stored, {})), target, True, readers
+            )
     else:
         with recipe_folder.replacing(target, readers=readers) as staged:
             recipe_folder.write(staged, recipe, codebook, split)
@@ -129,13 +131,13 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
     return recipe
 
 
-def _join_rule(settings: FitSettings) -> joining.Rule:
+def _join_rule(settings: FitSettings) -> join_rule.Rule:
     most = DEFAULT_MAX_SURPRISAL if settings.max_surprisal is None else settings.max_surprisal
     if settings.entropy_model_path is None:
         require(
             settings.firstbyte_prob_path is None, "--firstbyte_prob_path needs --entropy_model_path"
         )
-        return joining.Rule(most)
+        return join_rule.Rule(most)
     model = settings.entropy_model_path
     context = locate(model).config.get("max_seqlen", 128)
     splitter = Splitter.load(
@@ -147,4 +149,4 @@ def _join_rule(settings: FitSettings) -> joining.Rule:
         score="surprisal",
         device=settings.device,
     )
-    return joining.Rule(most, splitter)
+    return join_rule.Rule(most, splitter)

@@ -13,7 +13,7 @@ from compressor import ids
 from compressor.coding import portable
 from compressor.coding.pieces import Edges, Kind, character_kinds, end_to_end
 from compressor.coding.vocabulary import BYTES, LLAMA_CPP_CONTROLS
-from compressor.fitting.joining import JOIN_WORTH, Pairs, Rule, Windows
+from compressor.fitting.join_rule import JOIN_WORTH, Pairs, Rule, Windows
 from compressor.fitting.sample import Sample
 from compressor.kernels import counting, merging
 from compressor.kernels.arrays import Array

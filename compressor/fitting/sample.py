@@ -14,7 +14,7 @@ from compressor.kernels import counting
 from compressor.kernels.arrays import Array
 from compressor.outputs import added_fields
 from compressor.progress import Progress
-from compressor.records import holding_out, reading, record, sampling
+from compressor.records import holdout, reading, record, sampling
 from compressor.records.source import RawRecord, Source
 from compressor.urls import without_secrets
 
@@ -90,8 +90,8 @@ def gather(
         name, most = without_secrets(name), None if is_whole else max(1, int(size * share))
         found = _read(name, sources, most, rng, project_key, split)
         require(found, f"{name} has no text to learn from")
-        kept = [document for document in found if not holding_out.is_held_out(document.text)]
-        held_out[name] = [d.text for d in found if kept and holding_out.is_held_out(d.text)]
+        kept = [document for document in found if not holdout.is_held_out(document.text)]
+        held_out[name] = [d.text for d in found if kept and holdout.is_held_out(d.text)]
         kept = kept or found  # then there is nothing to train a judge on, and so no test
         total = sum(len(document.text) for document in kept)
         log.info(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compressor.errors import require
 from compressor.settings import (
-    MAX_TABLE_BITS,
+    MAX_LISTED_BITS,
     CodebookSize,
     check_at_least,
     check_device,
@@ -32,8 +32,8 @@ class FitSettings(CodebookSize):
     def __post_init__(self) -> None:
         bits, most = self.bits, self.max_surprisal
         require(
-            8 <= bits <= MAX_TABLE_BITS,
-            f"--output_window_size must be from 8 to {MAX_TABLE_BITS} bits to fit, not {bits}",
+            8 <= bits <= MAX_LISTED_BITS,
+            f"--output_window_size must be from 8 to {MAX_LISTED_BITS} bits to fit, not {bits}",
         )
         super().__post_init__()
         require(

@@ -14,7 +14,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import counted, fitted
 from compressor.coding.pieces import Edges, end_to_end, no_edges
 from compressor.coding.vocabulary import BYTES
-from compressor.fitting.joining import Pairs, Rule, Windows
+from compressor.fitting.join_rule import Pairs, Rule, Windows
 from compressor.fitting.sample import Sample
 from compressor.kernels import counting, matching
 from compressor.kernels.arrays import Array, Ragged

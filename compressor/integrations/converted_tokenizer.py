@@ -17,9 +17,9 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.integrations.transformers import EntropyWindowTokenizer
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe_folder import CONFIG, STOCK, TEMPLATE
-from compressor.tokenizing import saving, templates
+from compressor.tokenizing import templates, tokenizer_folder
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 from compressor.tokenizing.tokenizer import Tokenizer
 
 RAW_IDS = ids.FIRST_SYMBOL + 256
@@ -88,7 +88,7 @@ def _check_stock(source: Path) -> None:
     usual = tokenizer_json.bpe(())
     steps = (found["pre_tokenizer"] or {}).get("pretokenizers") or [{}]
     patterns = tuple(step.get("pattern", {}).get("Regex") for step in steps[:-1])
-    found_hash = saving.vocabulary_hash((source / STOCK).read_bytes())
+    found_hash = tokenizer_folder.vocabulary_hash((source / STOCK).read_bytes())
     agrees = {
         "vocabulary": _expected_hash(source) in (None, found_hash),
         "normalizer": found["normalizer"] is None,
@@ -107,7 +107,7 @@ def _check_stock(source: Path) -> None:
 def _expected_hash(source: Path) -> str | None:
     """The hash that the vocabulary must have. None only for a folder of format 3 that lacks its
     recipe."""
-    if stated := json.loads((source / CONFIG).read_bytes()).get(saving.VOCABULARY_HASH):
+    if stated := json.loads((source / CONFIG).read_bytes()).get(tokenizer_folder.VOCABULARY_HASH):
         return str(stated)
     try:
         recipe = find(source)
@@ -116,7 +116,7 @@ def _expected_hash(source: Path) -> str | None:
             raise
         return None
     tokenizer = Tokenizer(recipe, None, Codec.of(recipe, {}))
-    return saving.vocabulary_hash(saving.stock_json(tokenizer) or "")
+    return tokenizer_folder.vocabulary_hash(tokenizer_folder.stock_json(tokenizer) or "")
 
 
 def _templates(
@@ -126,7 +126,7 @@ def _templates(
     kept."""
     saved = loaded.chat_template
     found = {"default": saved} if isinstance(saved, str) else dict(saved or {})
-    newest = templates.standard(saving.RAW_OPENING if raw else (ids.BOS,), names)
+    newest = templates.standard(tokenizer_folder.RAW_OPENING if raw else (ids.BOS,), names)
     for purpose, template in found.items():
         if templates.is_standard(template):
             found[purpose] = newest
@@ -176,7 +176,7 @@ def _opening_raw(loaded: PreTrainedTokenizerBase, template: str, rendered: str |
 def _write_raw(loaded: PreTrainedTokenizerBase, names: list[str], target: Path) -> list[int]:
     """Added tokens follow the bytes. Returns the id that each had."""
     added = {n: token for n, token in sorted(loaded.added_tokens_decoder.items()) if n >= RAW_IDS}
-    saving.save_raw(names, target, overwrite=False)
+    tokenizer_folder.save_raw(names, target, overwrite=False)
     (target / TEMPLATE).unlink()
     if added:
         stock = _read_stock(target)

@@ -73,9 +73,7 @@ def _refuse_what_is_lost(stock: JsonObject, folder: Path, stops: set[str]) -> No
     for token in stock["added_tokens"]:
         is_plain = not (token["lstrip"] or token["rstrip"] or token["single_word"])
         require(is_plain, f"a GGUF cannot say that {token['content']} strips spaces or is a word")
-    framing = [
-        piece.get("SpecialToken", {}).get("id") for piece in stock["post_processor"]["single"]
-    ]
+    framing = [step.get("SpecialToken", {}).get("id") for step in stock["post_processor"]["single"]]
     require(
         framing in (["<bos>", None], ["<bos>", "<raw>", None]),
         "a GGUF's texts open with bos and are left open; this tokenizer frames them otherwise",

@@ -15,7 +15,7 @@ from compressor.coding import codebooks
 from compressor.errors import CompressorError, require
 from compressor.recipes import recipe_folder
 from compressor.settings import Options
-from compressor.tokenizing import saving, templates
+from compressor.tokenizing import templates, tokenizer_folder
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.tokenizer import Tokenizer
 
@@ -284,5 +284,5 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         self, save_directory: str, filename_prefix: str | None = None
     ) -> tuple[str, ...]:
         require(not filename_prefix, "a recipe's files have fixed names; leave out filename_prefix")
-        saving.save_vocabulary(self.core, Path(save_directory))
+        tokenizer_folder.save_vocabulary(self.core, Path(save_directory))
         return tuple(str(Path(save_directory) / name) for name in self.vocab_files_names.values())

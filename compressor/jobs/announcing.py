@@ -14,7 +14,7 @@ from compressor.outputs import claims, input_log, kinds, layout
 from compressor.outputs.contents import Contents
 from compressor.outputs.input_log import Change, Entry, Origin, Selection, is_gone
 from compressor.outputs.output_folder import OutputFolder
-from compressor.records.listing import Tree, is_named_by
+from compressor.records.file_tree import Tree, is_named_by
 from compressor.records.source import ReadSettings
 
 log = logging.getLogger(__name__)

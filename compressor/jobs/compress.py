@@ -11,7 +11,7 @@ import numpy as np
 from compressor import storage, telemetry
 from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.jobs.pacing import pace_of
+from compressor.jobs.block_size import pace_of
 from compressor.jobs.stage import AddingStage, Block
 from compressor.kernels.arrays import Ragged
 from compressor.outputs import added_fields, folder_codebook, folder_recipe, kept_scores

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from compressor import storage
 from compressor.arrayfile import ArrayFile
 from compressor.errors import CompressorError
-from compressor.jobs.pacing import pace_of
+from compressor.jobs.block_size import pace_of
 from compressor.jobs.stage import Outcome, Stage
 from compressor.outputs import added_fields, folder_codebook
 from compressor.outputs.manifest import Counts

@@ -21,9 +21,9 @@ from compressor.outputs.contents import Contents
 from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe, settings_from
 from compressor.recipes.recipe_folder import BORROWED_PRIOR, stored_model
-from compressor.records import opening
+from compressor.records import formats
+from compressor.records.file_tree import Tree
 from compressor.records.files import split_name
-from compressor.records.listing import Tree
 from compressor.records.source import ReadSettings
 from compressor.settings import (
     BY_CODEBOOK,
@@ -35,7 +35,7 @@ from compressor.settings import (
     Options,
     SplitSettings,
 )
-from compressor.splitting import describing
+from compressor.splitting import description
 
 log = logging.getLogger(__name__)
 SWITCHES = ("apply_line_split", *CODING_FLAGS)
@@ -87,7 +87,7 @@ def switches(given: Options) -> Flags:
 
 def kept_scoring(name: str) -> Flags:
     """If this input is an output that has kept every score: the flags that scored it."""
-    if opening.is_streamed(name):
+    if formats.is_streamed(name):
         return {}
     outputs = [output_sources.output_named(name)]
     if (tree := Tree(os.path.expanduser(name))).pattern or outputs == [None]:
@@ -119,7 +119,7 @@ def for_one_pass(
     following = {"compression_model_path": split.entropy_model_path, "firstbyte_prob_path": prior}
     if "compression_model_path" in given or "codebook" in given:
         following = {}
-    taken = _held_codes(given, held, describing.describe(split)) if held else {}
+    taken = _held_codes(given, held, description.describe(split)) if held else {}
     return split, settings_from(CodeSettings, following, taken, given)
 
 
@@ -164,18 +164,18 @@ def _first_split(name: str, how: ReadSettings, folder: OutputFolder) -> tuple[st
     for found in inputs.expand(name, how, folder.path):
         now = output_sources.contents(found.label)
         if now is not None and (jobs := now.with_work()):
-            return found.label, describing.cuts_in((now.current() or jobs[0]).job.settings)
+            return found.label, description.cuts_in((now.current() or jobs[0]).job.settings)
     return name, {}
 
 
 def _held_cuts(given: Options, held: Held) -> Flags:
     """The cutting flags of the folder's job; none if it has another segmentation or model."""
-    cuts = describing.cuts_in(held.settings)
+    cuts = description.cuts_in(held.settings)
     asks_for_scores = bool(given.keys() & {*CUT_SETTINGS, "entropy_model_path"} - {*SWITCHES})
     kind = given.get("segmentation", "entropy" if asks_for_scores else cuts.get("segmentation"))
     if not cuts or kind != cuts["segmentation"]:
         return {}
-    taken = {flag: cuts[flag] for flag in describing.FLAGS if flag in cuts}
+    taken = {flag: cuts[flag] for flag in description.FLAGS if flag in cuts}
     if kind == BY_CODEBOOK:
         taken["codebook"] = _fitted_codebook(held, cuts["cut_codebook"])
     if kind == "entropy":

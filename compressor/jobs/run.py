@@ -2,8 +2,8 @@
 
 from compressor import telemetry
 from compressor.errors import require
+from compressor.jobs.block_size import pace_of
 from compressor.jobs.compress import Compress
-from compressor.jobs.pacing import pace_of
 from compressor.jobs.split import Split
 from compressor.jobs.stage import AddingStage, Block
 from compressor.kernels.arrays import Ragged

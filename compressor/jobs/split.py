@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from compressor.errors import require
-from compressor.jobs.pacing import pace_of
+from compressor.jobs.block_size import pace_of
 from compressor.jobs.stage import AddingStage, Block
 from compressor.kernels.arrays import Ragged
 from compressor.models.checkpoint import locate
@@ -19,7 +19,7 @@ from compressor.records import record
 from compressor.records.record import Record
 from compressor.records.source import Source
 from compressor.settings import Flags, SplitSettings
-from compressor.splitting import describing, methods
+from compressor.splitting import description, methods
 
 if TYPE_CHECKING:
     from compressor.tokenizing.splitter import Splitter
@@ -32,7 +32,7 @@ class Split(AddingStage):
         self, settings: SplitSettings, keep_scores: str | None = None, is_scored: bool = False
     ) -> None:
         """`is_scored` says that the input has kept its scores, so that no model is needed."""
-        self._settings, self._cuts = settings, describing.describe(settings)
+        self._settings, self._cuts = settings, description.describe(settings)
         self._uses_scores = settings.segmentation == "entropy"
         require(
             keep_scores is None or self._uses_scores,

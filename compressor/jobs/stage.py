@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compressor.errors import CompressorError
-from compressor.jobs.pacing import Pace
+from compressor.jobs.block_size import Pace
 from compressor.kernels.arrays import Ragged
 from compressor.outputs.manifest import Counts
 from compressor.outputs.output_folder import OutputFolder

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from compressor import bundled, storage
+from compressor import bundled, permissions, storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.ids import codes_within
 from compressor.option_names import option
@@ -55,6 +55,9 @@ class Checkpoint:
     @property
     def is_blt(self) -> bool:
         return self.first_byte_id > 0
+
+    def readers(self) -> permissions.Readers:
+        return permissions.common(map(permissions.readers_of, self.weights))
 
     def completed(self, split: SplitSettings) -> SplitSettings:
         """The settings with this model's defaults."""
@@ -115,8 +118,6 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
     """
     if name is None:
         name = bundled.DEFAULT_MODEL
-    elif name == "bundled":
-        name = "code-v1"
     if isinstance(name, str) and name in bundled.MODELS:
         return _bundled(name)
     path = Path(name).expanduser()

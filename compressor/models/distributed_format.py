@@ -67,7 +67,7 @@ def read(folder: Path, wanted: Callable[[str], bool]) -> dict[str, torch.Tensor]
         require(shard.is_file(), f"its shard {shard.name} is missing")
         with shard.open("rb") as file:
             file.seek(place.offset)
-            piece = torch.load(io.BytesIO(file.read(place.length)), "cpu", weights_only=True)
-        box = tuple(slice(at, at + n) for at, n in zip(index.offset, piece.shape, strict=True))
-        tensors[index.fqn][box] = piece
+            block = torch.load(io.BytesIO(file.read(place.length)), "cpu", weights_only=True)
+        box = tuple(slice(at, at + n) for at, n in zip(index.offset, block.shape, strict=True))
+        tensors[index.fqn][box] = block
     return tensors

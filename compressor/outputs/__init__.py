@@ -13,7 +13,7 @@ highest turn, and find its codebook by the fingerprint in its manifest.
     turn         a claim's rank; `--overwrite` takes one above all others
     revision     tells two jobs apart when an edit escaped the input's quick hash
     share, part  one shard's range of the input, and the finished file that it writes
-    piece        a data file in the work folder, which is an unfinished shard's checkpoint
+    fragment     a data file in the work folder, which is an unfinished shard's checkpoint
     elected      of processes that finish one shard, the first to rename its folder into place
     stray        an entry of a parts folder that belongs to no claim
     spare        a codebook under another name, for outputs that are not the current ones

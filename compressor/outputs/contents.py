@@ -38,7 +38,7 @@ class DataFile(NamedTuple):
         return fault
 
     def readers(self) -> permissions.Readers:
-        return permissions.readers_of(self.stored.path.stat())
+        return permissions.readers_of(self.stored.path)
 
     def checked(self, thorough: bool = False) -> "DataFile":
         if fault := self.fault(thorough):

@@ -14,7 +14,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes.recipe import CODING_FLAGS, Recipe
 from compressor.recipes.recipe_folder import BORROWED_PRIOR, model_folder, stored_model
 from compressor.settings import Flags, Options
-from compressor.splitting.describing import cuts_in
+from compressor.splitting.description import cuts_in
 
 log = logging.getLogger(__name__)
 

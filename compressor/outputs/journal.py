@@ -1,9 +1,9 @@
-"""A shard's work so far: pieces of output, and a checkpoint that lists them.
+"""A shard's work so far: fragments of output, and a checkpoint that lists them.
 
-On a folder with hard links, one piece grows through all of a run's checkpoints, each of which
+On a folder with hard links, one fragment grows through all of a run's checkpoints, each of which
 describes its start, and it is published by a link. Mounts without them, such as those of object
-stores, may keep a file only once it is closed. There each checkpoint closes a piece, and the pieces
-are copied into one file at the end, as those of a resumed shard always are.
+stores, may keep a file only once it is closed. There each checkpoint closes a fragment, and the
+fragments are copied into one file at the end, as those of a resumed shard always are.
 """
 
 import logging
@@ -20,10 +20,10 @@ from msgspec.structs import replace
 from compressor import storage, telemetry
 from compressor.errors import CompressorError
 from compressor.outputs import manifest
+from compressor.outputs.checksums import Sink, read_start, write
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
 from compressor.outputs.output_folder import OutputFolder
-from compressor.outputs.writing import Sink, read_start, write
 from compressor.permissions import Readers
 from compressor.urls import without_secrets
 
@@ -93,20 +93,20 @@ class Journal:
         self._folder.drop_if_empty(self._work)
 
     def publish(self, target: Stored, job: Job, input_name: str, turn: int) -> None:
-        if self.state.data:  # else it was never saved, and the open pieces can simply be renamed
+        if self.state.data:  # else it was never saved, and the open fragments can simply be renamed
             self._save()
         with telemetry.span("writing"), self._folder.publishing(self._work, target) as staged:
             self._at_block_end = False
             contents: dict[str, Content | None] = {"rejects": None}
             for kind, path in (("data", staged.path), ("rejects", staged.rejects_path)):
-                pieces, sink = getattr(self.state, kind), self._open.get(kind)
+                fragments, sink = getattr(self.state, kind), self._open.get(kind)
                 last = None if sink is None else sink.finish()
-                if sink is not None and len(pieces) <= 1:
+                if sink is not None and len(fragments) <= 1:
                     # A link leaves the checkpoint whole, should this process be killed now.
-                    (os.link if pieces else os.rename)(sink.path, path)
+                    (os.link if fragments else os.rename)(sink.path, path)
                     contents[kind] = last
-                elif pieces or kind == "data":
-                    listed = (read_start(self._work / name, pieces[name]) for name in pieces)
+                elif fragments or kind == "data":
+                    listed = (read_start(self._work / name, fragments[name]) for name in fragments)
                     contents[kind] = write(chain.from_iterable(listed), path, self._readers)
             share, data = self.state.share, contents["data"]
             assert data is not None

@@ -26,7 +26,7 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     num_processes: int
     settings: Flags
     revision: int = 0  # goes up when the input is edited in a way that its quick hash misses
-    divides_groups: bool = False  # whether a share may begin inside a table's row group
+    divides_groups: bool = False  # whether a share may begin inside a Parquet row group
     hub: tuple[str, str] | None = None  # the --revision of a dataset, and the commit that it meant
 
     @cached_property

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from compressor import permissions
 from compressor.errors import CompressorError, require
-from compressor.outputs import completeness, folder_codebook, layout, manifest, same_input, writing
+from compressor.outputs import (
+    checksums,
+    completeness,
+    folder_codebook,
+    layout,
+    manifest,
+    same_input,
+)
 from compressor.outputs.completeness import Fault
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.layout import Output
@@ -106,11 +113,11 @@ def _join(folder: OutputFolder, before: Contents, claim: Claim) -> None:
     work = output.merge_folder(job)
     folder.begin_work(work)
     with folder.publishing(work, output.merged) as staged:
-        content = writing.write(_joined(parts, earlier, rejects=False), staged.path, readers)
+        content = checksums.write(_joined(parts, earlier, rejects=False), staged.path, readers)
         rejects = None
         if counts.rejected:
             lines = _joined(parts, earlier, rejects=True)
-            rejects = writing.write(lines, staged.rejects_path, readers)
+            rejects = checksums.write(lines, staged.rejects_path, readers)
         manifest.write(staged.manifest_path, Manifest(*about, content, rejects, claim.turn))
     folder.drop_work(work)
 
@@ -121,7 +128,7 @@ def _joined(parts: dict[int, DataFile], earlier: DataFile | None, rejects: bool)
     def read(file: DataFile, by_line: bool = False) -> Iterator[bytes]:
         path: Path = file.stored.rejects_path if rejects else file.stored.path
         content: Content | None = file.manifest.rejects if rejects else file.manifest.content
-        return iter(()) if content is None else writing.read_checked(path, content, by_line)
+        return iter(()) if content is None else checksums.read_checked(path, content, by_line)
 
     def lines_of(share: Share) -> int:
         return share.counts.rejected if rejects else share.counts.records

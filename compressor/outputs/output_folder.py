@@ -187,7 +187,7 @@ class OutputFolder:
         return True
 
     def drop_work(self, path: Path) -> None:
-        """A work folder whose result is published, or a piece of one that no checkpoint lists."""
+        """A work folder whose result is published, or a fragment that no checkpoint lists."""
         _delete(path)
 
     def drop_if_empty(self, path: Path) -> None:

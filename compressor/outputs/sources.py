@@ -7,21 +7,21 @@ from compressor import storage
 from compressor.outputs import layout
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.manifest import Manifest
-from compressor.records import files, opening
+from compressor.records import files, formats
 from compressor.records.source import END, ReadSettings, Source
 from compressor.settings import Flags
 
 
 def open_source(label: str, settings: ReadSettings) -> Source:
     if not (stored := data_files(label)):
-        return opening.open_source(label, settings)
+        return formats.open_source(label, settings)
     # Our own files are UTF-8, passed the size limit before they grew, and name their text.
     first, paths = stored[0].manifest, [file.stored.path for file in stored]
     text_key = settings.text_key or first.job.settings.get("text_key")
     settings = replace(
         settings, input_format="auto", text_key=text_key, encoding=None, max_record_bytes=END
     )
-    source = opening.open_file(files.joined(label, paths), settings)
+    source = formats.open_file(files.joined(label, paths), settings)
     source.codebook, source.is_output = first.codebook, True
     return source
 

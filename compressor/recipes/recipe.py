@@ -17,7 +17,7 @@ from compressor.settings import (
     Options,
     SplitSettings,
 )
-from compressor.splitting import describing
+from compressor.splitting import description
 
 T = TypeVar("T")
 CODING_FLAGS = ("iterative_compress", "force_padding_to_threshold")
@@ -59,12 +59,12 @@ class Recipe:
     def split_settings(self, given: Options) -> SplitSettings:
         """`given` may add what does not decide the cuts, or repeat what does."""
         require(self.cuts, f"{self.name} does not record how text is cut; pass a whole recipe")
-        fixed = {key: self.cuts[key] for key in describing.FLAGS if key in self.cuts}
+        fixed = {key: self.cuts[key] for key in description.FLAGS if key in self.cuts}
         kind = self.cuts["segmentation"]
         # Launch scripts pass the settings of a transformer, which a hashed model does not record.
         passed_over = set(TRANSFORMER_SETTINGS) - fixed.keys() if kind == "entropy" else ()
         self._refuse_others(
-            given, fixed, tuple(f for f in describing.FLAGS if f not in passed_over)
+            given, fixed, tuple(f for f in description.FLAGS if f not in passed_over)
         )
         if kind == BY_CODEBOOK:
             require(self.codebook, f"{self.name} was split by a recipe; name that recipe instead")
@@ -75,7 +75,7 @@ class Recipe:
         else:
             self._refuse_others(given, {}, ("entropy_model_path",))
         settings = settings_from(SplitSettings, given, fixed)
-        found = describing.describe(settings)
+        found = description.describe(settings)
         for key, flag, what in (
             ("entropy_model", "entropy_model_path", "model"),
             ("entropy_prior", "firstbyte_prob_path", "prior"),
@@ -114,7 +114,7 @@ class Recipe:
 
     def check_output(self, label: str, job_settings: Options, codebook: str | None) -> None:
         """Refuse an output whose stored cuts or codes are not this recipe's."""
-        stored = describing.cuts_in(job_settings)
+        stored = description.cuts_in(job_settings)
         expected = dict(self.cuts) if stored else {}
         if codebook and self.coding:
             stored |= {"codebook": codebook, **{flag: job_settings[flag] for flag in CODING_FLAGS}}
@@ -134,7 +134,7 @@ class Recipe:
                 has = f"has {fixed[flag]}" if fixed.get(flag) is not None else "does not use it"
                 remedy = "leave out one of the two"
                 if self.name in bundled.MODELS:
-                    path = "entropy" if flag in describing.FLAGS else "compression"
+                    path = "entropy" if flag in description.FLAGS else "compression"
                     remedy += f", or name only its model, as {path}_model_path={self.name}"
                 raise CompressorError(
                     f"{flag}={given[flag]} contradicts the recipe {self.name}, which {has}; "

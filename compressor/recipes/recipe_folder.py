@@ -14,11 +14,11 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
+from compressor.file_set import files_of, was_interrupted
 from compressor.models import checkpoint
 from compressor.models.checkpoint import PRIOR, bundled_name
 from compressor.permissions import EVERYONE, Readers
 from compressor.recipes.recipe import Recipe
-from compressor.replacing import files_of, was_interrupted
 from compressor.settings import Options, SplitSettings
 
 FILE_NAME = "recipe.json"

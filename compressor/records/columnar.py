@@ -48,7 +48,7 @@ class RowSource(Source):
             raise CompressorError(f"{self.label} cannot be read: {first_line(problem)}") from None
 
 
-class _TableFile(RowSource, StoredSource):
+class _ColumnarFile(RowSource, StoredSource):
     has_groups = True
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
@@ -85,7 +85,7 @@ class _TableFile(RowSource, StoredSource):
         return bounds[bisect_left(bounds, start)], bounds[bisect_left(bounds, stop)]
 
 
-class ParquetFile(_TableFile):
+class ParquetFile(_ColumnarFile):
     def _group_sizes(self) -> list[int]:
         with self._file.open() as stream:
             metadata = pq.read_metadata(stream)
@@ -104,7 +104,7 @@ class ParquetFile(_TableFile):
                             return
 
 
-class ArrowFile(_TableFile):
+class ArrowFile(_ColumnarFile):
     """Either IPC format. A local file is mapped, so batches outside the share cost no reading."""
 
     def _all_batches(self) -> Iterator[pa.RecordBatch]:

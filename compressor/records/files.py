@@ -72,7 +72,7 @@ class LocalFile:
         return os.stat(self.label).st_size
 
     def readers(self) -> Readers:
-        return permissions.readers_of(os.stat(self.label))
+        return permissions.readers_of(self.label)
 
     def stamp(self) -> str:
         return str(os.stat(self.label).st_mtime_ns)

@@ -4,6 +4,7 @@ import logging
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -44,12 +45,14 @@ class SavedDataset(RowSource, StoredSource):
 
 
 def open_streamed(label: str, settings: ReadSettings) -> Source:
-    """JSON files get our own reader, since `datasets` reformats their dates and numbers."""
+    """`datasets` reformats dates and numbers. So JSON files get our own reader, and the columns of
+    a CSV are declared to be strings."""
     name = label.removeprefix("hf:")
+    new_builder = partial(
+        datasets.load_dataset_builder, name, settings.dataset_config, revision=settings.revision
+    )
     try:
-        builder = datasets.load_dataset_builder(
-            name, settings.dataset_config, revision=settings.revision
-        )
+        builder = new_builder()
         split = _choose_split(list(map(str, builder.config.data_files)), settings, label)
         listed = builder.config.data_files[split]
         stem = ".".join(filter(None, (Path(name).name, settings.dataset_config, split)))
@@ -61,7 +64,11 @@ def open_streamed(label: str, settings: ReadSettings) -> Source:
         else:
             if is_json:
                 log.warning("%s is read by `datasets`, which may reformat dates and numbers", label)
-            source = _StreamedTables(*about, builder.as_streaming_dataset(split))
+            if builder.name == "csv":
+                first = next(iter(new_builder(nrows=1).as_streaming_dataset(split)), {})
+                strings = datasets.Features(dict.fromkeys(first, datasets.Value("string")))
+                builder = new_builder(features=strings, na_filter=False)
+            source = _StreamedBatches(*about, builder.as_streaming_dataset(split))
         commit = re.search(r"@([0-9a-f]{40})/", "".join(listed[:1]))
         source.commit = commit[1] if commit else None
         return source
@@ -107,7 +114,7 @@ class _Streamed(Source):
         return record.line % (1 << _ROW_BITS) + 1
 
 
-class _StreamedTables(_Streamed, RowSource):
+class _StreamedBatches(_Streamed, RowSource):
     def __init__(
         self,
         label: str,

@@ -55,9 +55,9 @@ class JsonSource(StoredSource):
         position = max(0, start - 1)
         with self._text.open(position) as stream:
             while start and position < stop:  # the line in progress belongs to the share before
-                piece = stream.readline(BUFFER_BYTES)
-                position += len(piece)
-                if not piece or piece.endswith(b"\n"):
+                chunk = stream.readline(BUFFER_BYTES)
+                position += len(chunk)
+                if not chunk or chunk.endswith(b"\n"):
                     break
             origin, number = position, 0
             while position < stop and (line := stream.readline(min(limit, END) + 6)):
@@ -108,9 +108,9 @@ class JsonSource(StoredSource):
                 if ahead and begin >= stop:
                     return
                 data, spill = bytearray(), None
-                for piece in scan.element():
+                for chunk in scan.element():
                     if begin >= start:
-                        data += piece
+                        data += chunk
                     if spill or len(data) > self.settings.max_record_bytes:
                         self.stop_at_oversized(where)
                         spill = spill or tempfile.TemporaryFile()  # noqa: SIM115
@@ -177,6 +177,6 @@ class _Scanner:
         state, end = Nesting(), -1
         while end < 0 and self.skip(b""):
             end, state = element_end(self._buffer, self._at, state)
-            piece = self._buffer[self._at : end if end >= 0 else None]
-            self.advance(len(piece))
-            yield piece
+            chunk = self._buffer[self._at : end if end >= 0 else None]
+            self.advance(len(chunk))
+            yield chunk

@@ -1,25 +1,46 @@
 """What a source tree keeps to itself: hidden files, and those that git ignores."""
 
+import codecs
 import io
 import os
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from dulwich import ignore
-from dulwich.config import StackedConfig
+from dulwich.config import ConfigFile, StackedConfig
 
 from compressor import storage
-from compressor.records.listing import Folder, Tree
+from compressor.errors import CompressorError, first_line
+from compressor.records.file_tree import Folder, Tree
 
 HIDDEN, IGNORED = "hidden", "ignored by git"
-_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")  # a later one wins
+_IGNORE_FILES = (".gitignore", ".ignore")  # a later one wins
 _ALWAYS_IGNORED = b"node_modules/"
 
 
 class _Rule(NamedTuple):
     pattern: ignore.Pattern
     folder: str  # that it applies below, as a path from the repository's top
+
+
+class _Rules(NamedTuple):
+    """Those that hold in one folder. The last that matches decides."""
+
+    listed: tuple[_Rule, ...] = ()
+    ignores_case: bool = False
+
+    def plus(self, content: bytes, folder: str) -> "_Rules":
+        lines = ignore.read_ignore_patterns(io.BytesIO(content.removeprefix(codecs.BOM_UTF8)))
+        patterns = ignore.IgnoreFilter(lines, self.ignores_case).patterns
+        return self._replace(listed=(*self.listed, *(_Rule(one, folder) for one in patterns)))
+
+    def ignoring(self, path: str, is_folder: bool) -> ignore.Pattern | None:
+        for pattern, folder in reversed(self.listed):
+            if pattern.matches(os.fsencode(path.removeprefix(folder)), is_folder):
+                return pattern if pattern.is_exclude else None
+        return None
 
 
 class PrivateFiles:
@@ -31,19 +52,19 @@ class PrivateFiles:
         self._asked = {part for pattern in include for part in pattern.split("/")}
         self._asked |= set(tree.pattern)
         self._above = ""  # the path from the repository's top to the tree
-        rules = _rules_in(_ALWAYS_IGNORED, "")
+        self._outer = _Rules().plus(_ALWAYS_IGNORED, "")
         if not tree.is_remote:
-            rules += self._rules_from_outside(Path(tree.base).resolve())
-        self._outer = rules
-        self._rules: dict[str, list[_Rule]] = {}
+            self._add_rules_from_above(Path(tree.base).resolve())
+        self._rules: dict[str, _Rules] = {}
 
     def enter(self, folder: Folder) -> None:
         parent = folder.path.removesuffix(folder.path.rstrip("/").rpartition("/")[2] + "/")
         rules = self._rules[parent] if folder.path else self._outer
-        for name in _IGNORE_FILES:
-            if name.partition("/")[0] in folder.entries:
-                content = _read(storage.path_of(self._tree.label(folder.path + name)))
-                rules = rules + _rules_in(content, self._above + folder.path)
+        place = storage.path_of(self._tree.label(folder.path) or ".")
+        if ".git" in folder.entries:
+            rules = _with_repository(rules, place, self._above + folder.path)
+        for name in filter(folder.entries.__contains__, _IGNORE_FILES):
+            rules = rules.plus(_read(place / name), self._above + folder.path)
         self._rules[folder.path] = rules
 
     def reason_to_leave(self, folder: Folder, name: str) -> str | None:
@@ -52,7 +73,7 @@ class PrivateFiles:
         A pattern such as *.json asks for no private file, unless it is the very rule that ignores.
         """
         path = self._above + folder.path + name
-        rule = _ignoring(self._rules[folder.path], path, folder.entries[name].is_folder)
+        rule = self._rules[folder.path].ignoring(path, folder.entries[name].is_folder)
         if rule is None and not name.startswith("."):
             return None
         for pattern in self._asked:
@@ -62,39 +83,58 @@ class PrivateFiles:
                 return None
         return HIDDEN if name.startswith(".") else IGNORED
 
-    def _rules_from_outside(self, base: Path) -> list[_Rule]:
-        """The user's own rules, and those of the repository's folders above the tree.
+    def _add_rules_from_above(self, base: Path) -> None:
+        """Add the rules of a repository that the tree lies inside.
 
-        If those ignore the tree itself, it was asked for in spite of them, and they are dropped.
+        If they ignore the tree itself, it was asked for in spite of them. Then only the
+        repository's own settings count, and not its .gitignore files.
         """
-        top = next((path for path in (base, *base.parents) if (path / ".git").exists()), None)
-        if top is None:
-            return []
-        user_file = ignore.default_user_ignore_filter_path(StackedConfig.default())
-        usual = _rules_in(_read(Path(user_file).expanduser()), "")
-        rules = list(usual)
+        top = next((path for path in (base, *base.parents) if (path / ".git").exists()), base)
+        if top == base:
+            return
+        self._outer = rules = _with_repository(self._outer, top, "")
+        above = ""
         for name in base.relative_to(top).parts:
             for file in _IGNORE_FILES:
-                rules += _rules_in(_read(top / self._above / file), self._above)
-            if _ignoring(rules, self._above + name, is_folder=True):
-                self._above = ""
-                return usual
-            self._above += name + "/"
-        return rules
+                rules = rules.plus(_read(top / above / file), above)
+            if rules.ignoring(above + name, is_folder=True):
+                return
+            above += name + "/"
+        self._outer, self._above = rules, above
+
+
+def _with_repository(rules: _Rules, top: Path, folder: str) -> _Rules:
+    """Add what a repository ignores besides its .gitignore files. dulwich only reads git's
+    settings, so no program that they name is run."""
+    if not storage.is_local(top):
+        return rules.plus(_read(top / ".git" / "info" / "exclude"), folder)
+    own = _pointed_to(top / ".git", b"gitdir:") or top / ".git"  # elsewhere in a worktree
+    shared = _pointed_to(own / "commondir", b"") or own
+    paths = [own / "config.worktree", shared / "config"]
+    paths += [Path(os.fsdecode(file.path or "")) for file in StackedConfig.default_backends()]
+    read = partial(ConfigFile.from_path, condition_matchers={"gitdir:": partial(_is_within, own)})
+    try:
+        config = StackedConfig([read(path) for path in paths if path.is_file()])
+        rules = rules._replace(ignores_case=bool(config.get_boolean((b"core",), b"ignoreCase")))
+    except ValueError as problem:
+        raise CompressorError(
+            f"cannot tell which files git ignores in {top}: {first_line(problem)}"
+        ) from None
+    user_file = top / os.path.expanduser(ignore.default_user_ignore_filter_path(config))
+    return rules.plus(_read(user_file), folder).plus(_read(shared / "info" / "exclude"), folder)
+
+
+def _pointed_to(file: Path, opening: bytes) -> Path | None:
+    """The folder that one of git's pointer files names."""
+    name = _read(file).removeprefix(opening).strip()
+    return file.parent / os.fsdecode(name) if name else None
+
+
+def _is_within(git_folder: Path, pattern: str) -> bool:
+    """The condition of [includeIf "gitdir:PATTERN"]."""
+    pattern = os.path.expanduser(pattern) + ("*" if pattern.endswith("/") else "")
+    return fnmatchcase(str(git_folder.resolve()), pattern if pattern[:1] == "/" else f"*/{pattern}")
 
 
 def _read(path: Path) -> bytes:
     return (storage.read_if_there(path) or b"") if path.is_file() else b""
-
-
-def _rules_in(content: bytes, folder: str) -> list[_Rule]:
-    lines = ignore.read_ignore_patterns(io.BytesIO(content.removeprefix(b"\xef\xbb\xbf")))
-    return [_Rule(pattern, folder) for pattern in ignore.IgnoreFilter(lines).patterns]
-
-
-def _ignoring(rules: list[_Rule], path: str, is_folder: bool) -> ignore.Pattern | None:
-    """The last rule that matches decides."""
-    for pattern, folder in reversed(rules):
-        if pattern.matches(os.fsencode(path.removeprefix(folder)), is_folder):
-            return pattern if pattern.is_exclude else None
-    return None

@@ -65,6 +65,11 @@ def _parse_leniently(line: str) -> Record:
     try:
         value = decoder.decode(line)
     except json.JSONDecodeError as problem:
+        if "\0" in line:
+            raise BadRecord(
+                "it has NUL bytes. If the file is UTF-16 without a BOM, pass "
+                + option("encoding", "utf-16-le")
+            ) from None
         if line.startswith("["):
             raise BadRecord(_AN_ARRAY) from None
         if problem.msg.startswith("Unterminated") or problem.pos >= len(line):

@@ -10,8 +10,8 @@ from compressor.records import reading
 from compressor.records.source import END, RawRecord, Source
 
 PLACES, PLACE_BYTES = 64, 64_000
-LEAST_PLACES = 16  # in a table of few row groups, where each place costs decoding up to it
-TABLE_COMPRESSION = 16
+LEAST_PLACES = 16  # in a Parquet file of few row groups, where each place costs decoding up to it
+COLUMNAR_COMPRESSION = 16
 _STARTS_IN_A_PLACE = 1024
 
 
@@ -37,7 +37,7 @@ def sample(
         shift = int(rng.integers(len(places))) if rng else 0
         places = [places[(i * len(places) + shift) // most] for i in range(most)]
     shares = [(place, *place[0].share(*place[1:])) for place in places]
-    shares = [share for share in shares if share[1] < share[2]]  # a table may have few rows
+    shares = [share for share in shares if share[1] < share[2]]  # a file may have few rows
     allowance = 0.0
     for (source, index, count), start, stop in shares:
         if (allowance := allowance + size / len(shares)) <= 0:
@@ -74,10 +74,10 @@ def fits(sources: Sequence[Source], size: int) -> bool:
 
 
 def _most_bytes(source: Source) -> int:
-    """How large its records may be. A table's columns are usually compressed."""
+    """How large its records may be. Parquet is usually compressed."""
     if not source.seeks:
         return END
-    return source.size() * (1 if source.unit == "B" else TABLE_COMPRESSION)
+    return source.size() * (1 if source.unit == "B" else COLUMNAR_COMPRESSION)
 
 
 def text_batches(

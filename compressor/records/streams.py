@@ -12,7 +12,7 @@ from xopen import xopen
 
 from compressor.errors import CompressorError, first_line, require
 from compressor.option_names import option
-from compressor.records import files, impostors
+from compressor.records import files, unreadable
 
 BUFFER_BYTES = 1 << 18
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
@@ -29,9 +29,9 @@ codecs.register_error("entropy-window", _keep_invalid)
 
 
 def encoding_of(head: bytes, asked: str | None) -> str:
-    """A BOM wins over what was asked. That of UTF-8 stays in the text, for its reader to skip."""
+    """That of a BOM; else the one that was asked for; else UTF-8, whose BOM stays in the text."""
     found = json.detect_encoding(head)
-    chosen = asked if asked and found not in _WITH_BOM else found
+    chosen = found if found in _WITH_BOM else asked or "utf-8"
     return codecs.lookup(chosen).name.removesuffix("-sig")
 
 
@@ -45,7 +45,11 @@ class TextStream:
     """Making one reads only the file's first bytes."""
 
     def __init__(self, file: files.File, encoding: str | None) -> None:
-        self._file, self._asked, self._head = file, encoding, files.head(file, impostors.HEAD_BYTES)
+        self._file, self._asked, self._head = (
+            file,
+            encoding,
+            files.head(file, unreadable.HEAD_BYTES),
+        )
         stored = io.BytesIO(self._head)
         self.is_compressed = _decompressing(stored, self._head) is not stored
         require(
@@ -79,7 +83,7 @@ class TextStream:
         chunks = self._decompressed(stored)
         first = next(chunks, b"")
         if self.is_compressed:
-            impostors.refuse(self._file.label, first)
+            unreadable.refuse(self._file.label, first)
         name = encoding_of(first, self._asked)
         if name == "utf-8":
             yield from chain([first], chunks)

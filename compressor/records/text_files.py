@@ -17,8 +17,8 @@ from compressor import storage
 from compressor.errors import CompressorError, first_line, require
 from compressor.option_names import option
 from compressor.permissions import EVERYONE, Readers, common, readers_of
-from compressor.records import files, impostors
-from compressor.records.listing import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
+from compressor.records import files, unreadable
+from compressor.records.file_tree import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import RawRecord, ReadSettings, Source, even_share
 from compressor.records.streams import TextStream, encoding_of
 from compressor.threads import ordered_map
@@ -85,9 +85,9 @@ class TextFiles(Source):
             return raw._replace(fault=problem.strerror or first_line(problem))
         except CompressorError as problem:
             return raw._replace(fault=str(problem).removeprefix(self.file_of(raw)).lstrip(": "))
-        if impostors.kind_of(data[:64]) == impostors.LFS_POINTER:
-            return raw._replace(fault=f"it is {impostors.LFS_POINTER}", is_text=False)
-        encoding = encoding_of(data, self.settings.encoding or "utf-8")
+        if unreadable.kind_of(data[:64]) == unreadable.LFS_POINTER:
+            return raw._replace(fault=f"it is {unreadable.LFS_POINTER}", is_text=False)
+        encoding = encoding_of(data, self.settings.encoding)
         try:
             text = data.decode(encoding)
         except UnicodeError as problem:
@@ -110,7 +110,7 @@ class TextFiles(Source):
 
     def _content(self, label: str, most: int) -> bytes:
         file = files.named(label)
-        if files.split_name(label)[2] and not impostors.kind_by_name(label):
+        if files.split_name(label)[2] and not unreadable.kind_by_name(label):
             with TextStream(file, "utf-8").open() as stream:
                 return stream.read(most)
         return files.head(file, min(most, file.size() + 1))
@@ -170,7 +170,7 @@ def _regular_file(path: str, label: str, entry: Entry) -> _Listed | None:
         status = os.stat(label)
         if not stat.S_ISREG(status.st_mode):
             return None
-        return _Listed(path, status.st_size, str(status.st_mtime_ns), readers_of(status))
+        return _Listed(path, status.st_size, str(status.st_mtime_ns), readers_of(label))
     if entry.size is not None:
         return _Listed(path, entry.size, entry.stamp)
     file = files.named(label)

@@ -1,31 +1,41 @@
-"""Common Crawl's WET files: a record for each page's text. Positions count those records."""
+"""Common Crawl's WET files: a record for each page's text. Positions count those records.
 
+A WARC record is a version line, headers, an empty line, Content-Length bytes, and two line ends.
+Each of those is checked, since only they show that a length is wrong or that a file is cut off.
+"""
+
+import re
 from collections.abc import Iterator
 from functools import cached_property
-from importlib.util import find_spec
-from itertools import islice
-from typing import IO, Any
+from itertools import count, islice
+from typing import IO
 
 import msgspec
 
-from compressor.errors import CompressorError, first_line, require
+from compressor.errors import CompressorError
 from compressor.records import files
 from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
-from compressor.records.streams import TextStream
+from compressor.records.streams import BUFFER_BYTES, TextStream
 
-_HEADERS = {
-    "id": "WARC-Record-ID",
-    "url": "WARC-Target-URI",
-    "date": "WARC-Date",
-    "language": "WARC-Identified-Content-Language",
+Headers = dict[str, str]
+_FIELDS = {
+    "id": "warc-record-id",
+    "url": "warc-target-uri",
+    "date": "warc-date",
+    "language": "warc-identified-content-language",
 }
+_LONGEST_HEADER, _MOST_HEADERS = 1 << 16, 256
+_RECORD_END = b"\r\n\r\n"
+
+
+class _Malformed(Exception):
+    pass
 
 
 class WetFile(StoredSource):
     unit, seeks = " records", False
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
-        require(find_spec("warcio"), f"{file.label} is a WET file: pip install '.[wet]' to read it")
         self.label, self.stem = file.label, files.split_name(file.label)[0]
         self.settings, self._file = settings, file
 
@@ -43,7 +53,7 @@ class WetFile(StoredSource):
                 yield raw._replace(fault=self.too_long())
                 continue
             try:
-                fields = {name: headers.get_header(header) for name, header in _HEADERS.items()}
+                fields = {name: headers.get(header) for name, header in _FIELDS.items()}
                 yield raw._replace(data=msgspec.json.encode(fields | {"text": content.decode()}))
             except UnicodeError:
                 yield raw._replace(fault="its text is not UTF-8")
@@ -51,27 +61,46 @@ class WetFile(StoredSource):
     def where(self, record: RawRecord) -> str:
         return f"{self.label}, page {self.line_number(record)}"
 
-    def _pages(self) -> Iterator[tuple[Any, bytes | None]]:
-        """None stands for text that is too long. warcio would pass over a cut file in silence."""
-        from warcio.archiveiterator import WARCIterator
-        from warcio.exceptions import ArchiveLoadFailed
-
+    def _pages(self) -> Iterator[tuple[Headers, bytes | None]]:
+        """Each page's headers and text. None stands for text that is too long."""
         with TextStream(self._file, "utf-8").open() as stream:
-            try:
-                for found in WARCIterator(_Untold(stream), no_record_parse=True):
-                    size = found.rec_headers.get_header("Content-Length") or ""
-                    require(size.isdecimal(), f"{self.label} is cut off, inside a record's header")
-                    is_long = int(size) > self.settings.max_record_bytes
-                    content = None if is_long else found.raw_stream.read()
-                    require(is_long or len(content or b"") == int(size), f"{self.label} is cut off")
-                    if found.rec_type == "conversion":
-                        yield found.rec_headers, content
-            except ArchiveLoadFailed as problem:
-                raise CompressorError(f"{self.label} is damaged: {first_line(problem)}") from None
+            for number in count(1):
+                try:
+                    if (headers := _read_headers(stream)) is None:
+                        return
+                    content = _read_content(stream, headers, self.settings.max_record_bytes)
+                except _Malformed as problem:
+                    raise CompressorError(f"{self.label}, record {number}: {problem}") from None
+                if headers.get("warc-type") == "conversion":
+                    yield headers, content
 
 
-class _Untold:
-    """A stream with no `tell`, which warcio would call and ours cannot answer."""
+def _read_headers(stream: IO[bytes]) -> Headers | None:
+    """None at the end of the file."""
+    while (line := stream.readline(_LONGEST_HEADER)) in (b"\r\n", b"\n"):
+        pass
+    if not line:
+        return None
+    if not re.fullmatch(rb"WARC/\d+\.\d+\r\n", line):
+        raise _Malformed(f"the file is cut off or damaged: {line[:20]!r} opens no WARC record")
+    headers: Headers = {}
+    for _ in range(_MOST_HEADERS):
+        if (line := stream.readline(_LONGEST_HEADER)) == b"\r\n":
+            return headers
+        name, _, value = line.decode(errors="replace").partition(":")
+        headers[name.lower()] = value.strip()
+    raise _Malformed("the file is cut off or damaged, inside the record's headers")
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.read = stream.read
+
+def _read_content(stream: IO[bytes], headers: Headers, most: int) -> bytes | None:
+    if headers.get("warc-type") in ("request", "response"):
+        raise _Malformed("this is a WARC file of HTML; only WET files, of extracted text, are read")
+    if not re.fullmatch(r"[0-9]{1,18}", length := headers.get("content-length", "")):
+        raise _Malformed("it has no Content-Length")
+    left = int(length)
+    content = stream.read(left) if left <= most else None
+    while content is None and (skipped := len(stream.read(min(left, BUFFER_BYTES)))):
+        left -= skipped
+    if stream.read(len(_RECORD_END)) != _RECORD_END:
+        raise _Malformed("the file is cut off, or the record's Content-Length is wrong")
+    return content

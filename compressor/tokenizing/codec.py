@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from compressor import telemetry
 from compressor.arrayfile import ArrayFile
-from compressor.coding import codebooks, mending, stored_symbols
+from compressor.coding import broken_codes, codebooks, stored_symbols
 from compressor.coding.coder import AS_PROXY, TextCoder
 from compressor.coding.listed import ListedCoder
 from compressor.errors import CompressorError, require
@@ -19,7 +19,7 @@ from compressor.settings import CodeSettings, Options, given_options
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
 from compressor.threads import default_threads
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 
 _NO_CUTS = np.zeros(0, np.int64)
 
@@ -158,7 +158,7 @@ class Codec:
             may_mend = errors != "strict" and self.coder.is_lossless
             if not may_mend or array.min() < 0 or array.max() >= self.vocab_size:
                 raise
-        return mending.decode_around_faults(self.decode_bytes, array, self.symbols_per_code)
+        return broken_codes.decode_around_faults(self.decode_bytes, array, self.symbols_per_code)
 
     def decode_bytes(self, symbols: ArrayLike) -> bytes:
         return self.coder.decode_batch([self._for_coder(symbols)])[0].tobytes()

@@ -34,7 +34,7 @@ from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_flat
 from compressor.threads import default_threads
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 
 
 class Splitter:

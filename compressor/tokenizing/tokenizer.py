@@ -15,11 +15,11 @@ from compressor.kernels.arrays import Array, Frame
 from compressor.recipes.recipe_folder import refuse_added_tokens
 from compressor.storage import StrPath, path_of
 from compressor.text import Text, as_array, as_batch, as_bytes
-from compressor.tokenizing import healing, saving
+from compressor.tokenizing import healing, tokenizer_folder
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.healing import HealedPrompt
 from compressor.tokenizing.id_map import IdMap
-from compressor.tokenizing.resolving import find
+from compressor.tokenizing.resolver import find
 from compressor.tokenizing.splitter import Splitter, encode_texts
 from compressor.tokenizing.streaming import DecodeStream
 
@@ -65,9 +65,9 @@ class Tokenizer(IdMap):
         With `raw`, write only a stock tokenizer of the special tokens and the 256 bytes.
         """
         if raw:
-            saving.save_raw(self._names, path_of(folder), overwrite)
+            tokenizer_folder.save_raw(self._names, path_of(folder), overwrite)
         else:
-            saving.save(self, path_of(folder), overwrite)
+            tokenizer_folder.save(self, path_of(folder), overwrite)
 
     def encode(
         self,

@@ -22,12 +22,12 @@ from compressor.kernels.arrays import Array, Ragged
 from compressor.models import checkpoint, hashed
 from compressor.models.hashed_scorer import HashedScorer
 from compressor.outputs import kinds
-from compressor.records import holding_out
+from compressor.records import holdout
 from compressor.records.source import ReadSettings
-from compressor.settings import MAX_TABLE_BITS, CodebookSize, SplitSettings
+from compressor.settings import MAX_LISTED_BITS, CodebookSize, SplitSettings
 from compressor.splitting import scoring
 from compressor.threads import default_threads
-from compressor.training import corpus, hashed_table, publishing, windows
+from compressor.training import corpus, hashed_table, model_folder, windows
 from compressor.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
     require(is_alone, "--preset hashed trains in one process; start it without torchrun")
     kinds.require_room(folder, kinds.FolderKind.CHECKPOINT)
     if not settings.overwrite:
-        publishing.refuse_a_model(folder)
+        model_folder.refuse_a_model(folder)
         is_begun = (folder / checkpoint.TRAINING_STATE).exists()
         require(not is_begun, f"{folder} holds another run; pass --overwrite to start again")
     inputs = corpus.find(settings, reading)
@@ -53,7 +53,7 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
     before = _said(_bits(hashed.read(checkpoint.locate(None), hashed.TEXT), held_out))
     log.info("Held-out bits per byte before training, by %s: %s", bundled.DEFAULT_MODEL, before)
     log.info("Training a hashed model on %s bytes", f"{size:,}")
-    is_listed = settings.bits <= MAX_TABLE_BITS
+    is_listed = settings.bits <= MAX_LISTED_BITS
     with telemetry.span("training", size):
         passages = corpus.passages(documents, size, rng)
         text = hashed_table.train(
@@ -71,7 +71,7 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
     log.info("Held-out bits per byte: %s", _said(bits))
     about = {"preset": settings.preset, "weight": settings.weight, "seed": settings.seed}
     summary = {"settings": about, "history": [{"bytes": size, "held_out": bits}]}
-    seen = holding_out.listed(holding_out.hashes(documents.texts))
+    seen = holdout.listed(holdout.hashes(documents.texts))
 
     def build(request: codebooks.Request) -> ArrayFile:
         if not is_listed:
@@ -81,7 +81,7 @@ def train(settings: TrainSettings, reading: ReadSettings) -> None:
 
     with telemetry.span("writing"):
         save = partial(hashed.save, text, table, score)
-        publishing.publish(settings, save, build, prior, summary, seen, corpus.readers(inputs))
+        model_folder.publish(settings, save, build, prior, summary, seen, corpus.readers(inputs))
         (folder / checkpoint.TRAINING_STATE).unlink(missing_ok=True)  # of an overwritten run
 
 

@@ -29,10 +29,10 @@ from compressor.outputs.manifest import Job
 from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import TRAINING, Recorder
 from compressor.progress import Progress
-from compressor.records import holding_out
+from compressor.records import holdout
 from compressor.records.source import ReadSettings
 from compressor.storage import JsonObject
-from compressor.training import corpus, publishing
+from compressor.training import corpus, model_folder
 from compressor.training.crops import IGNORED, Crops
 from compressor.training.optimiser import Optimiser, rate_factor
 from compressor.training.probe import Probe, byte_prior
@@ -86,14 +86,14 @@ class _Run:
         self.step = 0
         self.prior: tuple[float, ...] = ()
         self.history: list[JsonObject] = []
-        self.seen = holding_out.hashes([])  # the documents that it has drawn from
+        self.seen = holdout.hashes([])  # the documents that it has drawn from
 
     def load(self) -> None:
         path, again = self.folder / STATE, "pass --overwrite to start again"
         if self.settings.overwrite:
             return
         if not path.exists():
-            publishing.refuse_a_model(self.folder)
+            model_folder.refuse_a_model(self.folder)
             return
         try:
             state = torch.load(path, "cpu", weights_only=True)
@@ -137,7 +137,7 @@ class _Run:
     def next_pool(self, rng: np.random.Generator) -> Crops:
         settings, size, documents = self.settings, self._pool_bytes, self.documents(self.step)
         passages = corpus.passages(documents, size, rng)
-        self.seen = holding_out.listed(np.append(self.seen, holding_out.hashes(documents.texts)))
+        self.seen = holdout.listed(np.append(self.seen, holdout.hashes(documents.texts)))
         self.prior = self.prior or byte_prior(passages)
         starts = None
         if settings.init_from is not None or self.step >= TUNE_FROM * settings.steps:
@@ -210,7 +210,7 @@ class _Run:
             return request.build(self.settings.codes)
 
         about = self.prior, summary, self.seen, corpus.readers(self.inputs)
-        publishing.publish(self.settings, save, build, *about, device)
+        model_folder.publish(self.settings, save, build, *about, device)
 
 
 def train(settings: TrainSettings, reading: ReadSettings) -> None:

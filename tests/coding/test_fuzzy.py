@@ -16,7 +16,7 @@ from compressor.coding import fuzzy
 from compressor.data import CompressedDataset
 from compressor.models import weights
 from compressor.models.checkpoint import locate
-from compressor.models.stepping import Stepper
+from compressor.models.incremental import Stepper
 from compressor.settings import CodeSettings
 from tests.helpers import DATA, NO_MODEL, read_jsonl, records, write_jsonl
 

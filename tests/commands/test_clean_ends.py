@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather
 
-from compressor import Tokenizer, replacing
+from compressor import Tokenizer, file_set
 from tests.helpers import (
     ROOT,
     contents,
@@ -44,7 +44,7 @@ def test_a_killed_writer_never_mixes_two_tokenizers(
         ew("fit", "--input_file", corpus, "--output_dir", folder, *flags)
 
     if not can_exchange:  # as on NFS
-        monkeypatch.setattr(replacing, "_exchange_folder", lambda *_: False)
+        monkeypatch.setattr(file_set, "_exchange_folder", lambda *_: False)
     write(tmp_path / "new", True, False)
     (tmp_path / "old").mkdir()
     if has_old:

@@ -5,7 +5,7 @@ import tokenizers
 
 from compressor import Tokenizer
 from compressor.evaluation import evaluate, other_tokenizers
-from compressor.records.holding_out import is_held_out
+from compressor.records.holdout import is_held_out
 from tests.helpers import TEXTS, write_jsonl
 
 PARTS = [text[at : at + 1000] for text in TEXTS[:50] for at in range(0, len(text), 1000)]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compressor.evaluation import candidates, ngram
-from compressor.evaluation.judging import judge
+from compressor.evaluation.judge_base import judge
 from compressor.evaluation.settings import PRESETS, JudgeSettings
 from compressor.evaluation.transformer import Judge
 

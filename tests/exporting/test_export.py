@@ -15,7 +15,7 @@ from compressor import Tokenizer
 from compressor.cli import main
 from compressor.exporting import writers
 from compressor.exporting.export_folder import ExportFolder
-from compressor.records.holding_out import is_held_out
+from compressor.records.holdout import is_held_out
 from tests.helpers import DATA, NO_MODEL, TEXTS, contents, flip, python, swap_lines, write_jsonl
 
 DOCUMENTS = [f"{i:03}: {TEXTS[i % 40][: i * 53 % 300]}" for i in range(300)] + ["", "확인"]

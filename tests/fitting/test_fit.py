@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from compressor import Codec, Tokenizer
-from compressor.fitting import joining
-from compressor.records.holding_out import is_held_out
+from compressor.fitting import join_rule
+from compressor.records.holdout import is_held_out
 from tests.helpers import NO_MODEL, SAMPLE, TEXTS, read_jsonl, write_jsonl
 
 PYTHON = [record for record in SAMPLE if record["language"] == "Python"]
@@ -103,7 +103,7 @@ def test_the_surprisal_can_come_from_a_model(fit):
         [*random_words("abcdefghijklmnop", 60, 0), "raise ValueError", "qzj wvxk"], 100
     )
     assert {b" raise ValueError", b" qzj wvxk"} <= set(strings(fit(texts)))
-    by_model = strings(fit(texts, "--entropy_model_path", "bundled"))
+    by_model = strings(fit(texts, "--entropy_model_path", "code-v1"))
     assert b" raise ValueError" in by_model and b" qzj wvxk" not in by_model
 
 
@@ -178,7 +178,7 @@ def test_a_large_input_is_sampled(form, ew, tmp_path, out):
 
 def test_counting_pairs_in_passes_changes_nothing(fit, monkeypatch):
     whole = fit(PYTHON[:20])
-    monkeypatch.setattr(joining, "_PAIRS_AT_ONCE", 10_000)
+    monkeypatch.setattr(join_rule, "_PAIRS_AT_ONCE", 10_000)
     assert fit(PYTHON[:20]).fingerprint == whole.fingerprint
 
 

@@ -227,7 +227,7 @@ def test_chunks_are_replaced_whole_and_other_files_stay(run, ew, corpus, out, mo
     assert "chunks-2 is stale" in ew("merge", "--output_dir", out)
     command, before = ["merge", "--output_dir", out, "--num_chunks", 2, "--overwrite"], files(out)
     with monkeypatch.context() as patch:
-        patch.setattr("compressor.outputs.writing.Sink.finish", lambda _: os.mkdir("/no/room"))
+        patch.setattr("compressor.outputs.checksums.Sink.finish", lambda _: os.mkdir("/no/room"))
         ew.refuses(*command)
     assert files(out) == before
     assert "made before" not in ew(*command)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from compressor import Codec, Splitter, Tokenizer
-from compressor.records import holding_out
+from compressor.records import holdout
 from compressor.training import hashed_trainer
 from tests.helpers import TEXTS, contents, exported_texts, write_jsonl
 
@@ -65,7 +65,7 @@ def train(ew, tmp_path, texts, *flags, name="in.jsonl"):
 def test_no_codebook_lists_a_key_of_few_documents(ew, tmp_path):
     key = "zqxjKvWpTmbLhRdGyfNcs"
     texts = [text[:2000] for text in TEXTS] + [f"{name} = {key}\n" * 200 for name in "abc"]
-    assert sum(not holding_out.is_held_out(text.encode()) for text in texts[-3:]) >= 2
+    assert sum(not holdout.is_held_out(text.encode()) for text in texts[-3:]) >= 2
     model = train(ew, tmp_path, texts, "--preset", "hashed")
     parts = {key[at : at + 8].encode() for at in range(len(key) - 7)}
     for bits in (16, 15, 17):  # the counted one, and two from the table of windows
@@ -100,7 +100,7 @@ def test_a_sorted_corpus_is_sampled_all_over(ew, tmp_path, monkeypatch, name, pr
     codebook = Tokenizer.load(
         train(ew, tmp_path, texts, "--preset", *preset, name=name)
     ).codec.codebook
-    is_seen = np.isin(holding_out.hashes(map(str.encode, texts)), codebook.arrays["fitted_on"])
+    is_seen = np.isin(holdout.hashes(map(str.encode, texts)), codebook.arrays["fitted_on"])
     by_quarter = is_seen.reshape(4, -1).mean(1)
     assert 0.02 < by_quarter.min() <= by_quarter.max() < 0.4
 
@@ -108,7 +108,7 @@ def test_a_sorted_corpus_is_sampled_all_over(ew, tmp_path, monkeypatch, name, pr
 @pytest.mark.parametrize("preset", [["hashed"], ["tiny", "--steps", 2]])
 def test_evaluate_tests_a_model_on_no_text_that_it_learnt_from(ew, tmp_path, preset):
     texts = [text[at : at + 300] for text in TEXTS for at in (0, 300)]
-    held_out = sum(holding_out.is_held_out(text.encode()) for text in texts if text)
+    held_out = sum(holdout.is_held_out(text.encode()) for text in texts if text)
     model, source = train(ew, tmp_path, texts, "--preset", *preset), tmp_path / "in.jsonl"
     flags = "--input_file", source, "--recipe", model, "--bpe", "none", "--json"
     assert "Leaving out" not in ew("evaluate", *flags)

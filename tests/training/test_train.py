@@ -75,7 +75,7 @@ def test_resuming_is_exact(command, ew, tmp_path, monkeypatch):
 
 def test_tuning_starts_from_the_given_model(command, ew, out):
     command = [word for word in command if word not in ("--preset", "tiny")]
-    said = ew(*command, out, "--init_from", "bundled", "--steps", 2, "--learning_rate", 0.0001)
+    said = ew(*command, out, "--init_from", "code-v1", "--steps", 2, "--learning_rate", 0.0001)
     before = float(said.partition("Step 0, held-out bits per byte: ")[2].split()[1].strip(","))
     assert before == pytest.approx(held_out(out)[0], abs=0.1)
     assert held_out(out)[0] < 3.5

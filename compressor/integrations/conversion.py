@@ -117,8 +117,8 @@ def _stop_ids(model: PreTrainedModel) -> set[int]:
 
 
 def _keep_rows(model: PreTrainedModel, kept: list[int]) -> None:
-    tables = model.get_input_embeddings(), model.get_output_embeddings()
+    embeddings = model.get_input_embeddings(), model.get_output_embeddings()
     with torch.no_grad():
-        for weight in torch.nn.ModuleList(tables).parameters():  # a tied one comes once
+        for weight in torch.nn.ModuleList(embeddings).parameters():  # a tied one comes once
             weight[: len(kept)] = weight[kept]
     model.resize_token_embeddings(len(kept))

@@ -22,8 +22,8 @@ from compressor.outputs import kinds, layout, manifest
 from compressor.outputs.input_log import Entry
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.output_folder import OutputFolder
-from compressor.records import files, impostors
-from compressor.records.listing import ANY_DEPTH, Folder, Tree, is_named_by, say_left_out
+from compressor.records import files, unreadable
+from compressor.records.file_tree import ANY_DEPTH, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import ReadSettings
 from compressor.threads import ordered_map
 
@@ -120,7 +120,7 @@ class _Choice:
             elif role is Role.OTHER_FORMAT:
                 raise self._undecided(found, "is not plain lines, by its name")
             elif role is Role.UNREADABLE:
-                kind_said = impostors.kind_by_name(found.path)
+                kind_said = unreadable.kind_by_name(found.path)
                 raise CompressorError(
                     f"{found.label} is {kind_said}. To go on without it, pass "
                     + option("exclude", _all_like(found))

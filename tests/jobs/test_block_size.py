@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from compressor import Splitter
-from compressor.jobs import pacing, runner
-from compressor.jobs.pacing import LARGEST, SMALLEST, Pace, pace_of
+from compressor.jobs import block_size, runner
+from compressor.jobs.block_size import LARGEST, SMALLEST, Pace, pace_of
 from compressor.records import reading
 from tests.helpers import NO_MODEL, records, write_jsonl
 
@@ -20,7 +20,7 @@ def test_timed_blocks_grow_by_steps_and_shrink_at_once():
 
 @pytest.mark.parametrize(("cores", "workers"), [(1, 2), (3, 3), (64, 4)])
 def test_a_gpu_gets_the_cores_there_are(monkeypatch, cores, workers):
-    monkeypatch.setattr(pacing, "default_threads", lambda: cores)
+    monkeypatch.setattr(block_size, "default_threads", lambda: cores)
     splitter, codebook = Splitter.load("code-v1"), SimpleNamespace(about={"kind": "exact-model"})
     wide = SimpleNamespace(num_parameters=splitter.num_parameters, device="cpu", codebook=codebook)
     assert pace_of(None, wide).is_timed and not pace_of(splitter, wide).is_timed
@@ -38,7 +38,7 @@ def test_a_shard_follows_its_timing(ew, tmp_path, out, monkeypatch):
         return checksum(block, crc32)
 
     monkeypatch.setattr(runner.reading, "checksum", counted)
-    monkeypatch.setattr(pacing, "TIMED_SECONDS", 1e9)
+    monkeypatch.setattr(block_size, "TIMED_SECONDS", 1e9)
     monkeypatch.setattr("compressor.jobs.run.pace_of", lambda *_: Pace(SMALLEST, 0, False, True))
     corpus = write_jsonl(tmp_path / "a.jsonl", records(400))
     ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL)
@@ -47,6 +47,6 @@ def test_a_shard_follows_its_timing(ew, tmp_path, out, monkeypatch):
 
 @pytest.mark.parametrize(("cores", "workers"), [(1, 1), (2, 2), (64, 16)])
 def test_the_hashed_model_gets_a_block_for_each_core(splitter, monkeypatch, cores, workers):
-    monkeypatch.setattr(pacing, "default_threads", lambda: cores)
+    monkeypatch.setattr(block_size, "default_threads", lambda: cores)
     pace = pace_of(splitter, None)
     assert (pace.workers, pace.block_threads) == (workers, 1)

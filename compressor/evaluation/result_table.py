@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from compressor.display import columns, printable
 from compressor.evaluation.evaluate import Evaluation
-from compressor.evaluation.judging import Result
+from compressor.evaluation.judge_base import Result
 from compressor.evaluation.prompts import PLACES
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, Flags, SplitSettings
-from compressor.tokenizing.resolving import NAMES
+from compressor.tokenizing.resolver import NAMES
 from compressor.training.settings import TrainSettings
 
 

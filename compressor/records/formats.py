@@ -5,7 +5,7 @@ from pathlib import Path
 
 from compressor import storage
 from compressor.errors import CompressorError, require
-from compressor.records import files, impostors, reading, record, text_files
+from compressor.records import files, reading, record, text_files, unreadable
 from compressor.records.json_sources import JsonSource, Lines
 from compressor.records.source import ReadSettings, Source
 from compressor.records.streams import TextStream
@@ -29,13 +29,13 @@ def open_source(label: str, settings: ReadSettings) -> Source:
 
 
 def open_file(file: files.File, settings: ReadSettings) -> Source:
-    head, suffix = files.head(file, impostors.HEAD_BYTES), files.split_name(file.label)[1]
+    head, suffix = files.head(file, unreadable.HEAD_BYTES), files.split_name(file.label)[1]
     is_parquet, is_arrow = head.startswith(b"PAR1"), head.startswith((b"ARROW1", b"\xff" * 4))
     if not (is_parquet or is_arrow):
         is_parquet = suffix in (".parquet", ".pq")
         is_arrow = suffix in (".arrow", ".ipc", ".feather")
         if is_parquet or is_arrow or not TextStream(file, None).is_compressed:
-            impostors.refuse(file.label, head)
+            unreadable.refuse(file.label, head)
     if is_parquet or is_arrow:
         from compressor.records.columnar import ArrowFile, ParquetFile
 

@@ -37,7 +37,7 @@ _KINDS = {
     rb"%PDF-": "a PDF",
     rb"SQLite format 3\x00": "an SQLite database",
     rb"PAR1\x15|ARROW1\x00": f"a compressed Parquet or Arrow file; {_UNPACK}",
-    rb"\x1f\x8b|\x28\xb5\x2f\xfd": f"compressed twice, or a compressed table; {_UNPACK}",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd": f"compressed twice, or a compressed Parquet file; {_UNPACK}",
 }
 
 

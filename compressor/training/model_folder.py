@@ -10,10 +10,10 @@ from compressor.coding import codebooks
 from compressor.coding.coder import FITTED_ON
 from compressor.coding.prior import Prior
 from compressor.errors import CompressorError, require
+from compressor.file_set import files_of, was_interrupted
 from compressor.kernels.arrays import Array
 from compressor.models import checkpoint
 from compressor.permissions import Readers
-from compressor.replacing import files_of, was_interrupted
 from compressor.settings import CodeSettings
 from compressor.storage import JsonObject
 from compressor.training.settings import TrainSettings

@@ -8,7 +8,7 @@ from compressor.outputs.layout import SPLITS
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE
 from compressor.settings import default_pack_bits
-from compressor.tokenizing import saving
+from compressor.tokenizing import tokenizer_folder
 from compressor.tokenizing.tokenizer import Tokenizer
 
 
@@ -41,7 +41,7 @@ def check_tokenizer(folder: ExportFolder, work: Work) -> None:
     another = f"the tokenizer in {path} is not the one that made its ids{remedy}"
     require(recipe_folder.read(path, str(path)).fingerprint == settings["recipe"], another)
     tokenizer = Tokenizer.load(path if folder.is_local else str(path), device="cpu")
-    codec, stock = tokenizer.codec, saving.stock_json(tokenizer)
+    codec, stock = tokenizer.codec, tokenizer_folder.stock_json(tokenizer)
     require(tokenizer.vocab_size == settings["vocab_size"], another)
     require(
         codec.pack_bits == settings.get("pack_bits", default_pack_bits(codec.bits)),
@@ -59,6 +59,6 @@ def check_tokenizer(folder: ExportFolder, work: Work) -> None:
 def _model_of(stock: str | bytes | None) -> object:
     """What decides the ids, or the file itself if it is damaged or missing."""
     try:
-        return saving.vocabulary_hash(stock or "")
+        return tokenizer_folder.vocabulary_hash(stock or "")
     except (ValueError, KeyError, TypeError):
         return stock

@@ -11,12 +11,12 @@ from compressor import ids, storage
 from compressor.coding import tokenizer_json, vocabulary
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import require
+from compressor.file_set import files_of, was_interrupted
 from compressor.outputs import kinds
 from compressor.outputs.kinds import FolderKind
 from compressor.permissions import EVERYONE, Readers
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE, SavedOptions
-from compressor.replacing import files_of, was_interrupted
 from compressor.storage import JsonObject
 from compressor.tokenizing import templates
 from compressor.tokenizing.id_map import IdMap

@@ -16,7 +16,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook, settings_from
 from compressor.settings import DEFAULT_BITS, CodeSettings, Options, SplitSettings
-from compressor.splitting.describing import describe
+from compressor.splitting.description import describe
 from compressor.storage import StrPath
 
 log = logging.getLogger(__name__)
