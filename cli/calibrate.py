@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compressor.cli import shards
-from compressor.cli.fit import cuts_and_codes, sample_bytes
-from compressor.cli.flags import as_arguments, fill, flags
+from compressor.cli import idle_flags, shards
+from compressor.cli.fit import sample_bytes
+from compressor.cli.flags import as_arguments, fill, flags, given, recipe_flag
 from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import input_file
-from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
 from compressor.records.source import ReadSettings
-from compressor.settings import SCORING_SETTINGS, CodeSettings, SplitSettings
+from compressor.settings import CODING_FLAGS, SCORING_SETTINGS, CodeSettings, SplitSettings
+from compressor.tokenizing.resolver import resolve
 
 if TYPE_CHECKING:
     from compressor.fitting.calibrate import Calibration
@@ -34,16 +34,23 @@ if TYPE_CHECKING:
     ReadSettings,
     skip=("global_threshold", "segmentation", "segment_size"),
 )
-@takes_recipe(cuts=True, codes=True)
+@recipe_flag
 def calibrate(input_file: str, as_json: bool, **values: Any) -> None:
     """Find the fixed thresholds for the given quantiles, a wanted ratio or a patch size."""
+    from compressor.corpus import inputs
     from compressor.fitting import calibrate as job
-    from compressor.jobs import defaults
     from compressor.models.checkpoint import locate
+    from compressor.outputs import kept_scores
+    from compressor.outputs.sources import recipe_of
+    from compressor.tokenizing.codec import Codec
 
     asked, for_patches = given(values), values["patch_size"] is not None
-    usual = {"score": "entropy"} if for_patches else {}
-    split, code = cuts_and_codes(values, usual | defaults.kept_scoring(input_file))
+    sources = inputs.find(input_file, fill(ReadSettings, values))
+    scored = recipe_of(sources[0]) if kept_scores.are_in(sources[0]) else None
+    if for_patches and not (scored or "recipe" in asked):
+        asked.setdefault("score", "entropy")
+    recipe = resolve(asked, stored=scored, fixed="scores", codes=not for_patches)
+    idle_flags.check_cuts(split := recipe.split_settings(asked), is_coded=True)
     has_rise = not asked.keys().isdisjoint(("base_monotonic_quantile", "monotonic_threshold"))
     if not has_rise:  # that of a recipe is what is being replaced
         split = replace(split, monotonic_threshold=None)
@@ -53,7 +60,9 @@ def calibrate(input_file: str, as_json: bool, **values: Any) -> None:
     moves_rise = not has_rise and completed.base_monotonic_quantile != 1
     aim = job.Aim(values["bytes_per_symbol"], values["patch_size"], moves_rise)
     size = values["sample_bytes"] or None
-    found = job.calibrate(input_file, fill(ReadSettings, values), split, code, size, aim)
+    found = job.calibrate(
+        sources, split, None if for_patches else Codec.of(recipe, asked), size, aim
+    )
 
     for_split, nats = _split_flags(split, found, job.REACH), found.global_threshold * math.log(2)
     if as_json:
@@ -70,7 +79,7 @@ def calibrate(input_file: str, as_json: bool, **values: Any) -> None:
     coding = {f.name for f in fields(CodeSettings)} - {"device", "max_compression_batch_size"}
     named = {name: asked[name] for name in sorted(coding & asked.keys())}
     if named and found.bytes_per_symbol is not None:
-        switches = {name: getattr(code, name) for name in defaults.SWITCHES[1:]}
+        switches = {name: recipe.coding[name] for name in CODING_FLAGS}
         say(f"For entropy-compress: {shlex.join(as_arguments(shards.compress, switches | named))}")
     say(f"For entropy-split:\n{shlex.join(for_split)}")
 

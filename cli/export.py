@@ -38,7 +38,7 @@ _HELP = {
     ShardSettings,
     ExportSettings,
     ReadSettings,
-    skip=("data_batch_size", "overwrite"),
+    skip=("data_batch_size", "overwrite", "keep_missing"),
     helps=_HELP,
     choices={"format": FORMATS},
     num_processes=None,
@@ -56,10 +56,9 @@ def export(**values: Any) -> None:
     shard, settings = shard_settings(values), fill(ExportSettings, values)
     from compressor.exporting.export import export as run
 
-    loading = {key: values[key] for key in ("entropy_model_path", "firstbyte_prob_path", "device")}
-    work, whole, was_done = run(
-        shard, settings, fill(ReadSettings, values), values["recipe"], loading
-    )
+    names = ("recipe", "entropy_model_path", "firstbyte_prob_path", "device")
+    loading = {name: values[name] for name in names}
+    work, whole, was_done = run(shard, settings, fill(ReadSettings, values), loading)
     if shard.num_processes > 1:
         verb = "Already done:" if was_done else "Wrote"
         say(f"{verb} process {shard.process_id} of {shard.num_processes}: {summary(work)}")

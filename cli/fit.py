@@ -9,16 +9,16 @@ from typing import Any
 import click
 
 from compressor.cli import idle_flags
-from compressor.cli.flags import F, fill, flags
+from compressor.cli.flags import F, fill, flags, given, recipe_flag
 from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE, input_file
-from compressor.cli.recipes import given, takes_recipe
 from compressor.cli.terminal import say
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.models.checkpoint import HASHED
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings, Flags, SplitSettings
-from compressor.tokenizing.resolver import NAMES
+from compressor.settings import CodeSettings, SplitSettings
+from compressor.tokenizing.recipe_names import NAMES
+from compressor.tokenizing.resolver import resolve
 from compressor.training.settings import TrainSettings
 
 
@@ -27,17 +27,6 @@ def sample_bytes(default: int) -> Callable[[F], F]:
     return click.option(
         "--sample_bytes", type=click.IntRange(0), default=default, show_default=True, help=said
     )
-
-
-def cuts_and_codes(values: Flags, scoring: Flags) -> tuple[SplitSettings, CodeSettings]:
-    from compressor.jobs import defaults
-
-    if values["recipe"] is not None:
-        split, code = fill(SplitSettings, values), fill(CodeSettings, values)
-    else:
-        split, code = defaults.for_one_pass(given(values), None, scoring)
-    idle_flags.check_cuts(split, is_coded=True)
-    return split, code
 
 
 _FIT_HELPS = {
@@ -121,12 +110,18 @@ def train(**values: Any) -> None:
 )
 @sample_bytes(0)
 @flags(SplitSettings, CodeSettings, ReadSettings)
-@takes_recipe(cuts=True, codes=True)
+@recipe_flag
 def prior(input_file: str, output_file: Path, smoothing: float, at: str, **values: Any) -> None:
     """Count a corpus's bytes, for --firstbyte_prob_path."""
-    windows = cuts_and_codes(values, {}) if at != "bytes" else None
     from compressor.fitting.count_prior import count_prior
+    from compressor.tokenizing.codec import Codec
+    from compressor.tokenizing.splitter import Splitter
 
+    windows, asked = None, given(values)
+    if at != "bytes":
+        recipe = resolve(asked)
+        idle_flags.check_cuts(split := recipe.split_settings(asked), is_coded=True)
+        windows = Splitter(split), Codec.of(recipe, asked)
     reading, size = fill(ReadSettings, values), values["sample_bytes"] or None
     counted = count_prior(input_file, output_file, reading, smoothing, size, windows)
     say(f"Wrote {output_file} from {counted:,} bytes")

@@ -5,13 +5,15 @@ from dataclasses import MISSING, fields
 from typing import TypeVar, cast, get_args, get_origin
 
 import click
+from click.core import ParameterSource
 
 from compressor import settings
 from compressor.cluster.settings import EXECUTORS, STAGES
 from compressor.models.checkpoint import HASHED
+from compressor.records.file_names import FORMATS
 from compressor.records.source import BAD_RECORD_POLICIES, INPUT_FORMATS
 from compressor.scores import SCORES
-from compressor.settings import Flags, Options
+from compressor.settings import SWITCHES, Flags, Options
 from compressor.training.settings import PRESETS
 
 T = TypeVar("T")
@@ -28,21 +30,22 @@ CHOICES = {
     "executor": EXECUTORS,
     "preset": (HASHED, *PRESETS),
 }
-_SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
 _SWITCH_DEFAULT = (
-    "  [default: on; but off in entropy-split and entropy-compress if a model's path is named]"
+    "  [default: on; but off in entropy-split and entropy-compress with a transformer's path]"
 )
 _MEANINGS = ", ".join(kind.meaning for kind in SCORES.values())
 _THRESHOLDS = ", ".join(
     f"{kind.threshold:g} for --score {name}" for name, kind in SCORES.items() if kind.threshold
 )
 HELP = {
-    "input_file": "A JSONL, JSON, Parquet, Arrow, CSV or .txt file; a folder, glob or URL; or "
-    "hf:NAME.",
-    "input_format": "With text, each file is one document, and with lines, each line. With csv or "
-    "tsv, .txt files are sheets too; in csv quotes enclose a value, and in tsv they are text.",
+    "input_file": f"A file ({', '.join(FORMATS)}); a folder, glob or URL; or hf:NAME.",
+    "input_format": "With text, each file is one document. The others are the format of .txt "
+    "files, and of those with no suffix. With lines, each line is a document. In csv quotes "
+    "enclose a value, and in tsv they are text.",
     "include": "Of a folder or glob, read only files with such a name or path. Can be repeated.",
-    "exclude": "Leave out files and subfolders with such a name or path. Can be repeated.",
+    "exclude": "Leave out files and subfolders with such a name or path. Can be repeated. An "
+    "output folder remembers it.",
+    "keep_missing": "Keep the outputs of inputs that the folder or glob no longer gives.",
     "revision": "The branch, tag or commit of a Hugging Face dataset.",
     "output_dir": "The folder to write in.",
     "process_id": "This process's shard, from 0; or auto, from torchrun's or Slurm's variables.",
@@ -87,7 +90,8 @@ HELP = {
     "[default: 256, and up to 4096 by a GPU's memory]",
     "num_threads": "CPU threads for scoring.  [default: OMP_NUM_THREADS, else every core]",
     "codebook": "Use this codebook: a file, or the folder of an output or model.",
-    "output_window_size": "Bits in a code, from 8 to 64.  [default: the codebook's, else 16]",
+    "output_window_size": "Bits in a code, from 8 to 64.  [default: the recipe's; 16 for the "
+    "bundled ones]",
     "iterative_compress": "Code the rest of a segment in more windows, rather than leave it raw.",
     "force_padding_to_threshold": "Code even the windows that are no longer than their code.",
     "fuzzy": "Code many to one, as the paper does: windows that differ only in a sure end share a "
@@ -131,6 +135,9 @@ HELP = {
 }
 
 
+recipe_flag = click.option("--recipe", metavar="NAME|FOLDER", help=HELP["recipe"])
+
+
 def flags(
     *classes: type,
     skip: Collection[str] = (),
@@ -140,8 +147,7 @@ def flags(
 ) -> Callable[[F], F]:
     """Give a command the fields of these dataclasses as flags, with some other defaults, and
     with its own help and choices for names that mean something else in other commands."""
-    skipped = {*skip, "output_name", "command"}
-    declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skipped}
+    declared = {f.name: f for cls in classes for f in fields(cls) if f.name not in skip}
 
     def decorate(command: F) -> F:
         for name, field in reversed(declared.items()):
@@ -158,8 +164,8 @@ def _flag(
     kind = str if name == "process_id" else (get_args(annotation) or [annotation])[0]
     options: Flags = {"help": said, "multiple": get_origin(annotation) is tuple}
     if kind is bool:
-        both = name in (*_SWITCHES, "fuzzy", "shuffle")
-        if name in _SWITCHES:
+        both = name in (*SWITCHES, "fuzzy", "shuffle")
+        if name in SWITCHES:
             options["help"] += _SWITCH_DEFAULT
         names = f"--{name}/--no_{name}" if both else f"--{name}"
         return click.option(
@@ -173,6 +179,12 @@ def _flag(
 
 def fill(cls: type[T], values: Options) -> T:
     return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})  # type: ignore[arg-type]
+
+
+def given(values: Options) -> Flags:
+    """The flags that the user set, as against those left at their defaults."""
+    source = click.get_current_context().get_parameter_source
+    return {k: v for k, v in values.items() if source(k) not in (None, ParameterSource.DEFAULT)}
 
 
 def kept(name: str, make: Callable[[], T]) -> T:

@@ -6,12 +6,13 @@ published pipeline's launch scripts, wherever a shard or `launch` has them.
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from pathlib import Path
 
 import click
 
-from compressor.cli.recipes import given
+from compressor.cli.flags import given
 from compressor.cluster.settings import SlurmSettings
-from compressor.errors import CompressorError
+from compressor.errors import CompressorError, require
 from compressor.records.source import ReadSettings
 from compressor.settings import CUT_SETTINGS, CodeSettings, Options, SplitSettings
 
@@ -65,11 +66,27 @@ def check(values: Options) -> None:
     names = [names] if isinstance(names, str) else list(names)
     if len(names) == 1 and len(values.get("weight", ())) == 1:
         refuse({"weight"}, "on one --input_file")
-    if names and not values.get("output_name"):  # `launch` has checked for its shards
+    if names:
         from compressor.corpus.inputs import refuse_idle_settings
 
         reading = ReadSettings(**{name: values[name] for name in _READING & values.keys()})
         refuse_idle_settings([*names, *filter(None, [values.get("test_file")])], reading)
+
+
+def refuse_ambiguous_names(values: Options) -> None:
+    """On a command line, NAME could as well mean the folder ./NAME as the bundled recipe."""
+    from compressor.models.checkpoint import holds_model
+    from compressor.tokenizing.recipe_names import is_ambiguous
+
+    for flag in ("recipe", "codebook", "entropy_model_path", "compression_model_path", "init_from"):
+        value = values.get(flag) or ()
+        for name in [value] if isinstance(value, str) else value:
+            could_be_meant = flag in ("recipe", "codebook") or holds_model(Path(name))
+            require(
+                not (could_be_meant and is_ambiguous(name)),
+                f"--{flag} {name} names both a bundled recipe and a folder here. For the folder, "
+                f"write ./{name}; for the bundled one, rename the folder",
+            )
 
 
 def check_cuts(split: SplitSettings, is_coded: bool) -> None:
@@ -173,5 +190,6 @@ _BY_COMMAND: dict[str, Callable[[Options], Rules]] = {
 class CheckedCommand(click.Command):
     def invoke(self, context: click.Context) -> object:
         with context.scope(cleanup=False):
+            refuse_ambiguous_names(context.params)
             check(context.params)
         return super().invoke(context)

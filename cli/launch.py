@@ -1,25 +1,34 @@
 """The command that runs a whole corpus."""
 
-import os
+import json
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
-from compressor import bundled
 from compressor.cli import shards
-from compressor.cli.flags import as_arguments, fill, flags, kept
+from compressor.cli.flags import fill, flags, given, kept, recipe_flag
 from compressor.cli.idle_flags import CheckedCommand
 from compressor.cli.outputs import FILE
-from compressor.cli.recipes import given, recipe_flag, with_recipe
 from compressor.cli.terminal import say
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.errors import CompressorError, require
 from compressor.jobs.settings import ShardSettings
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings, SplitSettings
-from compressor.tokenizing.resolver import NAMES
+
+# The flags that its shards need besides their job, which has all that decides the output.
+_SPEED_FLAGS = (
+    "device",
+    "num_threads",
+    "num_workers",
+    "data_batch_size",
+    "max_entropy_batch_size",
+    "max_compression_batch_size",
+)
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -65,24 +74,28 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @recipe_flag
 def launch(**values: Any) -> None:
     """Run every shard of every file, then merge and verify."""
-    for name in shards.PATH_FLAGS:  # shards may start in another folder
-        if values[name] not in (None, *bundled.MODELS) and os.path.exists(values[name]):
-            values[name] = os.path.abspath(values[name])
     settings, on_slurm = fill(LaunchSettings, values), fill(SlurmSettings, values)
-    command = shards.command_words(values["num_processes"])
-    shard, reading = fill(ShardSettings, values | {"command": command}), fill(ReadSettings, values)
-    if values["recipe"] not in (None, *NAMES):
-        values["recipe"] = os.path.abspath(os.path.expanduser(values["recipe"]))
-    resolved = with_recipe(values, settings.stage != "compress", settings.stage != "split")
-    stage = shards.stage_for(settings.stage, resolved, shard)
-    # Each shard fills in the flags that are left out, as this command did.
-    shared = given(values) | {"input_file": None, "output_dir": None}
-    if values["recipe"] is None:
-        shared |= stage.switches
-    arguments = [settings.stage, *as_arguments(getattr(shards, settings.stage), shared)]
+    speed = {name: values[name] for name in _SPEED_FLAGS}
+    asked = given(values)
+    if settings.executor != "local":  # this machine may have no GPU
+        asked["build_device"] = "cpu"
+    command = shards.command_for(settings.stage, asked, fill(ShardSettings, values), False)
     from compressor.cluster import launch as job
 
-    job.launch(stage, shard, reading, settings, on_slurm, arguments, say)
+    job.launch(command, settings, on_slurm, speed, say)
+
+
+@click.command("run_shard", hidden=True)
+@click.option("--output_dir", required=True)
+@click.option("--task", required=True)
+@click.option("--flags", "flags_json", required=True)
+def run_shard(output_dir: str, task: str, flags_json: str) -> None:
+    """What a worker does for each shard."""
+    from compressor.cluster import shard_step
+    from compressor.cluster.plan import Task
+
+    due = msgspec.convert(json.loads(task), Task)
+    shards.tell(shard_step.run(due, output_dir, json.loads(flags_json), partial(kept, "stage")))
 
 
 @click.command("slurm_job", hidden=True)

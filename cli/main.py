@@ -69,6 +69,7 @@ for _command in (
     convert.convert,
     launch.launch,
     launch.slurm_job,
+    launch.run_shard,
     launch.merge_and_verify,
 ):
     program.add_command(_command)

@@ -8,14 +8,14 @@ import click
 
 from compressor import storage
 from compressor.cli import export, idle_flags
-from compressor.cli.flags import HELP, fill, flags
+from compressor.cli.flags import HELP, fill, flags, given, recipe_flag
 from compressor.cli.idle_flags import CheckedCommand
-from compressor.cli.recipes import takes_recipe
 from compressor.cli.shards import DECODING_SKIPS
 from compressor.cli.terminal import say
 from compressor.errors import require
 from compressor.records.source import ReadSettings
 from compressor.settings import CodeSettings
+from compressor.tokenizing.resolver import decoding_settings
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -52,7 +52,9 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
     if num_chunks:
         output_dir = rechunk.rechunk(folder, merged, num_chunks, overwrite).path
         say(f"Wrote {num_chunks} chunk(s) in {output_dir}")
-    completeness.warn_of_old_chunks(folder)
+    for chunks in folder.chunks():
+        if completeness.faults(dict.fromkeys(chunks.outputs()[:1])):
+            folder.set_chunks_aside(only=chunks.path)
     if any(manifest.codebook for _, manifest in merged):
         count = len(list(output_dir.glob(TRAINER_GLOB)))
         say(
@@ -66,11 +68,15 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 @click.argument("outputs", nargs=-1, required=True, type=click.Path(path_type=Path))
 def withdraw(outputs: tuple[Path, ...]) -> None:
     """Take outputs, such as out/a.jsonl, out of their folder's corpus. Nothing is deleted."""
+    from compressor.outputs import input_log
+    from compressor.outputs.layout import Output
     from compressor.outputs.output_folder import OutputFolder
 
     for path in outputs:
         folder = OutputFolder(path.parent.resolve()).lineage()[-1]
-        place = folder.withdraw_by_name(folder.output(str(path.parent.resolve() / path.name)))
+        place = input_log.withdraw(
+            folder, folder.name_of(Output(path.parent.resolve() / path.name))
+        )
         say(f"Withdrew {path}" if place is None else f"Withdrew {path}; it is now {place}")
 
 
@@ -78,7 +84,7 @@ def withdraw(outputs: tuple[Path, ...]) -> None:
 @input_file
 @flags(CodeSettings, skip=DECODING_SKIPS)
 @flags(ReadSettings, skip=(*OTHER_READING, "input_format"))
-@takes_recipe(cuts=False, codes=True)
+@recipe_flag
 def verify(input_file: str, **values: Any) -> None:
     """Decode everything, and check it against the text, the checksums and the list of parts."""
     from compressor.corpus.verify import verify_all
@@ -91,7 +97,7 @@ def verify(input_file: str, **values: Any) -> None:
         say(f"Verified: {input_file}: {export.summary(export_check.verify(exported))}")
         return
     for label, counts in verify_all(
-        input_file, fill(CodeSettings, values), fill(ReadSettings, values)
+        input_file, decoding_settings(given(values)), fill(ReadSettings, values)
     ):
         say(f"Verified: {label}: {counts}")
 

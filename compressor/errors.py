@@ -14,6 +14,10 @@ class BadRecord(CompressorError):
     """One record cannot be processed. Whoever knows its file and line adds them."""
 
 
+class NoText(BadRecord):
+    """A record has no text field."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CompressorError(message)

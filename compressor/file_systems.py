@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-THREADS = 128  # requests in flight, while many files are looked at
 ATTEMPTS, RETRY_SECONDS = 8, 0.5
 _STAMPS = ("ETag", "etag", "sha256", "blob_id", "mtime", "LastModified", "updated")
 _opened: WeakValueDictionary[int, "AbstractFileSystem"] = WeakValueDictionary()  # by id()

@@ -5,13 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from compressor.errors import require
 from compressor.ids import FIRST_CODE, codes_within
 from compressor.option_names import option
 from compressor.scores import SCORES, Score
 
+T = TypeVar("T")
 # Settings by name, as a manifest or a config stores them; and as a caller passes them on.
 Flags = dict[str, Any]
 Options = Mapping[str, Any]
@@ -24,7 +25,7 @@ MAX_LISTED_BITS = 20  # wider windows have no full codebook; the model runs whil
 USUAL_QUANTILE = 0.90
 BLT_THRESHOLD = 1.335442066192627 / math.log(2)  # BLT's own default, which it gives in nats
 SCORERS = ("model", "blt")
-KEPT_SCORES = ("document", "bytes")
+KEPT_SCORES = ("document", "bytes", "none")
 SEGMENTATIONS = ("entropy", "lines", "fixed", "none")
 BY_CODEBOOK = "codebook"  # a fitted recipe's segmentation: each of its windows is a segment
 PRECISIONS = ("auto", "fp32", "bf16", "exact")
@@ -50,6 +51,8 @@ RULE_SETTINGS = (
 )
 # The ones that mean nothing to a hashed model: it has one exact way to score.
 TRANSFORMER_SETTINGS = ("scorer", "chunk_size", "apply_line_split", "precision")
+CODING_FLAGS = ("iterative_compress", "force_padding_to_threshold")
+SWITCHES = ("apply_line_split", *CODING_FLAGS)  # which the published launch scripts turn on
 CHUNK_SETTINGS = ("chunk_size", "apply_line_split")  # which --scorer blt does not use
 
 
@@ -61,6 +64,18 @@ def given_options(settings: type, arguments: Options) -> Flags:
     """The arguments of a loader that are fields of these settings, less those left at None."""
     names = (field.name for field in fields(settings))
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def settings_from(kind: type[T], *layers: Options) -> T:
+    """Later layers win. Keys that are no fields of these settings are passed over."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for layer in layers for key, value in layer.items() if key in names})
+
+
+def differences(was: Options, now: Options) -> list[str]:
+    """Each setting that has changed, in words. Fingerprints are cut short."""
+    changed = (name for name in {**was, **now} if was.get(name) != now.get(name))
+    return [f"{key} was {was.get(key)!s:.16} and is now {now.get(key)!s:.16}" for key in changed]
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -121,7 +136,7 @@ class SplitSettings:
     def __post_init__(self) -> None:
         if self.segmentation != BY_CODEBOOK or self.codebook is None:
             check_choice("segmentation", self.segmentation, SEGMENTATIONS)
-        check_choice("scorer", self.scorer or "model", (*SCORERS, "table"))  # of stored cuts
+        check_choice("scorer", self.scorer or "model", SCORERS)
         if self.score is not None:
             check_choice("score", self.score, tuple(SCORES))
         check_choice("precision", self.precision, PRECISIONS)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 _IMPORTED_BY = os.getpid()
+_REMOTE_THREADS = 128  # requests in flight
 GROUP_BYTES = 1 << 18  # of text in one call of a kernel, which releases the GIL
 _ONE_CALL_BYTES = 3 << 20  # one thread takes a job's whole block at once, and joins no results
 
@@ -72,6 +73,13 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_files(function: Callable[[T], R], items: Sequence[T], example: object) -> list[R]:
+    """`map`, for work on files such as `example`. Remote ones are mostly waited for, so many go at
+    once."""
+    is_remote = "://" in str(example)
+    return list(ordered_map(function, items, _REMOTE_THREADS if is_remote and items[1:] else 0))
 
 
 def in_groups(work: Callable[[int, int], R], texts: "Ragged", threads: int) -> list[R]:

@@ -16,21 +16,25 @@ from compressor.analysis import comparison, peers
 from compressor.analysis.sample import Item, Sample
 from compressor.coding.fuzzy import FuzzyCoder
 from compressor.corpus import inputs
-from compressor.corpus.documents import Document, documents_for, documents_without_recipe
+from compressor.corpus.documents import (
+    Document,
+    documents_for,
+    documents_without_recipe,
+    stored_recipe,
+)
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import locate
-from compressor.outputs import added_fields, folder_recipe, kept_scores
-from compressor.outputs.sources import manifests_of
-from compressor.recipes.recipe_folder import stored_model
+from compressor.outputs import added_fields, kept_scores
+from compressor.outputs.sources import settings_of
 from compressor.records import record, sampling
 from compressor.records.record import Record
 from compressor.records.source import ReadSettings
-from compressor.settings import CUT_SETTINGS, SCORING_SETTINGS, SplitSettings, given_options
+from compressor.settings import SplitSettings, given_options
 from compressor.splitting.description import describe
-from compressor.storage import StrPath, path_of
+from compressor.storage import StrPath
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.splitter import Splitter, encode_texts
 from compressor.tokenizing.tokenizer import Tokenizer
 
@@ -67,19 +71,16 @@ class Study(Sample):
         how = ReadSettings(**given_options(ReadSettings, locals()))
         name = str(bundled.SAMPLE_TEXT if path is None else path)
         sources = inputs.find(name, how)
-        outputs = ((s.label, m.job.settings) for s in sources for m in manifests_of(s))
-        label, job = next(outputs, (name, {}))
+        job, stored = next(filter(None, map(settings_of, sources)), {}), stored_recipe(sources)
         model = None if model is None else os.fspath(model)
-        asked = None if recipe is None else find(recipe)
-        if asked is not None and asked.cuts.get("segmentation") == "entropy":
-            split = asked.split_settings({"entropy_model_path": model} | rules)
-        else:
-            held, prior = stored_model(folder_recipe.model_home(path_of(label), job), job)
-            taken = SCORING_SETTINGS if rules else CUT_SETTINGS
-            flags = {key: job[key] for key in taken if key in job} | rules
-            split = SplitSettings(
-                entropy_model_path=model or held, firstbyte_prob_path=prior, **flags
-            )
+        asked = None if recipe is None else resolve({"recipe": recipe})
+        flags = rules | {"entropy_model_path": model}
+        if asked is not None and "entropy_model" in asked.cuts:
+            flags["recipe"] = recipe
+        elif stored and model and locate(model).fingerprint == job.get("entropy_model"):
+            stored, flags = replace(stored, model=model), rules
+        scored_by = stored if stored and stored.model and stored.can_cut else None
+        split = resolve(flags, stored=scored_by, fixed="nothing", codes=False).split_settings()
         if job.get("entropy_model") not in (None, locate(split.entropy_model_path).fingerprint):
             log.warning("Another model split %s: scores and cuts will differ from its own", name)
         coded = "output_window_size" in job

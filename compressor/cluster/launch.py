@@ -7,17 +7,16 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 
 from compressor.cluster import local, merge_step, on_ray, plan, slurm, steps
-from compressor.cluster.plan import Plan, Work
+from compressor.cluster.plan import Work
 from compressor.cluster.settings import LaunchSettings, SlurmSettings
 from compressor.cluster.steps import Merge, Step
 from compressor.coding import codebooks
 from compressor.errors import require
-from compressor.jobs.settings import ShardSettings
-from compressor.jobs.stage import AddingStage
-from compressor.outputs import claims, completeness, folder_codebook
+from compressor.jobs.command import Command
+from compressor.jobs.encode import Encode
 from compressor.outputs.contents import Contents
 from compressor.outputs.manifest import Counts, Job
-from compressor.records.source import ReadSettings
+from compressor.settings import Options
 
 log = logging.getLogger(__name__)
 Say = Callable[[str], object]
@@ -27,17 +26,14 @@ MOST_TAILS = 10
 
 
 def launch(
-    stage: AddingStage,
-    shard: ShardSettings,
-    reading: ReadSettings,
-    settings: LaunchSettings,
-    on_slurm: SlurmSettings,
-    arguments: list[str],
-    say: Say,
+    command: Command, settings: LaunchSettings, on_slurm: SlurmSettings, speed: Options, say: Say
 ) -> None:
-    planned = plan.make(stage, shard, reading, settings, arguments)
+    """`speed` has the flags that decide only how fast the shards work."""
+    planned, stage = plan.make(command, settings, speed), command.stage
     work, here = planned.work, settings.executor == "local"
-    stage.check(work.folder, shard.overwrite or planned.all_begun)
+    assert isinstance(stage, Encode)
+    if stage.cuts is not None:
+        stage.cuts.check_model()
     gpus = _count_gpus(stage.model_device, here) if work.tasks else 0
     places = local.slots(settings, gpus, len(work.tasks))
     say(f"Plan: {stage.name} on {settings.executor}; {planned}")
@@ -53,17 +49,16 @@ def launch(
     if settings.dry_run:
         _raise_for(work, [], work.faults)
         return
-    planned.announcement.make()
-    if not (settings.executor == "slurm" and shard.overwrite and not on_slurm.run):
-        _prepare(stage, planned, shard.overwrite, here)
+    if (recorded := command.record()) is not command:
+        work = (planned := plan.make(recorded, settings, speed)).work
     # Verifying wide windows runs the model.
-    is_wide = codebooks.runs_model(planned.jobs[0][1].settings)
+    is_wide = codebooks.runs_model(planned.assignments[0].job.settings)
     if settings.executor == "slurm":
         scripts = slurm.write_scripts(work, on_slurm, settings.jobs, stage.model_device, is_wide)
         for script in scripts:
             say(f"\n# {script}\n{script.read_text(errors='replace')}")
         hint = f"Nothing was submitted. Add --run, or: sh {shlex.quote(str(scripts[-1]))}"
-        say(slurm.submit(scripts[-1], shard.input_file) if on_slurm.run else hint)
+        say(slurm.submit(scripts[-1], command.shard.input_file) if on_slurm.run else hint)
         _raise_for(work, [], work.faults)
         return
 
@@ -83,7 +78,8 @@ def launch(
     with nullcontext() if here else on_ray.joined(settings):
         unfinished = _failures(work.tasks, lambda due: execute(due, True, None))
         lost = {one.output for one in unfinished}
-        jobs = ((o, job) for o, job in planned.jobs if work.folder.name_of(o) not in lost)
+        named = zip(work.outputs, planned.assignments, strict=True)
+        jobs = ((one.output, one.job) for name, one in named if name not in lost)
         if settings.num_nodes > 1 and not all(_is_complete(Contents(o), job) for o, job in jobs):
             _raise_for(work, unfinished, work.faults)
             say("This node's shards are done. The last node to finish merges and verifies.")
@@ -123,8 +119,6 @@ def _merge(
 
 def _finish(work: Work, unfinished: Sequence[Step], execute: Execute, say: Say) -> None:
     failures, folder = [*unfinished, *_merge(work, work.outputs, unfinished, execute)], work.folder
-    folder_codebook.promote(folder)
-    completeness.warn_of_old_chunks(folder)
     lost = {one.output for one in failures}
     merged = (Contents(folder.output(name)).merged for name in work.outputs if name not in lost)
     if counts := [data_file.manifest.counts for data_file in merged if data_file is not None]:
@@ -147,16 +141,6 @@ def _count_gpus(device: str | None, here: bool) -> int:
     if not here:
         return 0
     return torch.cuda.device_count() if devices.choose_device(device).type == "cuda" else 0
-
-
-def _prepare(stage: AddingStage, planned: Plan, overwrite: bool, here: bool) -> None:
-    """Build what all shards share, and announce the jobs so that `report` knows what to expect."""
-    folder = planned.work.folder
-    if planned.work.tasks:
-        stage.prepare(folder, overwrite or planned.all_begun, on_cpu=not here)
-    for output, job in planned.jobs:
-        if overwrite or not folder.settled(output).is_merged(job):
-            claims.register(folder, output, job, overwrite)
 
 
 def _is_complete(now: Contents, job: Job) -> bool:

@@ -1,5 +1,6 @@
 """The steps of a launch: a shard, or the merge of an output. Each one's command, log and result."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -27,15 +28,11 @@ Step = Task | Merge
 
 
 def arguments(work: Work, step: Step) -> list[str]:
-    output = [f"--output_dir={work.output_dir}", f"--output_name={step.output}"]
+    folder = f"--output_dir={work.output_dir}"
     if isinstance(step, Merge):
-        return ["merge_and_verify", *output]
-    return [
-        *work.arguments,
-        f"--input_file={step.input_file}",
-        *output,
-        f"--process_id={step.index}",
-    ]
+        return ["merge_and_verify", folder, f"--output_name={step.output}"]
+    task, flags = json.dumps(msgspec.to_builtins(step)), json.dumps(work.flags)
+    return ["run_shard", folder, f"--task={task}", f"--flags={flags}"]
 
 
 def is_done(work: Work, task: Task) -> bool:

@@ -13,7 +13,7 @@ from compressor.arrayfile import ArrayFile
 from compressor.coding import prior as priors
 from compressor.coding.coder import Coder
 from compressor.errors import CompressorError, require
-from compressor.models.checkpoint import PRIOR, WEIGHTS, Checkpoint, locate
+from compressor.models.checkpoint import PRIOR, TRAINING_SUMMARY, WEIGHTS, Checkpoint, locate
 from compressor.option_names import option
 from compressor.settings import (
     DEFAULT_BITS,
@@ -21,6 +21,7 @@ from compressor.settings import (
     MAX_WINDOW_BYTES,
     CodeSettings,
     Options,
+    differences,
 )
 from compressor.storage import JsonObject
 
@@ -56,6 +57,11 @@ def kind_of(codebook: ArrayFile) -> Kind:
 
 def is_fuzzy(codebook: ArrayFile) -> bool:
     return codebook.about["kind"] == "fuzzy"
+
+
+def finds_cuts(codebook: ArrayFile) -> bool:
+    """Whether it needs no splitter."""
+    return coder_for(codebook, CodeSettings()).finds_cuts
 
 
 def runs_model(job_settings: Options) -> bool:
@@ -137,6 +143,35 @@ def is_named_by(path: Path) -> bool:
     return path.is_file() or (path / FILE_NAME).is_file() or bool(present(path))
 
 
+def own_files(checkpoint: Checkpoint) -> list[Path]:
+    """The codebooks in a model's folder."""
+    return sorted(checkpoint.folder.glob("codebook-ow*.safetensors"))
+
+
+def own_widths(checkpoint: Checkpoint) -> list[int]:
+    return [read(path).about["bits"] for path in own_files(checkpoint)]
+
+
+def checked_prior(checkpoint: Checkpoint, path: str | None) -> priors.Prior | None:
+    """The prior at `path`, else the model's own.
+
+    A folder that `train` wrote must still have the prior and the codebook that belong to its
+    weights. Else another codebook would be built, and stored symbols would decode to other text.
+    """
+    prior, files = priors.for_model(checkpoint, path), own_files(checkpoint)
+    is_trained = checkpoint.codebook or files or (checkpoint.folder / TRAINING_SUMMARY).exists()
+    if path is None and checkpoint.is_ours and is_trained:
+        source = source_of(checkpoint, prior)
+        fitting = [one.fingerprint for one in map(read, files) if one.about["source"] == source]
+        require(
+            checkpoint.codebook in fitting if checkpoint.codebook else fitting,
+            f"{checkpoint.folder} is damaged: its codebook is missing, or its {PRIOR} or weights "
+            f"are not those that the codebook was built from. Restore them; to build other codes, "
+            f"pass a prior as {option('firstbyte_prob_path')}",
+        )
+    return prior
+
+
 def source_of(checkpoint: Checkpoint, prior: priors.Prior | None) -> dict[str, str]:
     """A prior that is derived from the model has the hash of None."""
     return {"model": checkpoint.fingerprint, "prior": storage.digest(prior)}
@@ -145,32 +180,33 @@ def source_of(checkpoint: Checkpoint, prior: priors.Prior | None) -> dict[str, s
 class Request:
     """The codebook some settings ask for. Making a request loads no model and builds nothing."""
 
-    def __init__(self, settings: CodeSettings) -> None:
-        self._settings = settings
-        self._named = None
+    def __init__(self, settings: CodeSettings, codebook: ArrayFile | None = None) -> None:
+        """Pass the `codebook` if it is at hand."""
+        self.settings, self._named = settings, codebook
         self.identity: JsonObject
-        if settings.codebook is not None:
+        if codebook is None and settings.codebook is not None:
             self._named = named(settings.codebook, settings.output_window_size)
+        if self._named is not None:
             self.bits: int = self._named.about["bits"]
             self.identity = {"codebook": self._named.fingerprint}
             self.is_fuzzy = is_fuzzy(self._named)
             require(
                 self.is_fuzzy or not settings.fuzzy,
-                f"{option('fuzzy')} needs a codebook of its own, and {settings.codebook} is a "
+                f"{option('fuzzy')} needs a codebook of its own, and {self._named.path} is a "
                 "lossless one",
             )
             self.kind = kind_of(self._named)
             require(
                 self.kind.takes_flags
                 or (settings.iterative_compress and settings.force_padding_to_threshold),
-                f"{settings.codebook} is a fitted codebook, which always codes as with "
+                f"{self._named.path} is a fitted codebook, which always codes as with "
                 f"{option('iterative_compress')} and {option('force_padding_to_threshold')}; pass "
                 "both, or name its recipe",
             )
         else:
             self.bits = settings.output_window_size or DEFAULT_BITS
             self._checkpoint = locate(settings.compression_model_path)
-            self._prior = priors.for_model(self._checkpoint, settings.firstbyte_prob_path)
+            self._prior = checked_prior(self._checkpoint, settings.firstbyte_prob_path)
             self.is_fuzzy = settings.fuzzy
             wide = "hashed-model" if self._checkpoint.is_hashed else "exact-model"
             listed = "fuzzy" if self.is_fuzzy else "table"
@@ -185,6 +221,13 @@ class Request:
             {"codebook": codebook.fingerprint},
             codebook.about["source"],
         )
+
+    def changes_since(self, codebook: ArrayFile) -> list[str]:
+        """How this differs from a codebook that does not meet it."""
+        known = {"codebook": codebook.fingerprint, **codebook.about["source"]}
+        asked = {"fuzzy": self.is_fuzzy, "output_window_size": self.bits, **self.identity}
+        known |= {"fuzzy": is_fuzzy(codebook), "output_window_size": codebook.about["bits"]}
+        return differences({key: known.get(key) for key in asked}, asked)
 
     def obtain(self) -> ArrayFile:
         if self._named is not None:
@@ -219,11 +262,11 @@ class Request:
         from compressor.models import devices, tuned, weights
 
         with devices.one_thread_in_workers():
-            devices.choose_device(self._settings.device)
+            devices.choose_device(self.settings.device)
             model, cpu = weights.load(self._checkpoint), devices.choose_device("cpu")
             prior = self._prior or priors.derived(tuned.scorer(model, cpu, "fp32").next_byte)
             longest = min(MAX_WINDOW_BYTES, model.config.max_seqlen)
             build = _module_of(self.kind).from_model
             if self.bits in _WIDE:
                 return build(model, prior, self.bits, longest, self.identity)
-            return build(model, prior, self.bits, codes, longest, self.identity, self._settings)
+            return build(model, prior, self.bits, codes, longest, self.identity, self.settings)

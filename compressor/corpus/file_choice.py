@@ -1,82 +1,67 @@
-"""Which files of a folder or glob are inputs.
+"""Which files of a folder or glob are inputs. Names decide, and no data file is opened.
 
-What could be data is read, or else the command is refused and told which flag decides. The rest is
-left out, and named.
+Where the names leave a doubt, the command is refused and told which flag decides.
 """
 
 import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-from compressor import file_systems, storage
-from compressor.corpus import file_roles
-from compressor.corpus.copies import Input, without_copies, without_earlier_outputs
-from compressor.corpus.file_roles import Role
 from compressor.errors import CompressorError, require
 from compressor.option_names import option
-from compressor.outputs import kinds, layout, manifest
-from compressor.outputs.input_log import Entry
+from compressor.outputs import completeness, layout, sources
+from compressor.outputs.completeness import Expected
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.output_folder import OutputFolder
-from compressor.records import files, unreadable
+from compressor.records import file_names, formats
+from compressor.records.file_names import Role, split_name
 from compressor.records.file_tree import ANY_DEPTH, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import ReadSettings
-from compressor.threads import ordered_map
 
-T = TypeVar("T")
-R = TypeVar("R")
-_UNSAID_FOLDER = re.compile(
-    r"(.*/)? ( \.(git|cache|\w+\.tmp) | logs/[0-9a-f]{16}\.slurm )", re.VERBOSE
-)
+_LEFT_OUT = {Role.HIDDEN: "hidden", Role.NOT_DATA: "not data files"}
+_HOUSEKEEPING = re.compile(r"\.(git.*|cache|_.*|.*\.(tmp|crc))|_SUCCESS")  # not worth naming
+_NOTES_BESIDE_OUTPUTS = (".txt", ".csv", ".tsv", ".json")
+
+
+class Input(NamedTuple):
+    label: str  # an output that exists only as parts goes by its merged name
+    path: str = ""  # below the folder or glob that named it
+    keeps_subfolder: bool = False  # whether its output is put in the same subfolder
+    may_be_output: bool = True
+    expected: Expected | None = None  # for an output, what its folder asks of it
+
+    @property
+    def subfolder(self) -> str:
+        """Empty, or ending in a slash."""
+        return self.path.removesuffix(os.path.basename(self.path))
 
 
 def choose(name: str, tree: Tree, settings: ReadSettings, output_dir: Path | None) -> list[Input]:
-    """`output_dir` is the command's own, if it writes outputs."""
+    """`output_dir` is the command's own, whose outputs are never input."""
     choice = _Choice(name, tree, settings, output_dir)
     for folder in tree.walk(tree.pattern or [ANY_DEPTH]):
         choice.look_at(folder)
     chosen = choice.chosen()
-    if output_dir is not None and not tree.is_remote:
-        kept = without_earlier_outputs(chosen, output_dir)
-        choice.left_out["made from its inputs"] += [found.path for found in {*chosen} - {*kept}]
-        chosen = kept
-    chosen = chosen and without_copies(chosen, name)
-    for kind, paths in choice.left_out.items():
-        say_left_out(name, kind, paths)
-    require(choice.has_matches or not tree.pattern, f"the input {name} does not exist")
+    for reason, paths in choice.left_out.items():
+        say_left_out(name, reason, paths)
+    require(chosen or choice.left_out or not tree.pattern, f"the input {name} matches no file")
     if not chosen:
-        named = ""
+        allowed = ""
         if settings.include or settings.exclude:
-            named = f" that {option('include')} and {option('exclude')} allow"
+            allowed = f" that {option('include')} and {option('exclude')} allow"
         raise CompressorError(
-            f"{name} has no JSONL, JSON, Parquet, Arrow, CSV or .txt files{named}; pass "
-            f"{option('input_format', 'text')} to make each file a document, or lines to make each "
-            "line one"
+            f"{name} has no data files ({', '.join(file_names.FORMATS)}){allowed}; pass "
+            f"{option('input_format', 'text')} to make each file a document"
         )
-    stems = Counter(files.split_name(found.label)[0] for found in chosen)
-    is_mirrored = not tree.pattern or max(stems.values()) > 1
-    return [
-        found._replace(is_mirrored=is_mirrored, entry=choice.expected.get(found.path))
-        for found in chosen
-    ]
-
-
-def without_our_entries(
-    tree: Tree, folder: Folder, left_out: dict[str, list[str]]
-) -> FolderKind | None:
-    """Take what a folder of ours keeps for itself out of a walk. Returns the folder's kind."""
-    path = storage.path_of(tree.label(folder.path) or ".")
-    kind = kinds.kind_of(path, folder.entries)
-    for name in kinds.reserved_entries(path, kind, folder.entries):
-        del folder.entries[name]
-    folder.entered[:] = [name for name in folder.entered if name in folder.entries]
-    if kind not in (None, FolderKind.OUTPUT):
-        left_out[f"the files of {kind.value}"].append(folder.path or "./")
-    return kind
+    stems = Counter(split_name(found.label)[0] for found in chosen)
+    keeps_subfolder = not tree.pattern or max(stems.values()) > 1
+    chosen.sort(key=lambda found: layout.natural_order(found.label))
+    return [found._replace(keeps_subfolder=keeps_subfolder) for found in chosen]
 
 
 class _Choice:
@@ -85,220 +70,203 @@ class _Choice:
     ) -> None:
         self._name, self._tree, self._settings = name, tree, settings
         self._output_dir = output_dir and os.path.realpath(output_dir)
+        self._patterns = [one.rpartition("/")[2] for one in (*settings.include, *tree.pattern[-1:])]
         self._data: list[Input] = []
-        self._sheets: list[Input] = []
-        self._output_folders: set[str] = set()
-        self._takes_all_subfolders = bool(tree.pattern)
-        self._searched: set[str] = set()  # subfolders that are not read, and must have no data
-        self.expected: dict[str, Entry] = {}  # by the logs of output folders, under their paths
+        self._output_folders: list[Folder] = []
         self.left_out: dict[str, list[str]] = defaultdict(list)
-        self.has_matches = False
 
     def look_at(self, folder: Folder) -> None:
-        is_target = os.path.realpath(self._tree.label(folder.path) or ".") == self._output_dir
-        if folder.path and is_target:
+        label, names = self._tree.label(folder.path) or ".", set(folder.entries)
+        is_target = os.path.realpath(label) == self._output_dir
+        has_outputs = (
+            sources.without_our_entries(self._tree, folder, self.left_out) is FolderKind.OUTPUT
+        )
+        if is_target and folder.path:
             folder.entered.clear()
-            return
-        has_log = layout.INPUT_LOG in folder.entries or not folder.path
-        kind = without_our_entries(self._tree, folder, self.left_out)
-        if folder.path in self._searched:
-            self._refuse_data_in(folder, kind)
-            return
-        if kind is FolderKind.OUTPUT:
-            self._output_folders.add(folder.path)
-            if has_log and not is_target:
-                self._read_log(folder)
-        for found, role in self._files_in(folder):
-            if role in (Role.DATA, Role.OUTPUT):
-                self._data.append(found)
-            elif role is Role.SHEET:
-                self._sheets.append(found)
-            elif role in (Role.MISNAMED, Role.OTHER_FORMAT) and self._names_its_suffix(found):
-                self._data.append(found)
-            elif role is Role.MISNAMED:
-                raise self._undecided(found, "holds records, though its name tells no format")
-            elif role is Role.OTHER_FORMAT:
-                raise self._undecided(found, "is not plain lines, by its name")
-            elif role is Role.UNREADABLE:
-                kind_said = unreadable.kind_by_name(found.path)
-                raise CompressorError(
-                    f"{found.label} is {kind_said}. To go on without it, pass "
-                    + option("exclude", _all_like(found))
-                )
-            else:
-                self.left_out[role.value].append(found.path)
-        folder.entered[:] = self._subfolders(folder, kind is FolderKind.OUTPUT)
+        elif (
+            has_outputs
+            and str(OutputFolder.open(label).lineage()[-1].real_path()) != self._output_dir
+        ):
+            self._output_folders.append(folder)
+            # Only a glob leads on from an output folder to its chunks.
+            folder.entered[:] = filter(layout.CHUNKS.fullmatch, folder.entered)
+            if folder.path or not self._tree.pattern:
+                folder.entered.clear()
+        else:
+            self._look_at_subfolders(folder)
+            for name in self._wanted_files(folder):
+                if not (has_outputs and {name + layout.MANIFEST, name + layout.PARTS} & names):
+                    self._take(folder.path + name, *self._role_of(name))
 
     def chosen(self) -> list[Input]:
-        """Sheets and .txt files count where there is nothing else, or if they are asked for."""
-        self._add_missing_outputs()
-        data, sheets, settings = self._without_nested_outputs(), self._sheets, self._settings
-        if settings.input_format in files.SHEET_FORMATS:
-            self.left_out[f"not {settings.input_format.upper()}"] += [found.path for found in data]
-            data = []
-        if settings.include:
-            kept = sheets
-        elif data:
-            kept = []
-            if not all(found.may_be_output for found in data):
-                self._refuse_sheets_beside_data()
+        """Output folders below the named one are read only if there is no other data."""
+        nested = [folder for folder in self._output_folders if folder.path]
+        if named := [folder for folder in self._output_folders if not folder.path]:
+            return self._outputs_in(named) or self._outputs_in(nested)
+        if not self._data:
+            return self._outputs_in(nested)
+        self.left_out["output folders"] += [folder.path for folder in nested]
+        data = self._without_links(self._data)
+        self._refuse_doubts(data)
+        return data
+
+    def _look_at_subfolders(self, folder: Folder) -> None:
+        reached, folder.entered = set(folder.entered), []
+        for name in sorted(name for name, entry in folder.entries.items() if entry.is_folder):
+            path, is_named = folder.path + name, folder.matches(name)
+            if not (name in reached or is_named) or is_named_by(self._settings.exclude, path):
+                continue
+            if name.startswith((".", "_")):
+                self._take(f"{path}/", Role.HIDDEN)
+            elif is_named and formats.is_saved_dataset(self._tree.label(path)):
+                if self._is_wanted(path):
+                    self._take(path, Role.DATA)
+            elif name in reached:
+                folder.entered.append(name)
+            else:
+                self.left_out["subfolders"].append(f"{path}/")
+
+    def _wanted_files(self, folder: Folder) -> list[str]:
+        names = [name for name, entry in sorted(folder.entries.items()) if not entry.is_folder]
+        if {*names} >= formats.SAVED_DATASET:  # by URL or glob; its caches repeat its records
+            names = [name for name in names if fnmatchcase(name, "data-*.arrow")]
+        return [n for n in names if folder.matches(n) and self._is_wanted(folder.path + n)]
+
+    def _role_of(self, name: str) -> tuple[Role, str]:
+        role, doubt = file_names.role_of(name, self._settings.input_format)
+        if role is Role.HIDDEN:
+            is_data = any(one[:1] == name[0] and fnmatchcase(name, one) for one in self._patterns)
+        elif role is Role.NOT_DATA and file_names.format_of(name):  # such as README.txt
+            is_data = name in self._patterns
         else:
-            kept = [found for found in sheets if not file_roles.is_note(found.label)] or sheets
-        self.left_out[Role.SHEET.value] += [found.path for found in {*sheets} - {*kept}]
-        return sorted(data + kept, key=lambda found: layout.natural_order(found.label))
+            is_data = self._is_asked_for(name)
+        return Role.DATA if is_data else role, doubt
 
-    def _files_in(self, folder: Folder) -> list[tuple[Input, Role]]:
-        stood_for = filter(None, {self._stands_for(folder, name) for name in folder.entries})
-        names = [
-            n for n in sorted(stood_for) if folder.matches(n) and self._is_wanted(folder.path + n)
-        ]
-        self.has_matches |= bool(names)
-        roles = self._each(
-            lambda name: file_roles.role_of(self._tree, folder, name, self._settings), names
-        )
-        return [
-            (
-                Input(self._tree.label(folder.path + n), folder.path, False, role is Role.OUTPUT),
-                role,
+    def _take(self, path: str, role: Role, doubt: str = "", pattern: str = "") -> None:
+        if role is Role.UNDECIDED:
+            pattern = pattern or _all_like(path)
+            reading = f"To read it, pass {option('include', pattern)}, and one for each other kind"
+            raise CompressorError(
+                f"{self._tree.label(path)} {doubt}. "
+                + ("" if file_names.unread_kind(path) else f"{reading}. ")
+                + f"To leave it out, pass {option('exclude', pattern)}"
             )
-            for n, role in zip(names, roles, strict=True)
-            if role is not None
-        ]
-
-    def _read_log(self, folder: Folder) -> None:
-        home = OutputFolder.open(self._tree.label(folder.path) or ".")
-        for name, entry in home.expected().items():
-            if self._tree.matches(path := folder.path + name) and self._is_wanted(path):
-                self.expected[path] = entry
-
-    def _add_missing_outputs(self) -> None:
-        """Add the outputs that a folder's log expects, even if they are not written yet."""
-        self._data = [found for found in self._data if found.path not in self.expected]
-        for path in self.expected:
-            subfolder = path.removesuffix(os.path.basename(path))
-            self._data.append(Input(self._tree.label(path), subfolder))
-            self._output_folders.add(subfolder)
-            self.has_matches = True
-
-    def _without_nested_outputs(self) -> list[Input]:
-        """Output folders inside a corpus are no part of it. With no corpus around them, they are
-        what was asked for."""
-        nested = {found for found in self._data if found.may_be_output and found.subfolder}
-        if not nested or "" in self._output_folders:
-            return self._data
-        if all(found.subfolder in self._output_folders for found in self._data):
-            sheets = {os.path.realpath(found.label) for found in self._sheets}
-            if not any(found.origin() in sheets for found in nested if sheets):
-                return self._data
-        self.left_out[Role.OUTPUT.value] += {found.subfolder for found in nested}
-        return [found for found in self._data if found not in nested]
-
-    def _refuse_sheets_beside_data(self) -> None:
-        for found in self._sheets:
-            if file_roles.may_be_corpus(found.label, self._settings):
-                raise self._undecided(found, "may be data, beside files of another kind")
-
-    def _refuse_data_in(self, folder: Folder, kind: FolderKind | None) -> None:
-        """A folder with data of its own often keeps other splits or copies below it, so its
-        subfolders are neither read nor passed over unasked."""
-        if kind is not None:
-            folder.entered.clear()
-            return
-        for found, role in self._files_in(folder):
-            is_sheet = role is Role.SHEET and file_roles.may_be_corpus(found.label, self._settings)
-            if is_sheet or role in (Role.DATA, Role.MISNAMED, Role.UNREADABLE):
-                top, base = found.path.partition("/")[0], self._name.rstrip("/")
-                raise CompressorError(
-                    f"{self._name} has data of its own, and also {found.path} in a subfolder. To "
-                    f"read both, name {shlex.quote(base + '/**')}; to leave the subfolder out, "
-                    f"pass {option('exclude', top)}"
-                )
-        folder.entered[:] = [name for name in self._open_folders(folder) if name in folder.entered]
-        self._searched |= {f"{folder.path}{name}/" for name in folder.entered}
-
-    def _undecided(self, found: Input, what: str) -> CompressorError:
-        pattern = _all_like(found)
-        return CompressorError(
-            f"{found.label} {what}. To read it too, pass {option('include', pattern)} and an "
-            f"{option('include')} for the others; to leave it out, pass "
-            + option("exclude", pattern)
-        )
-
-    def _names_its_suffix(self, found: Input) -> bool:
-        """Whether a glob or `include` asks for files with this suffix, and not just for all
-        files."""
-        name = os.path.basename(found.path)
-        endings = (
-            p.rpartition("/")[2] for p in (*self._settings.include, *self._tree.pattern[-1:])
-        )
-        return is_named_by([ending for ending in endings if ending.strip("*")], name)
-
-    def _stands_for(self, folder: Folder, name: str) -> str | None:
-        """Parts and a manifest stand for their file, so that one which is missing is noticed."""
-        if folder.entries[name].is_folder:
-            return name.removesuffix(layout.PARTS) if _is_parts(name) else None
-        merged = name.removesuffix(layout.MANIFEST)
-        if merged == name or merged in folder.entries:
-            return merged if not folder.entries[merged].is_folder else name
-        is_ours = manifest.find(storage.path_of(self._tree.label(folder.path + name)))
-        return merged if is_ours else name
+        if role is Role.DATA:
+            self._data.append(Input(self._tree.label(path), path, may_be_output=False))
+        elif not _HOUSEKEEPING.fullmatch(os.path.basename(path.rstrip("/"))):
+            self.left_out[_LEFT_OUT[role]].append(path)
 
     def _is_wanted(self, path: str) -> bool:
         include, exclude = self._settings.include, self._settings.exclude
         return not is_named_by(exclude, path) and (not include or is_named_by(include, path))
 
-    def _open_folders(self, folder: Folder) -> list[str]:
-        """Its subfolders, less those that are hidden, excluded or our bookkeeping."""
-        names = []
-        for name in sorted(n for n, entry in folder.entries.items() if entry.is_folder):
-            is_reached = name in folder.entered or folder.matches(name)
-            is_side = _is_parts(name) or _UNSAID_FOLDER.fullmatch(folder.path + name)
-            is_excluded = is_named_by(self._settings.exclude, folder.path + name)
-            if is_reached and not (is_side or is_excluded):
-                self.has_matches = True
-                if name.startswith("."):
-                    self.left_out[Role.HIDDEN.value].append(f"{folder.path}{name}/")
-                else:
-                    names.append(name)
-        return names
+    def _is_asked_for(self, name: str) -> bool:
+        """Whether the glob or an --include spells the file's suffix, or names one that has none."""
+        ending = _last_suffix(name)
+        spelled = (one for one in self._patterns if one.strip("*") and one.endswith(ending))
+        return any(name == one or fnmatchcase(name, one) for one in spelled)
 
-    def _subfolders(self, folder: Folder, is_output: bool) -> list[str]:
-        """A folder that is named by itself gives those that are part of it as an output folder.
-        It gives all if it has no data of its own, or with --include. Others are only searched."""
-        names, read = self._open_folders(folder), set(folder.entered)
-        if not self._takes_all_subfolders:
-            marks = self._each(lambda name: is_output and self._is_marked(folder, name), names)
-            marked = {name for name, mark in zip(names, marks, strict=True) if mark}
-            has_data = (self._data or self.expected) and not self._settings.include
-            self._takes_all_subfolders = not (folder.path or marked or has_data)
-            read = read if self._takes_all_subfolders else marked
-        entered = []
-        for name in names:
-            is_ours = name in (layout.LOGS, layout.TELEMETRY) or layout.CHUNKS.fullmatch(name)
-            if name in read:
-                entered.append(name)
-            elif not (is_output and is_ours):
-                self.left_out["subfolders"].append(f"{folder.path}{name}/")
-                if not self._tree.pattern:  # else the glob has decided
-                    self._searched.add(f"{folder.path}{name}/")
-                    entered.append(name)
-        return entered
+    def _outputs_in(self, folders: list[Folder]) -> list[Input]:
+        """What these folders' logs list. A file beside them may be an edited output, or more data,
+        so it is read only if it is asked for."""
+        found: list[Input] = []
+        for folder in folders:
+            home = OutputFolder.open(self._tree.label(folder.path) or ".")
+            logged = completeness.of_folder(home)
+            listed = {folder.path + home.name_of(output): logged[output] for output in logged}
+            origins = {os.path.basename(e.entry.origin.input) for e in logged.values() if e.entry}
+            for name in self._wanted_files(folder):
+                role, path = self._role_of(name)[0], folder.path + name
+                if path not in listed and name not in origins and role is not Role.HIDDEN:
+                    if role is not Role.DATA or name.endswith(_NOTES_BESIDE_OUTPUTS):
+                        role = Role.NOT_DATA
+                    elif not self._is_asked_for(name):
+                        role = Role.UNDECIDED
+                    self._take(path, role, "lies among outputs, and has no manifest", name)
+            paths = (path for path in listed if self._tree.matches(path) and self._is_wanted(path))
+            found += [Input(self._tree.label(path), path, expected=listed[path]) for path in paths]
+        if folders[1:]:
+            self._refuse_one_corpus_twice(found)
+        return found + self._data
 
-    def _is_marked(self, folder: Folder, name: str) -> bool:
-        return OutputFolder.open(self._tree.label(folder.path + name)).is_subfolder()
+    def _refuse_one_corpus_twice(self, outputs: list[Input]) -> None:
+        """Refuse folders of different stages, such as splits and their output, and two that were
+        made from one input."""
+        by_stage: dict[str, Input] = {}
+        by_input: dict[str, Input] = {}
+        for found in outputs:
+            for _, manifest in sources.data_files(found.label)[:1]:
+                by_stage.setdefault(manifest.job.stage, found)
+                other = by_input.setdefault(manifest.job.input, found)
+                homes = {one.expected.home for one in (found, other) if one.expected}
+                if len(homes) > 1 and manifest.counts.records:
+                    raise self._may_repeat(other, found)
+        if len(by_stage) > 1:
+            raise self._may_repeat(*list(by_stage.values())[:2])
 
-    def _each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        threads = file_systems.THREADS if self._tree.is_remote and items[1:] else 0
-        return list(ordered_map(function, items, threads))
+    def _without_links(self, data: list[Input]) -> list[Input]:
+        """One path to each file: the one without a symbolic link, if there is one."""
+        if self._tree.is_remote:
+            return data
+        real = {found.path: os.path.realpath(found.label) for found in data}
+        first: dict[object, Input] = {}
+        for found in sorted(data, key=lambda one: not real[one.path].endswith(f"/{one.path}")):
+            if first.setdefault(_file_key(real[found.path]), found) is not found:
+                self.left_out["links to files that are read"].append(found.path)
+        return list(first.values())
+
+    def _refuse_doubts(self, data: list[Input]) -> None:
+        by_stem: dict[tuple[str, str], Input] = {}
+        for found in data:
+            other = by_stem.setdefault((found.subfolder, split_name(found.label)[0]), found)
+            if other is not found:
+                raise self._may_repeat(other, found)
+        given = self._settings.input_format
+        by_format = {file_names.format_of(found.label, given): found for found in reversed(data)}
+        unasked = [one for one in data if not self._is_asked_for(os.path.basename(one.path))]
+        if len(by_format) > 1 and unasked:
+            first, second = [found.path for found in sorted(by_format.values(), key=data.index)][:2]
+            raise CompressorError(
+                f"{self._name} has data in more than one format, such as {first} and {second}. To "
+                f"read both, pass {option('include', _all_like(first))} "
+                f"{option('include', _all_like(second))}. To leave one out, pass "
+                + option("exclude", _all_like(second))
+            )
+        below = [found.path for found in data if found.subfolder]
+        if 0 < len(below) < len(data) and not (self._tree.pattern or self._settings.include):
+            raise CompressorError(
+                f"{self._name} has data of its own, and also {below[0]} in a subfolder. To read "
+                f"both, name {shlex.quote(self._name.rstrip('/') + '/**')}; to leave the subfolder "
+                f"out, pass {option('exclude', below[0].partition('/')[0])}"
+            )
+
+    def _may_repeat(self, first: Input, second: Input) -> CompressorError:
+        return CompressorError(
+            f"{self._name} has both {first.path} and {second.path}, which may hold the same "
+            f"records. Choose with {option('include')} or {option('exclude')}"
+        )
 
 
-def _all_like(found: Input) -> str:
-    """A pattern for the files with its suffix."""
-    stem, suffix = os.path.splitext(os.path.basename(found.path))
-    if suffix in files.COMPRESSIONS:
-        suffix = os.path.splitext(stem)[1] + suffix
-    return f"*{suffix}" if suffix else re.sub(r"\d+", "*", stem)
+def _file_key(real_path: str) -> object:
+    """What all hard links to a file share. Some mounts give no true inode numbers, so a file with
+    one name goes by that."""
+    with suppress(OSError):
+        if (status := os.stat(real_path)).st_nlink > 1 and os.path.isfile(real_path):
+            return status.st_dev, status.st_ino
+    return real_path
 
 
-def _is_parts(name: str) -> bool:
-    return name.endswith(layout.DATA + layout.PARTS)
+def _last_suffix(name: str) -> str:
+    """With a compression's after it. Empty if the name has none, or only a number."""
+    compression = name[len(name) - len(split_name(name)[2]) :]
+    suffix = os.path.splitext(name.removesuffix(compression))[1]
+    return suffix + compression if suffix.strip(".0123456789") else ""
+
+
+def _all_like(path: str) -> str:
+    """A pattern for the files with this one's suffixes, from its first data suffix on. If it has
+    none, for those that are numbered alike."""
+    name = os.path.basename(path)
+    suffixes = re.search(rf"({'|'.join(map(re.escape, file_names.FORMATS))}|\.warc)(\..*)?$", name)
+    ending = suffixes[0] if suffixes else _last_suffix(name)
+    return f"*{ending}" if ending else re.sub(r"\d+", "*", name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from compressor import permissions
+from compressor import permissions, storage
 from compressor.coding import codebooks
 from compressor.errors import require
 from compressor.outputs import (
@@ -17,7 +17,7 @@ from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.manifest import Counts, Job, Manifest
 from compressor.outputs.output_folder import OutputFolder
 from compressor.progress import Progress
-from compressor.recipes.recipe_folder import carry_model
+from compressor.recipes.recipe_folder import store_model
 from compressor.records import record
 
 
@@ -31,6 +31,7 @@ def rechunk(
         f"the outputs in {folder.path} differ in codebook or text key, so they cannot share chunks",
     )
     codebook = folder_codebook.of_output(merged[0].stored.path, first)
+    home = merged[0].stored.path.parent
     records = sum(about.counts.records for _, about in merged)
     require(count <= records, f"--num_chunks {count} is more than the {records} records there are")
     job = Job("chunks", hash_of(file.manifest for file in merged), count, first.job.settings)
@@ -42,10 +43,10 @@ def rechunk(
         return chunks
     lines, size, done = _lines(merged), sum(about.content.size for _, about in merged), 0
     line, readers = next(lines), permissions.common(file.readers() for file in merged)
-    with folder.replacing_chunks(chunks.path) as staged, Progress("Writing chunks", size) as bar:
-        folder_codebook.publish(codebook, codebooks.in_output(staged.path, first.bits or 0).parent)
-        cuts = first.job.settings
-        carry_model(folder_recipe.model_home(merged[0].stored.path, cuts), staged.path, cuts)
+    with storage.first_folder(chunks.path) as place, Progress("Writing chunks", size) as bar:
+        staged = OutputFolder(place)
+        folder_codebook.publish(codebook, codebooks.in_output(place, first.bits or 0).parent)
+        store_model(place, folder_recipe.recipe_of(home, first.job.settings, None, ""))
         for number in range(count):
             chunk = staged.output(f"data.chunk.{number:0{max(2, len(str(count - 1)))}}.jsonl")
             later, sink, counts = count - 1 - number, checksums.Sink(chunk.path, readers), Counts()
@@ -57,6 +58,7 @@ def rechunk(
             about = Manifest(job, str(folder.path), first.codebook, [], counts, sink.finish(), None)
             manifest.write(chunk.merged.manifest_path, about)
             done += sink.size
+        folder.set_chunks_aside(only=chunks.path)
     return chunks
 
 

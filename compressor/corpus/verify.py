@@ -1,6 +1,6 @@
 """Check that outputs are complete, intact, and decode to their text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, cast
 from compressor import storage, telemetry
 from compressor.corpus import inputs
 from compressor.errors import BadRecord, CompressorError, require
-from compressor.outputs import added_fields, completeness, folder_codebook, same_input
+from compressor.outputs import added_fields, completeness
 from compressor.outputs import sources as output_sources
-from compressor.outputs.manifest import Counts, Manifest
+from compressor.outputs.manifest import Counts
 from compressor.outputs.output_folder import OutputFolder
 from compressor.progress import Progress
 from compressor.records import reading, record
@@ -25,14 +25,13 @@ if TYPE_CHECKING:
     from compressor.coding.fuzzy import FuzzyCoder
 
 _BLOCK_BYTES = 1 << 20
-Check = Callable[[list[RawRecord]], Counts]
 
 
 def verify_all(
     name: str, settings: CodeSettings, how: ReadSettings
 ) -> Iterator[tuple[str, Counts]]:
     """Yields each sound output, and then names all the others."""
-    found, verifier = inputs.expand(name, how, once=False), Verifier(settings, how.text_key)
+    found, verifier = inputs.expand(name, how), Verifier(settings, how.text_key)
     faults = inputs.faults(found)
     unsound = {fault.output for fault in faults} - {None}
     for given in found:
@@ -42,7 +41,7 @@ def verify_all(
         except CompressorError as problem:
             faults.append(completeness.Fault(None, str(problem)))
     if storage.is_folder(folder := storage.path_of(name)):
-        completeness.warn_of_old_chunks(OutputFolder(folder))
+        faults += completeness.chunk_faults(OutputFolder(folder))
     completeness.refuse(faults)
 
 
@@ -53,17 +52,10 @@ class Verifier:
 
     def verify(self, label: str) -> Counts:
         with telemetry.span("validation"):
-            manifests = [
-                manifest for _, manifest in output_sources.data_files(label, thorough=True)
-            ]
-            same_input.check_one_version(label, manifests)
-            source, manifest = (
-                output_sources.open_source(label, self._reading),
-                next(iter(manifests), None),
-            )
-            counts = _counts(source, self._check_for(source, manifest))
+            manifests = [about for _, about in output_sources.data_files(label, thorough=True)]
+            counts = self._count(output_sources.open_source(label, self._reading))
         require(
-            manifest is not None,
+            manifests,
             f"{label} has no manifest, so verify cannot tell whether records are missing. The "
             f"{counts.records:,} that it has are sound",
         )
@@ -74,46 +66,40 @@ class Verifier:
         )
         return stated
 
-    def _check_for(self, source: Source, manifest: Manifest | None) -> Check:
-        if manifest is not None and manifest.codebook is None:
-            return partial(_check_text, source, manifest.job.stage == "split")
-        named, bits = self._settings.codebook, self._settings.output_window_size
-        codebook = folder_codebook.of_output(storage.path_of(source.label), manifest, named, bits)
-        return partial(_check_codes, source, self._codec_for(codebook))
+    def _count(self, source: Source) -> Counts:
+        """Check every record."""
+        stage = next((one.job.stage for one in output_sources.manifests_of(source)), None)
+        check = partial(_text_sizes, source, stage == "split")
+        if stage not in ("split", "decompress"):
+            codec = self._codec_for(output_sources.codebook_of(source, self._settings))
+            check = partial(_decoded_sizes, source, codec)
+        counts, (start, stop) = Counts(), source.share(0, 1)
+        with Progress(f"verify {Path(source.label).name}", None if stop == END else stop) as bar:
+            pending = reading.blocks(source, start, stop, 4096, _BLOCK_BYTES)
+            threads = 2 if stop > _BLOCK_BYTES else 0
+            for block, sizes in ordered_map(lambda block: (block, check(block)), pending, threads):
+                counts += Counts(records=len(block), text_bytes=sum(sizes))
+                bar.update(block[-1].resume)
+        return counts
 
 
-def _counts(source: Source, check: Check) -> Counts:
-    counts, (start, stop) = Counts(), source.share(0, 1)
-    with Progress(f"verify {Path(source.label).name}", None if stop == END else stop) as progress:
-        pending = reading.blocks(source, start, stop, 4096, _BLOCK_BYTES)
-        threads = 2 if stop > _BLOCK_BYTES else 0
-        for block, seen in ordered_map(lambda block: (block, check(block)), pending, threads):
-            counts += seen
-            progress.update(block[-1].resume)
-    return counts
-
-
-def _check_codes(source: Source, codec: Codec, block: list[RawRecord]) -> Counts:
+def _decoded_sizes(source: Source, codec: Codec, block: list[RawRecord]) -> list[int]:
     records = [reading.extract(source, raw, lambda parsed: parsed) or {} for raw in block]
-    size = 0
-    for raw, text in zip(
-        block, decode_records(codec, records, source.settings.text_key), strict=True
-    ):
+    texts = decode_records(codec, records, source.settings.text_key)
+    for raw, text in zip(block, texts, strict=True):
         if isinstance(text, CompressorError):
-            raise CompressorError(f"{source.where(raw)}: {text}")
-        size += len(text)
-    return Counts(records=len(block), text_bytes=size)
+            raise source.fault(raw, text)
+    return [len(text) for text in texts if isinstance(text, bytes)]
 
 
-def _check_text(source: Source, has_segments: bool, block: list[RawRecord]) -> Counts:
+def _text_sizes(source: Source, has_segments: bool, block: list[RawRecord]) -> list[int]:
     def size_of(parsed: Record) -> int:
         size = len(record.text_of(parsed, source.settings.text_key))
         if has_segments:
             added_fields.read_segments(parsed, size)
         return size
 
-    sizes = [reading.extract(source, raw, size_of) or 0 for raw in block]
-    return Counts(records=len(block), text_bytes=sum(sizes))
+    return [reading.extract(source, raw, size_of) or 0 for raw in block]
 
 
 def checked_texts(codec: Codec, records: Sequence[Record], text_key: str | None) -> list[bytes]:

@@ -11,12 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
 
-from compressor import file_systems, storage
-from compressor.coding import codebooks
+from compressor import storage
 from compressor.coding.coder import AS_PROXY
 from compressor.corpus import inputs
-from compressor.corpus.copies import Input
 from compressor.corpus.documents import Document, documents_for, documents_without_recipe
+from compressor.corpus.file_choice import Input
 from compressor.data import mixing
 from compressor.data.batches import KEYS, Sample
 from compressor.data.keeping_step import Peers
@@ -25,7 +24,7 @@ from compressor.data.mixing import Schedule
 from compressor.data.order import START, Cursor, Order
 from compressor.data.ranks import Place, Surroundings
 from compressor.data.weighting import WeightedOrder, record_rates
-from compressor.errors import CompressorError, require
+from compressor.errors import require
 from compressor.ids import FIRST_SYMBOL, PAD
 from compressor.kernels.arrays import Array
 from compressor.outputs import completeness
@@ -36,8 +35,9 @@ from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
 from compressor.storage import JsonObject
 from compressor.text import as_integers
+from compressor.threads import map_files
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
 
@@ -138,7 +138,7 @@ class CompressedDataset(IterableDataset[Sample]):
         )
         if recipe is not None:
             refuse_added_tokens(recipe)
-            found = find(recipe)
+            found = resolve({"recipe": recipe})
             tokenizer = Tokenizer(found, None, Codec.of(found, {}, pack_bits))
         if tokenizer is None:
             self._documents = documents_without_recipe(sources, codec, splitter, pack_bits)
@@ -159,37 +159,22 @@ class CompressedDataset(IterableDataset[Sample]):
         )
         if equal_length or self._shares:  # counted here, so that each worker need not
             require(sum(self._totals, Counts()).records, "equal_length needs some documents")
-        is_remote = any(storage.is_url(source.label) for source in sources)
-        self._identities = list(
-            inputs.for_each(lambda source: source.identity(), sources, is_remote)
+        identities = map_files(lambda one: one.identity(), sources, sources[0].label)
+        self._key = storage.digest(
+            [
+                identities,
+                asdict(self._schedule),
+                seq_len,
+                shuffle,
+                self._buffer_bytes,
+                seed,
+                equal_length or False,
+                self.codec.fingerprint,
+                self.codec.pack_bits,
+                *([tokenizer.fingerprint] if tokenizer else []),
+                *([self._shares, list(map(len, groups))] if self._shares else []),
+            ]
         )
-
-        def key_with(codebook: str, schedule: Schedule) -> str:
-            return storage.digest(
-                [
-                    self._identities,
-                    asdict(schedule),
-                    seq_len,
-                    shuffle,
-                    self._buffer_bytes,
-                    seed,
-                    equal_length or False,
-                    codebook,
-                    self.codec.pack_bits,
-                    *([tokenizer.fingerprint] if tokenizer else []),
-                    *([self._shares, list(map(len, groups))] if self._shares else []),
-                ]
-            )
-
-        self._key = key_with(self.codec.fingerprint, self._schedule)
-        earlier = {name: codebooks.named(name, None).fingerprint for name in ("code-v1", "fast-v1")}
-        mixed = Schedule(((0, AS_PROXY.compression_rate, mode),))
-        self._earlier_defaults = {  # by the key of a state that was saved with it
-            **{key_with(earlier[n], self._schedule): f"codec=Codec.load('{n}')" for n in earlier},
-            key_with(
-                self.codec.fingerprint, mixed
-            ): f"compression_rate={AS_PROXY.compression_rate}",
-        }
         self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
         self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
         self._position: _Position | None = None
@@ -246,12 +231,7 @@ class CompressedDataset(IterableDataset[Sample]):
         version = state.pop("version", None)
         require(version in (1, STATE_VERSION), "this is not a state that this release can read")
         state.setdefault("divides_groups", False)
-        if (key := state.pop("key")) != self._key and key in self._earlier_defaults:
-            raise CompressorError(
-                f"this state was saved with {self._earlier_defaults[key]}, which was the default "
-                "of an earlier release; pass that to go on from it"
-            )
-        require(key == self._key, "this state was saved with other data or settings")
+        require(state.pop("key") == self._key, "this state was saved with other data or settings")
         self._reader = cast(tuple[int, int], tuple(state.pop("reader")))
         self._position, self._resuming = _Position(**state), True
 
@@ -404,14 +384,9 @@ class CompressedDataset(IterableDataset[Sample]):
             order = WeightedOrder(groups, rates, reader, readers, seed)
         else:
             order = Order(sources, reader, readers, seed, at.divides_groups)
-        outputs = zip(sources, self._identities, strict=True)
-        watched = {s: (s.stamp(), identity) for s, identity in outputs if s.codebook is not None}
         for buffer, cursor in order.buffers(
             at.cursor, self._buffer_bytes, bool(self._equal_length)
         ):
-            file_systems.forget_listings()
-            for source in {source for source, _ in buffer} & watched.keys():
-                _check_unchanged(source, *watched[source])
             rng = np.random.default_rng([self._seed, at.epoch, reader, at.buffer])
             draws = rng.random((len(buffer), 2))
             if self._shuffle:
@@ -459,14 +434,6 @@ def _worker() -> tuple[int, int]:
 def _reader_at(place: Place) -> tuple[int, int]:
     worker, workers = _worker()
     return place.rank + worker * place.world_size, workers * place.world_size
-
-
-def _check_unchanged(source: Source, stamp: str, identity: str) -> None:
-    """An output that is replaced during an epoch may have other records, or another codebook."""
-    require(
-        source.stamp() == stamp or source.identity() == identity,
-        f"{source.label} was replaced while it was being read",
-    )
 
 
 def _tensors(runs: list[Array], seq_len: int | None) -> Sample:

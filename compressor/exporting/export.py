@@ -11,10 +11,10 @@ from typing import NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
-from compressor import bundled, file_systems, permissions, storage
+from compressor import file_systems, permissions, storage
 from compressor.coding import stored_symbols
 from compressor.corpus import inputs
-from compressor.corpus.documents import documents_for
+from compressor.corpus.documents import documents_for, stored_recipe
 from compressor.data.order import START
 from compressor.errors import CompressorError, require
 from compressor.exporting import blt, export_check, writers
@@ -23,16 +23,18 @@ from compressor.exporting.samples import Coded, Ids, Samples
 from compressor.exporting.settings import ExportSettings
 from compressor.jobs.settings import USUAL_WORKERS, ShardSettings
 from compressor.kernels.arrays import Array
-from compressor.models.checkpoint import bundled_name
+from compressor.outputs import old_formats
 from compressor.outputs.layout import NANOGPT_SIZE, SPLITS
 from compressor.outputs.manifest import Job
 from compressor.outputs.sources import manifests_of
 from compressor.progress import Progress
-from compressor.recipes.recipe_folder import holds_recipe
+from compressor.recipes.recipe_folder import holds_recipe, refuse_added_tokens
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import Options, default_pack_bits
-from compressor.tokenizing.resolver import bundled_recipe_name
+from compressor.threads import map_files
+from compressor.tokenizing.recipe_names import bundled_recipe_name, find
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -45,13 +47,18 @@ class Exported(NamedTuple):
 
 
 def export(
-    shard: ShardSettings,
-    settings: ExportSettings,
-    how: ReadSettings,
-    recipe: str | None,
-    loading: Options,
+    shard: ShardSettings, settings: ExportSettings, how: ReadSettings, flags: Options
 ) -> Exported:
-    """`loading` is for `Tokenizer.load`."""
+    """`flags` choose the recipe and the device."""
+    try:
+        return _export(shard, settings, how, flags)
+    except FileNotFoundError:  # another run of this process has finished, and cleared its work away
+        return _export(shard, settings, how, flags)
+
+
+def _export(
+    shard: ShardSettings, settings: ExportSettings, how: ReadSettings, flags: Options
+) -> Exported:
     folder, index = ExportFolder(shard.output_dir), shard.process_id
     require(
         folder.is_export() or storage.path_of(shard.input_file).resolve() != folder.path.resolve(),
@@ -64,7 +71,7 @@ def export(
         about, tokenizer, writer = blt.described(sources), None, partial(blt.Arrow, dtype=blt.ENTRY)
         samples = blt.Entropies(settings, about)
     else:
-        tokenizer = Tokenizer.load(recipe or _implied_recipe(sources, folder, loading), **loading)
+        tokenizer = _tokenizer_for(sources, folder, flags)
         documents = documents_for(sources, tokenizer)
         documents.refuse_unreadable(sources)
         dtype = _integer_type(settings, tokenizer.vocab_size)
@@ -78,9 +85,7 @@ def export(
     if shard.num_processes > 1 and not settings.shuffle:
         about["in_order"] = True  # in formats 2 and 3 the processes took turns
     job = Job("export", storage.digest(versions), shard.num_processes, asdict(settings) | about)
-    # Earlier releases stored S3's dates as a listing spells them on a machine that is set to UTC.
-    listed = [[part.replace("tzutc()", "tzlocal()") for part in version] for version in versions]
-    if listed != versions and folder.holds(earlier := replace(job, input=storage.digest(listed))):
+    if folder.holds(earlier := replace(job, input=old_formats.export_input(versions))):
         job = earlier
 
     work = folder.claim(Work(job, [], 0, Place(0, START, 0)), index)
@@ -88,6 +93,7 @@ def export(
     if work.next is None:
         if index == 0:
             export_check.check_tokenizer(folder, work)
+        folder.clear_staging(index)
         return Exported(work, folder.finish(job), True)
     if work.shards:
         log.info("Resuming after %d shard(s)", len(work.shards))
@@ -96,7 +102,8 @@ def export(
     size = sum(source.size() for source in sources) // job.num_processes
     is_known = not work.shards and all(s.seeks and s.unit == "B" for s in sources)
     label, total = f"export [{index}/{job.num_processes}]", size if is_known else None
-    with folder.staging(index) as staging, Progress(label, total or None) as progress:
+    with folder.staging(index) as temporary, Progress(label, total or None) as progress:
+        staging = Path(temporary)
         coded = samples.read(sources, index, job.num_processes, work.next, workers, progress)
         by_shard, unsaved = _by_shard(coded, settings.shard_size), list[Shard]()
         skipped, place = work.skipped, cast(Place | None, work.next)
@@ -120,6 +127,7 @@ def export(
             if is_due:
                 work, unsaved = Work(job, work.shards + unsaved, skipped, place), []
                 folder.save(work, index)
+    folder.clear_staging(index)
     return Exported(work, folder.finish(job), False)
 
 
@@ -171,25 +179,24 @@ def _fill(splits: list["_Split"], blocks: Iterator[tuple[Coded, bool]]) -> tuple
     return skipped, None
 
 
-def _implied_recipe(
-    sources: Sequence[Source], folder: ExportFolder, loading: Options
-) -> storage.StrPath:
-    """The recipe to use when none is named: the input's, the begun export's, or the model that
-    cuts."""
-    label = next((source.label for source in sources if source.codebook), "")
-    if label:
-        return label
-    first = next(sources[0].read(*sources[0].share(0, 1)), None)
-    fields = first and reading.extract(sources[0], first, list)
-    require(
-        not any(name.startswith(stored_symbols.PREFIX) for name in fields or ()),
-        f"{sources[0].label} has symbols but no manifest to say what made them; name that --recipe",
+def _tokenizer_for(sources: Sequence[Source], folder: ExportFolder, flags: Options) -> Tokenizer:
+    stored = stored_recipe(sources)
+    if flags["recipe"] is not None:
+        refuse_added_tokens(flags["recipe"])
+    elif not (stored and stored.coding):
+        first = next(sources[0].read(*sources[0].share(0, 1)), None)
+        fields = first and reading.extract(sources[0], first, list)
+        require(
+            not any(name.startswith(stored_symbols.PREFIX) for name in fields or ()),
+            f"{sources[0].label} has symbols but no manifest to say what made them; name that "
+            "--recipe",
+        )
+    begun = (
+        folder.path if holds_recipe(folder.path) else bundled_recipe_name(folder.claimed_recipe())
     )
-    if holds_recipe(folder.path):
-        return folder.path
-    cut_by = (manifest.job.settings.get("entropy_model") for manifest in manifests_of(sources[0]))
-    model = loading["entropy_model_path"] or bundled_name(next(cut_by, None))
-    return model or bundled_recipe_name(folder.claimed_recipe()) or bundled.DEFAULT_MODEL
+    # The folder's claims refuse another recipe, so `resolve` need not.
+    recipe = resolve(flags, folder=find(begun) if begun else None, stored=stored, overwrite=True)
+    return Tokenizer.of(recipe, flags["device"])
 
 
 def _versions(sources: Sequence[Source]) -> list[list[str]]:
@@ -201,7 +208,7 @@ def _versions(sources: Sequence[Source]) -> list[list[str]]:
         return checksums or [source.identity(), source.stamp()]
 
     first = version(sources[0])  # alone, since a store may list the folder for it and keep that
-    return [first, *inputs.for_each(version, sources[1:], storage.is_url(sources[0].label))]
+    return [first, *map_files(version, sources[1:], sources[0].label)]
 
 
 def _save_tokenizer(tokenizer: Tokenizer, folder: ExportFolder, staged: Path, format: str) -> None:

@@ -164,7 +164,8 @@ class ExportFolder:
                 other = manifest.read(self.path / PROGRESS / name, Work).job
                 changes = job.changes_since(other, "the input, or only its time stamp, changed")
                 raise CompressorError(
-                    f"{self.path} holds another export: {changes}; use another --output_dir"
+                    f"{self.path} holds another export: {'; '.join(changes)}; use another "
+                    "--output_dir"
                 )
 
     def _claims(self) -> list[str]:

@@ -150,8 +150,6 @@ class Ids(Samples):
         return Coded(ids, lengths, counts, self._are_validation(checksums, len(counts)), group.next)
 
     def _samples_of(self, document: Document, draws: Array) -> list[Array]:
-        if not document.codec.num_parameters:  # else checking would run the model
-            document.check()
         forms = document.raw, lambda: document.symbols
         return mixing.samples(*forms, *self._mix, draws, document.codec.usage.frame)
 

@@ -11,14 +11,13 @@ from typing import IO
 
 import numpy as np
 
-from compressor.corpus import inputs
 from compressor.errors import require
 from compressor.kernels.arrays import Array, CutRules, Ragged
 from compressor.outputs import kept_scores
 from compressor.progress import Progress
 from compressor.records import reading, record, sampling
-from compressor.records.source import ReadSettings, Source
-from compressor.settings import CodeSettings, SplitSettings
+from compressor.records.source import Source
+from compressor.settings import SplitSettings
 from compressor.splitting.description import describe
 from compressor.splitting.scoring import cut_documents
 from compressor.tokenizing.codec import Codec
@@ -90,28 +89,26 @@ class _Sample:
 
 
 def calibrate(
-    input_file: str,
-    how: ReadSettings,
+    sources: Sequence[Source],
     split: SplitSettings,
-    code: CodeSettings,
+    codec: Codec | None,
     sample_bytes: int | None,
     aim: Aim,
 ) -> Calibration:
-    """Quantiles are over the whole sample."""
+    """Quantiles are over the whole sample. A patch size needs no `codec`."""
     require(
         split.segmentation == "entropy", "this recipe cuts by no scores, so it has no thresholds"
     )
-    sources, splitter = inputs.find(input_file, how), Splitter(split)
+    splitter = Splitter(split)
     level, rise = splitter.settings.base_global_quantile, splitter.settings.base_monotonic_quantile
     assert level is not None and rise is not None
-    codec = Codec.with_settings(code) if aim.patch_size is None else None
     with tempfile.TemporaryFile() as spool:
         sample = _Sample(spool, codec, split.monotonic_threshold)
         with Progress("Scoring", sample_bytes) as progress:
             for texts, scores in _scored(sources, splitter, sample_bytes):
                 sample.add(texts, scores)
                 progress.update(sample.size)
-        require(sample.size, f"{input_file} has no text to calibrate on")
+        require(sample.size, f"{sources[0].label} has no text to calibrate on")
 
         def at(quantile: float) -> Calibration:
             return sample.at((quantile, quantile if aim.moves_rise else rise))

@@ -16,7 +16,6 @@ from compressor.outputs import kinds
 from compressor.progress import Progress
 from compressor.records import sampling
 from compressor.records.source import ReadSettings
-from compressor.settings import CodeSettings, SplitSettings
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.splitter import Splitter, encode_texts
 
@@ -27,7 +26,7 @@ def count_prior(
     reading: ReadSettings,
     smoothing: float,
     sample_bytes: int | None,
-    windows: tuple[SplitSettings, CodeSettings] | None,
+    windows: tuple[Splitter, Codec] | None,
 ) -> int:
     """Writes 256 probabilities, and returns how many bytes were counted."""
     require(0 <= smoothing < math.inf, f"--smoothing must be 0 or more, not {smoothing}")
@@ -52,9 +51,7 @@ def _all_bytes(texts: list[bytes]) -> Array:
     return np.frombuffer(b"".join(texts), np.uint8)
 
 
-def _window_openers(split: SplitSettings, code: CodeSettings) -> Callable[[list[bytes]], Array]:
-    splitter, codec = Splitter(split), Codec.with_settings(code)
-
+def _window_openers(splitter: Splitter, codec: Codec) -> Callable[[list[bytes]], Array]:
     def openers(texts: list[bytes]) -> Array:
         coded = encode_texts(splitter, codec, texts)
         return _all_bytes(texts)[np.unique(codec.offsets(np.concatenate(coded))[:, 0])]

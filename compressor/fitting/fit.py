@@ -17,8 +17,8 @@ from compressor.fitting.merges import choose_merges
 from compressor.fitting.settings import DEFAULT_MAX_SURPRISAL, FitSettings
 from compressor.fitting.within_cuts import choose_strings
 from compressor.models.checkpoint import locate
-from compressor.outputs import folder_recipe, kinds
-from compressor.outputs.sources import manifests_of
+from compressor.outputs import kinds
+from compressor.outputs.sources import manifests_of, recipe_of
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe import Recipe, coding_of, cuts_by_codebook
 from compressor.records import holdout
@@ -26,6 +26,7 @@ from compressor.records.source import ReadSettings, Source
 from compressor.settings import BY_CODEBOOK, CodeSettings, SplitSettings
 from compressor.tokenizing import tokenizer_folder
 from compressor.tokenizing.codec import Codec
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
 
@@ -67,7 +68,11 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
             "--max_surprisal has no effect on the output of entropy-split, whose cuts are kept",
         )
         log.info("The input is split, so its cuts are kept and only the codebook is fitted")
-        split = earlier.split_settings(vars(settings))
+        paths = {
+            flag: vars(settings)[flag] for flag in ("entropy_model_path", "firstbyte_prob_path")
+        }
+        earlier = resolve(paths, stored=earlier, codes=False)
+        split = earlier.split_settings({"device": settings.device})
     target.mkdir(parents=True, exist_ok=True)
 
     weighted = list(zip(settings.input_file, sources, settings.shares, strict=True))
@@ -85,8 +90,8 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
         codebook, codes = chosen.codebook(*about), len(chosen.strings)
         symbols = len(chosen.symbols.values)
     sample.warn_if_unfilled(codes, settings.codes)
-    cuts = cuts_by_codebook(codebook) if earlier is None else earlier.cuts
-    recipe = Recipe(settings.output_dir, cuts, coding_of(codebook))
+    cut = earlier or Recipe("", cuts_by_codebook(codebook), {})
+    recipe = replace(cut, name=settings.output_dir, coding=coding_of(codebook), codebook=codebook)
     kinds.require_room(target, kinds.FolderKind.RECIPE)  # again, since fitting takes a while
     if not settings.overwrite:
         recipe_folder.refuse_another(target, recipe)
@@ -94,7 +99,7 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
     readers = permissions.common(source.readers() for group in sources for source in group)
     if earlier is None or saved is not None:  # a tokenizer that was saved there is renewed
         with tempfile.TemporaryDirectory() as name:
-            recipe_folder.write(Path(name), recipe, codebook, split)
+            recipe_folder.write(Path(name), recipe)
             special_tokens = tuple(saved.special_tokens) if saved else ()
             stored = replace(
                 recipe_folder.read(Path(name), recipe.name), special_tokens=special_tokens
@@ -104,7 +109,7 @@ def fit(settings: FitSettings, reading: ReadSettings) -> Fitted:
             )
     else:
         with recipe_folder.replacing(target, readers=readers) as staged:
-            recipe_folder.write(staged, recipe, codebook, split)
+            recipe_folder.write(staged, recipe)
     return Fitted(recipe, codes, sum(map(len, text.texts)) / symbols)
 
 
@@ -112,12 +117,8 @@ def _earlier_cuts(sources: Sequence[Source]) -> Recipe | None:
     """The recipe of the cuts, if the inputs are the output of entropy-split."""
     found: dict[str | None, tuple[str, Recipe | None]] = {}
     for source in sources:
-        recipe = None
-        for manifest in manifests_of(source)[:1]:
-            if manifest.job.stage == "split":
-                recipe = folder_recipe.recipe_of(
-                    storage.path_of(source.label), manifest, source.label
-                )
+        is_split = any(manifest.job.stage == "split" for manifest in manifests_of(source))
+        recipe = recipe_of(source) if is_split else None
         found.setdefault(recipe.fingerprint if recipe else None, (source.label, recipe))
     (label, recipe), *others = found.values()
     if others:

@@ -19,7 +19,7 @@ from compressor.recipes import recipe_folder
 from compressor.recipes.recipe_folder import CONFIG, STOCK, TEMPLATE
 from compressor.tokenizing import templates, tokenizer_folder
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.tokenizer import Tokenizer
 
 RAW_IDS = ids.FIRST_SYMBOL + 256
@@ -110,7 +110,7 @@ def _expected_hash(source: Path) -> str | None:
     if stated := json.loads((source / CONFIG).read_bytes()).get(tokenizer_folder.VOCABULARY_HASH):
         return str(stated)
     try:
-        recipe = find(source)
+        recipe = resolve({"recipe": source})
     except CompressorError:
         if recipe_folder.holds_recipe(source):
             raise

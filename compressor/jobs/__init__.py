@@ -1,1 +1,1 @@
-"""Work on files: shards, checkpoints, manifests, merging and checking."""
+"""The commands that write outputs: what each will do, its stage, and the loop of one shard."""

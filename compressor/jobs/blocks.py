@@ -43,7 +43,7 @@ def process(source: Source, stage: Stage, block: list[RawRecord]) -> Done:
     bad = [(raw, outcome) for raw, outcome in pairs if isinstance(outcome, CompressorError)]
     for raw, fault in bad:
         if source.stops_at(raw):
-            raise CompressorError(f"{source.where(raw)}: {fault}")
+            raise source.fault(raw, fault)
     lines = record.render([fields for fields in outcomes if isinstance(fields, dict)])
     counts += Counts(rejected=len(bad))
     return Done(block, lines, bad, counts, size, time.perf_counter() - began)

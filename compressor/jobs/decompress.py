@@ -1,39 +1,34 @@
 """`entropy-window decompress`: turn the symbols back into the original records."""
 
-import logging
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from compressor import storage
-from compressor.arrayfile import ArrayFile
 from compressor.errors import CompressorError
-from compressor.jobs.block_size import pace_of
-from compressor.jobs.stage import Outcome, Stage
-from compressor.outputs import added_fields, folder_codebook
+from compressor.jobs.block_size import Pace, pace_of
+from compressor.jobs.stage import Outcome
+from compressor.outputs import added_fields
 from compressor.outputs.manifest import Counts
-from compressor.outputs.output_folder import OutputFolder
-from compressor.outputs.sources import data_files, manifests_of
+from compressor.outputs.sources import codebook_of
 from compressor.records.record import Record
 from compressor.records.source import Source
-from compressor.settings import CodeSettings, Flags
+from compressor.settings import Flags, Options
+from compressor.tokenizing.resolver import decoding_settings
 
 if TYPE_CHECKING:
     from compressor.tokenizing.codec import LastCodec
 
-log = logging.getLogger(__name__)
 
+class Decompress:
+    name: str = "decompress"
+    codebook: str | None = None
 
-class Decompress(Stage):
-    name = "decompress"
+    def __init__(self, given: Options) -> None:
+        self._settings = decoding_settings(given)
 
-    def __init__(self, settings: CodeSettings, whole_input: bool) -> None:
-        self._settings, self._whole_input = settings, whole_input
-
-    def describe(self, source: Source) -> Flags:
-        return {"codebook": self._codebook_of(source).fingerprint}
-
-    def check(self, folder: OutputFolder, new_codebook: bool) -> None:
-        """Each input brings its own codebook."""
+    def job_settings(self, source: Source) -> Flags:
+        return {
+            "codebook": codebook_of(source, self._settings).fingerprint
+        } | source.settings.recorded()
 
     @cached_property
     def _codec_for(self) -> "LastCodec":
@@ -41,15 +36,17 @@ class Decompress(Stage):
 
         return LastCodec(self._settings)
 
-    def load(self, source: Source, folder: OutputFolder, new_codebook: bool) -> None:
-        if self._whole_input and source.settings.on_bad_record == "stop":
-            data_files(source.label, thorough=True)
-        self._codec = self._codec_for(self._codebook_of(source))
-        self._text_key, self.pace = source.settings.text_key, pace_of(None, self._codec)
-        self._has_told = False
+    def turn_to(self, source: Source) -> None:
+        self._codec = self._codec_for(codebook_of(source, self._settings))
+        self._text_key = source.settings.text_key
 
-    def store_model(self, source: Source, folder: OutputFolder) -> None:
-        """Plain text has no recipe."""
+    def check_record(self, fields: Record) -> object:
+        from compressor.corpus.verify import checked_texts
+
+        return checked_texts(self._codec, [fields], self._text_key)
+
+    def load(self) -> Pace:
+        return pace_of(None, self._codec)
 
     def process(self, records: list[Record]) -> tuple[list[Outcome], Counts]:
         from compressor.corpus.verify import decode_records
@@ -74,12 +71,4 @@ class Decompress(Stage):
         if not self._codec.coder.is_lossless:
             del fields[added_fields.SEGMENTS]
         if were_last and added_fields.ends_in_copy(fields, self._text_key):
-            del fields["text"]
-            if not self._has_told:
-                self._has_told = True
-                log.info("Leaving out the field 'text', a copy that was added for the trainer")
-
-    def _codebook_of(self, source: Source) -> ArrayFile:
-        named, bits = self._settings.codebook, self._settings.output_window_size
-        manifest = next(iter(manifests_of(source)), None)
-        return folder_codebook.of_output(storage.path_of(source.label), manifest, named, bits)
+            del fields["text"]  # the copy that was added for the trainer

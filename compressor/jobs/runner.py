@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from compressor import file_systems
 from compressor.errors import CompressorError, require
-from compressor.jobs import assigning, blocks
-from compressor.jobs.announcing import Announcement
-from compressor.jobs.assigning import Assignment
+from compressor.jobs import blocks
+from compressor.jobs.block_size import Pace
+from compressor.jobs.command import MOST_NAMED, Assignment, Command, raise_for
+from compressor.jobs.encode import Encode
 from compressor.jobs.settings import ShardSettings
 from compressor.jobs.stage import Stage
-from compressor.outputs import claims, completeness, folder_codebook, journal, same_input
+from compressor.outputs import claims, journal, same_input
 from compressor.outputs.contents import Contents
 from compressor.outputs.journal import Checkpoint, Journal
 from compressor.outputs.layout import Output
@@ -25,7 +26,7 @@ from compressor.outputs.output_folder import OutputFolder
 from compressor.outputs.recorder import Recorder
 from compressor.progress import Progress
 from compressor.records import reading
-from compressor.records.source import END, ReadSettings
+from compressor.records.source import END
 from compressor.threads import ordered_map
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Result:
     output: Output
+    place: str
     counts: Counts
     skipped: bool
     rejects: Path
@@ -43,47 +45,32 @@ class _BadInput(CompressorError):
     """A fault of one input, which holds up no other."""
 
 
-def run(
-    stage: Stage, settings: ShardSettings, how: ReadSettings, tell: Callable[[Result], None]
-) -> list[Output]:
+def run(command: Command, tell: Callable[[Result], None]) -> list[Output]:
     """This process's shard of each input. Inputs that cannot be read are named at the end."""
-    folder, outputs = OutputFolder.to_write(settings.output_dir), []
-    assigned = assigning.assign(stage, settings, how, folder)
-    is_launched = settings.output_name is not None  # then `launch` has announced it
-    if not is_launched:
-        announcement = Announcement(folder, assigned, settings, how)
-        if announcement.is_news and assigned.jobs:  # a command that is refused leaves no trace
-            _check(stage, folder, settings.overwrite or assigned.has_begun())
-        announcement.make()
-    faults = [one.fault for one in assigned.unread]
-    for assignment in assigned.jobs:
+    device = command.stage.model_device if isinstance(command.stage, Encode) else None
+    if device not in (None, "auto", "cpu"):
+        from compressor.models.devices import choose_device
+
+        choose_device(str(device))  # so that a wrong one is refused before the folder is touched
+    command = command.record()
+    outputs, faults = [], list(command.faults)
+    for assignment in command.assignments:
         try:
-            tell(_Shard(stage, folder, assignment, settings).run())
+            tell(Shard(command.stage, command.folder, assignment, command.shard).run())
             outputs.append(assignment.output)
         except _BadInput as problem:
             faults.append(str(problem))
-            if assigned.jobs[1:]:
+            if command.assignments[1:]:
                 log.warning("Left unfinished: %s", problem)
-    folder_codebook.promote(folder)
-    if not is_launched:
-        completeness.warn_of_old_chunks(folder)
-    assigning.raise_for(faults, len(outputs))
+    raise_for(faults, len(outputs))
     return outputs
 
 
-def _check(stage: Stage, folder: OutputFolder, new_codebook: bool) -> None:
-    if stage.model_device is not None and stage.model_device not in ("auto", "cpu"):
-        from compressor.models.devices import choose_device
-
-        choose_device(stage.model_device)
-    stage.check(folder, new_codebook)
-
-
-class _Shard:
+class Shard:
     def __init__(
         self, stage: Stage, folder: OutputFolder, assignment: Assignment, settings: ShardSettings
     ) -> None:
-        source, output, self._job = assignment
+        source, output, self._job, self._overwrite = assignment
         self._stage, self._source, self._settings = stage, source, settings
         self._folder, self._output, self._index = folder, output, settings.process_id
         self._work = output.work_folder(self._job, self._index)
@@ -91,22 +78,21 @@ class _Shard:
         self._changed = f"{source.label} changed since {output.path} was begun; {claims.REMEDY}"
 
     def run(self) -> Result:
-        settings, now = self._settings, self._look()
-        done = None if settings.overwrite else claims.finished(now, self._job, self._index)
+        now = self._look()
+        done = None if self._overwrite else claims.finished(now, self._job, self._index)
         skipped = done is not None
         if done is not None:
             require(same_input.up_to(self._source, done[0], done[0].stop), self._changed)
             self._folder.make_subfolder(self._output)
-            if (announced := now.announced()) and not announced.has_input_of(self._job):
-                self._folder.drop_idle_claims(now, keep=self._job)  # its input is as it was again
         else:
-            others = () if settings.overwrite else now.shares(self._job, near=self._index)
+            others = () if self._overwrite else now.shares(self._job, near=self._index)
             require(same_input.still_holds(self._source, others), self._changed)
             with Recorder() as recorder:
-                done = self._make(now, recorder)
+                done = self._make(recorder)
         self._folder.drop_work(self._work)
-        self._folder.tidy(self._output, settings.num_processes > 1, settings.overwrite)
-        return Result(self._output, done[0].counts, skipped, done[1])
+        self._folder.tidy(self._output, self._job.num_processes > 1)
+        place = f"shard {self._index} of {self._job.num_processes}"
+        return Result(self._output, place, done[0].counts, skipped, done[1])
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -118,18 +104,16 @@ class _Shard:
     def _look(self) -> Contents:
         return self._folder.settled(self._output, (self._work, self._target))
 
-    def _make(self, now: Contents, recorder: Recorder) -> tuple[Share, Path]:
+    def _make(self, recorder: Recorder) -> tuple[Share, Path]:
         settings, folder, job = self._settings, self._folder, self._job
-        is_begun = any(claim.job == job for claim in now.begun)
-        self._stage.load(self._source, folder, settings.overwrite or is_begun)
-        state = self._starting_state()
+        self._stage.turn_to(self._source)
+        pace = self._stage.load()
+        state = self._starting_state(pace)
         before = self._published()
         try:
-            turn = claims.register(folder, self._output, job, settings.overwrite, self._work)
+            turn = claims.register(folder, self._output, job, self._overwrite, self._work)
             work = Journal(folder, self._work, state, self._source.readers())
             try:
-                if self._index == 0:  # one copy is enough, and a model can be large
-                    self._stage.store_model(self._source, folder)
                 recorder.open(
                     folder,
                     output=folder.name_of(self._output),
@@ -138,8 +122,8 @@ class _Shard:
                     shards=settings.num_processes,
                 )
                 with self._reading():
-                    self._write(work, recorder)
-                work.publish(self._target, job, self._source.label, turn)
+                    self._write(work, recorder, pace)
+                work.publish(self._target, job, self._source, turn)
             except BaseException:
                 work.rescue()
                 raise
@@ -159,27 +143,26 @@ class _Shard:
                 return path, stat.st_ino, stat.st_mtime_ns
         return None
 
-    def _starting_state(self) -> Checkpoint:
-        stamp = self._source.stamp()
-        if (saved := journal.load(self._work)) is not None:
-            if saved.codebook != self._stage.codebook:
-                message = f"the codebook changed since {self._output.path} was begun"
-                require(self._settings.overwrite, f"{message}; {claims.REMEDY}")
-            elif same_input.up_to(self._source, saved.share, saved.position):
+    def _starting_state(self, pace: Pace) -> Checkpoint:
+        stamp, copy_stamp = self._source.stamps()
+        saved = journal.load(self._work)
+        if saved is not None and saved.codebook == self._stage.codebook:
+            if same_input.up_to(self._source, saved.share, saved.position):
                 log.info("Resuming after %s", saved.share.counts)
-                return replace(saved, share=replace(saved.share, stamp=stamp))
-            else:
-                require(self._settings.overwrite, self._changed)
+                return replace(
+                    saved, share=replace(saved.share, stamp=stamp, copy_stamp=copy_stamp)
+                )
+            require(self._overwrite, self._changed)
         divide = self._source.share if self._job.divides_groups else self._source.share_of_groups
         with self._reading():
             start, stop = divide(self._index, self._settings.num_processes)
-        share = Share(self._index, start, stop, stamp, 0, Counts())
-        return Checkpoint(self._stage.codebook, self._stage.pace.block_bytes, start, share)
+        share = Share(self._index, start, stop, stamp, 0, Counts(), copy_stamp)
+        return Checkpoint(self._stage.codebook, pace.block_bytes, start, share)
 
-    def _write(self, work: Journal, recorder: Recorder) -> None:
+    def _write(self, work: Journal, recorder: Recorder, pace: Pace) -> None:
         """The shard loop: read blocks, process them on threads, and write them in order."""
         source, settings, state = self._source, self._settings, work.state
-        share, start, pace = state.share, state.share.start, self._stage.pace
+        share, start = state.share, state.share.start
         size = pace.block_bytes if pace.is_timed else state.block_bytes
         pending = reading.blocks(
             source, state.position, share.stop, settings.data_batch_size, lambda: size
@@ -197,7 +180,7 @@ class _Shard:
                 share = replace(share, crc32=crc32, counts=share.counts + done.counts)
                 rejects = (chunk for bad in done.bad for chunk in blocks.reject_line(source, *bad))
                 for raw, problem in [bad for bad in done.bad if not bad[0].is_text]:
-                    if (named := named + 1) <= assigning.MOST_NAMED:
+                    if (named := named + 1) <= MOST_NAMED:
                         log.warning("Left out %s: %s", source.where(raw), problem)
                 work.add(done.lines, rejects, position, share)
                 total = source.estimate_end(position) if share.stop == END else total
@@ -207,4 +190,4 @@ class _Shard:
         file_systems.forget_listings()
         require(source.stamp() == share.stamp, f"{source.label} changed while it was read")
         if share.counts.rejected and not share.counts.records:
-            reading.require_a_good_record(source, lambda block: process(block).counts.records)
+            reading.require_a_good_record(source, self._stage.check_record)

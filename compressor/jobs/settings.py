@@ -19,8 +19,7 @@ class ShardSettings:
     data_batch_size: int = 4096
     num_workers: int | None = None
     overwrite: bool = False
-    output_name: str | None = None  # for one input, which `launch` took from among many
-    command: tuple[str, ...] = ()  # the words that run it again, less the folder and the shard
+    keep_missing: bool = False
 
     def __post_init__(self) -> None:
         check_at_least(1, num_processes=self.num_processes, data_batch_size=self.data_batch_size)

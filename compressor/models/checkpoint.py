@@ -4,7 +4,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from compressor import bundled, permissions, storage
@@ -16,6 +16,7 @@ from compressor.storage import JsonObject
 
 CONFIG, WEIGHTS, PRIOR = "config.json", "model.safetensors", "prior.json"
 TRAINING_STATE, TRAINING_SUMMARY = "training-state.pt", "training.json"
+FILES = (CONFIG, WEIGHTS, PRIOR, TRAINING_STATE, TRAINING_SUMMARY)
 FORMAT = "entropy-window-model"
 HASHED = "hashed"
 COPY_VERSION = 3  # of a copy of another program's model, in our format
@@ -41,6 +42,7 @@ class Checkpoint:
     prefix: str = ""  # of the byte model's tensors, when they sit inside a larger model
     version: int = 0  # of our format, or 0 if it has another
     copy_of: tuple[str, str] | None = None  # the original's fingerprint, and the hash of this copy
+    codebook: str | None = None  # the fingerprint of the one that `train` made for it
 
     @property
     def is_ours(self) -> bool:
@@ -81,14 +83,9 @@ class Checkpoint:
         return self.copy_of[0]
 
     def _hash(self) -> str:
-        """A hash of the config and the weights. A file over 1 GiB is sampled."""
-        hashes = []
-        for path in self.weights:
-            if (size := path.stat().st_size) <= _HASH_WHOLE_UP_TO:
-                hashes.append(storage.file_digest(path))
-            else:
-                with path.open("rb") as file:
-                    hashes.append(storage.sampled_digest(file, size, 4096, 1 << 16))
+        """A hash of the config and the weights."""
+        stats = ((path, path.stat()) for path in self.weights)
+        hashes = [_file_hash(path, s.st_size, (s.st_ino, s.st_ctime_ns)) for path, s in stats]
         return storage.digest([self.config, hashes])
 
     def check_chunk_size(self, chunk_size: int) -> None:
@@ -98,6 +95,15 @@ class Checkpoint:
             f"{option('chunk_size', chunk_size)} is longer than the context of the model in "
             f"{self.folder}; use {context} or less",
         )
+
+
+@lru_cache(maxsize=64)
+def _file_hash(path: Path, size: int, version: object) -> str:
+    """A file over 1 GiB is sampled. `version` tells the cache when the file has changed."""
+    if size <= _HASH_WHOLE_UP_TO:
+        return storage.file_digest(path)
+    with path.open("rb") as file:
+        return storage.sampled_digest(file, size, 4096, 1 << 16)
 
 
 def holds_model(folder: Path) -> bool:
@@ -139,7 +145,9 @@ def locate(name: storage.StrPath | None) -> Checkpoint:
             if config["version"] == COPY_VERSION:
                 copy_of = config["original"], config["hash"]
             about = folder, config["model"], (folder / WEIGHTS,), config.get("first_byte_id", 0)
-            found = Checkpoint(*about, version=config["version"], copy_of=copy_of)
+            found = Checkpoint(
+                *about, version=config["version"], copy_of=copy_of, codebook=config.get("codebook")
+            )
         elif config.get("model_type") in ("blt", "blt_patcher"):
             found = _transformers_blt(folder, config)
         elif isinstance(config.get("args"), dict):  # as facebook/blt-entropy is published

@@ -1,63 +1,60 @@
-"""Match a command against what its output folder already holds."""
+"""Match a job against the others that its output has."""
 
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from compressor.errors import CompressorError, require
-from compressor.outputs import manifest, same_input
+from compressor.outputs import manifest, old_formats, same_input
 from compressor.outputs.contents import Contents
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Claim, Job, Share
 from compressor.outputs.output_folder import OutputFolder
 from compressor.records.source import Source
-from compressor.settings import Flags
 
 REMEDY = "pass --overwrite to replace it, or use another --output_dir"
 
 
-def job_for(
-    now: Contents,
-    source: Source,
-    identity: str,
-    stage: str,
-    settings: Flags,
-    count: int,
-    overwrite: bool,
-) -> Job:
+def changes_since(now: Contents, job: Job, stored: Job) -> list[str]:
+    """How a job differs from one that the output has, other than in its revision."""
+    folder = now.output.path.parent
+    new, old = (
+        replace(one, settings=old_formats.settings_of(one, folder)) for one in (job, stored)
+    )
+    return new.changes_since(old)
+
+
+def job_for(now: Contents, source: Source, asked: Job, overwrite: bool) -> Job:
     """The job that a command asks for: one that the output already has, if it is the same.
 
     An edit that keeps the input's size can escape its quick hash. Overwriting then starts the next
     revision of the job, so that no part of the old input is joined to one of the new.
     """
-    plain = Job(stage, identity, count, {**settings, **source.settings.recorded()})
-    hub = (source.settings.revision or "", source.commit) if source.commit else None
-    asked = replace(plain, divides_groups=count > 1 and source.has_groups, hub=hub)
-    same = [claim.job for claim in now.with_work() if not plain.changes_since(claim.job)]
+    stored = (claim.job for claim in now.with_work() if claim.job.revision >= asked.revision)
+    same = [job for job in stored if not changes_since(now, asked, job)]
     if not same:
         return asked
     job = max(same, key=lambda job: job.revision)
     if not overwrite:
         return job
-    if count == 1:  # all of it is redone in any case, so it is not read twice
-        is_same = all(share.stamp == source.stamp() for share in now.shares(job))
+    if job.num_processes == 1:  # all of it is redone in any case, so it is not read twice
+        is_same = all(share.stamps == source.stamps() for share in now.shares(job))
     else:
         is_same = same_input.still_holds(source, now.shares(job))
     return job if is_same else replace(asked, revision=job.revision + 1)
 
 
 def refuse_other_jobs(now: Contents, job: Job) -> None:
-    """Without --overwrite, a job may only join the latest one, or find itself finished."""
-    path, stored, current = now.output.path, now.with_work(), now.current()
-    if current is not None and current.job == job and current.turn < stored[0].turn:
-        return
+    """A job that replaces nothing may only join the latest one."""
+    path, stored = now.output.path, now.with_work()
     for other in (claim.job for claim in stored if claim.turn == stored[0].turn):
-        changes = job.changes_since(other) or "the input's content changed"
-        only_count = changes.startswith("num_processes") and ";" not in changes
-        joining = ""
-        if only_count:
-            joining = f"pass --num_processes {other.num_processes} to go on with it, "
-        require(other == job, f"{path} was made differently: {changes}; {joining}{REMEDY}")
+        if other != job:
+            changes = changes_since(now, job, other) or ["the input's content changed"]
+            remedy = REMEDY
+            recounted = replace(job, num_processes=other.num_processes)
+            if recounted != job and not changes_since(now, recounted, other):
+                remedy = f"pass --num_processes {other.num_processes} to go on with it, {REMEDY}"
+            raise CompressorError(f"{path} was made differently: {'; '.join(changes)}; {remedy}")
     if not (stored and stored[0].turn):
         require(not now.damage, f"{now.damage}; {REMEDY}")
         require(

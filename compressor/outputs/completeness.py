@@ -1,31 +1,28 @@
-"""Whether some outputs are a whole corpus, as the latest commands asked for it.
+"""Whether outputs are whole. Every reader asks `faults`.
 
-Only the output folder is consulted: the inputs may be on another machine, or deleted.
+A folder is whole if every logged input has a finished output of that input's logged hash and
+reading flags, under the current declaration.
 """
 
-import logging
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from compressor import file_systems, storage
+from compressor import storage
 from compressor.errors import CompressorError, require
-from compressor.outputs import folder_recipe, input_log, layout
+from compressor.outputs import declaration, input_log, layout, old_formats, same_input
 from compressor.outputs.contents import Contents
+from compressor.outputs.declaration import Declaration
 from compressor.outputs.input_log import Entry
 from compressor.outputs.layout import Output
 from compressor.outputs.manifest import Job, Manifest
 from compressor.outputs.output_folder import OutputFolder
-from compressor.threads import ordered_map
+from compressor.settings import differences
+from compressor.threads import map_files
 
-log = logging.getLogger(__name__)
-Outputs = Mapping[Output, Entry | None]  # with what the folder's log says of each
 _MOST_CAUSES, _MOST_REMEDIES = 5, 10
-_WITHDRAW = "entropy-window withdraw"
 
 
 class Fault(NamedTuple):
@@ -34,43 +31,63 @@ class Fault(NamedTuple):
     remedy: str = ""
 
 
-class _Seen(NamedTuple):
-    """What is kept of one look at an output."""
+class Expected(NamedTuple):
+    """What a folder asks of one of its outputs."""
 
-    output: Output
+    home: Path
+    declared: Declaration | None
     entry: Entry | None
-    fault: Fault | None
-    manifest: Manifest | None
-    announced: Job | None  # an --overwrite that has not come to it yet
+
+    def unmet_by(self, job: Job, codebook: str | None = None) -> list[str]:
+        """What has changed since a stored job was begun."""
+        changes = []
+        if self.declared is not None:
+            changes = self.declared.changes_since(Declaration.of_job(job, self.home, codebook))
+        if self.entry is not None and (origin := self.entry.origin).identity:
+            if origin.identity != job.input or origin.revision > job.revision:
+                changes.append("the input's content changed")
+            was = old_formats.settings_of(job, self.home, codebook)
+            changes += differences({key: was.get(key) for key in origin.reading}, origin.reading)
+        return changes
+
+    def remedy(self) -> str:
+        if self.entry is None:
+            return "Run the command that made it again, or withdraw it"
+        words = ["entropy-window", self.declared.stage if self.declared else "COMMAND"]
+        words += ["--input_file", self.entry.input_file, "--output_dir", str(self.home)]
+        each = ""
+        if (count := self.entry.num_processes) > 1:
+            words, each = [*words, "--num_processes", str(count)], " for each --process_id"
+        return (
+            f"To finish the job, run this{each}: {shlex.join(words)}. To give an input up, use "
+            "--exclude, or entropy-window withdraw OUTPUT"
+        )
 
 
-def of_folder(folder: OutputFolder) -> dict[Output, Entry | None]:
+def of_folder(folder: OutputFolder) -> dict[Output, Expected]:
     """The outputs that it has, and those that it should have."""
-    found: dict[Output, Entry | None] = dict.fromkeys(folder.outputs())
-    found |= {folder.output(name): entry for name, entry in folder.expected().items()}
-    order = sorted(found, key=lambda output: layout.natural_order(str(output.path)))
-    return {output: found[output] for output in order}
+    home, entries = folder.lineage()[-1], input_log.entries_of(folder)
+    declared = declaration.read(home, declaration.latest_number(home))
+    names = sorted({*map(folder.name_of, folder.outputs()), *entries}, key=layout.natural_order)
+    return {folder.output(name): Expected(home.path, declared, entries.get(name)) for name in names}
 
 
-def faults(outputs: Outputs) -> list[Fault]:
-    """Damage within a finished file is not among them: whoever reads that file tells of it."""
-    is_remote = any(not storage.is_local(output.path) for output in outputs)
-    threads = file_systems.THREADS if is_remote and len(outputs) > 1 else 0
-    found, by_folder, roots = [], defaultdict(list), dict[Path, Path]()
-    for seen in ordered_map(lambda output: _look(output, outputs[output]), outputs, threads):
-        if seen.fault is not None:
-            found.append(seen.fault)
-        elif seen.manifest is not None:
-            if (parent := seen.output.path.parent) not in roots:
-                roots[parent] = OutputFolder(parent).lineage()[-1].path
-            by_folder[roots[parent]].append((seen, seen.manifest))
-    for root, group in by_folder.items():
-        if chunks := [manifest for _, manifest in group if manifest.job.stage == "chunks"]:
-            found += _of_chunks(root, chunks[0].job)
-        else:
-            found += list(_not_yet_overwritten(group)) or _mixed_recipes(root, group)
-            found += _renamed(group)
-    return found
+def faults(outputs: Mapping[Output, Expected | None]) -> list[Fault]:
+    """An output that was named by itself has None. Damage within a finished file is not looked for:
+    whoever reads that file finds it."""
+    example = next((output.path for output in outputs), "")
+    looks = map_files(lambda one: _look(one, outputs[one]), list(outputs), example)
+    found = [fault for _, _, fault in looks if fault is not None]
+    undeclared, chunks = defaultdict(list), {}
+    for now, manifest, _ in looks:
+        if manifest is not None and manifest.job.stage == "chunks":
+            chunks[now.output.path.parent] = manifest.job
+        elif (expected := outputs[now.output]) and expected.declared is None:
+            undeclared[expected.home].append((now, manifest))
+    for group in undeclared.values():
+        remedy = "Run the commands that wrote the folder again, with one --recipe and --overwrite"
+        found += [Fault(None, cause, remedy) for cause in old_formats.faults(group)]
+    return found + [fault for folder, job in chunks.items() for fault in _of_chunks(folder, job)]
 
 
 def refuse(found: Iterable[Fault]) -> None:
@@ -93,130 +110,52 @@ def hash_of(manifests: Iterable[Manifest]) -> str:
     return storage.digest([manifest.content.sha256 for manifest in manifests])
 
 
-def warn_of_old_chunks(folder: OutputFolder) -> None:
-    """Warn of chunks that are older than the folder's outputs. Reading them is refused."""
-    for name in filter(layout.CHUNKS.fullmatch, sorted(storage.names_in(folder.path))):
-        for fault in faults(dict.fromkeys(OutputFolder(folder.path / name).outputs()[:1])):
-            log.warning("Warning: %s. %s", fault.cause, fault.remedy)
+def chunk_faults(folder: OutputFolder) -> list[Fault]:
+    """Those of the chunks beside a folder's outputs, which a trainer would read."""
+    return faults({first: None for one in folder.chunks() for first in one.outputs()[:1]})
 
 
-def _look(output: Output, entry: Entry | None) -> _Seen:
-    now = Contents(output)
-    fault, manifest = fault_of(now, entry), None
-    if fault is None and now.current() is not None:
-        with suppress(CompressorError):
-            manifest = now.any_manifest()
-    return _Seen(output, entry, fault, manifest, now.announced())
-
-
-def fault_of(now: Contents, entry: Entry | None) -> Fault | None:
-    """What keeps one output from being whole and current, if anything does."""
-    output, path = now.output, now.output.path
-    if entry is not None and entry.is_leaving:
-        remedy = f"Finish that: {_WITHDRAW} {shlex.quote(str(path))}"
-        return Fault(output, f"{path} was being withdrawn when a command stopped", remedy)
-    if unfinished := now.unfinished_replacement():
-        return Fault(output, unfinished, _finish(entry) if entry else "")
-    if entry is None or now.current() is not None or now.damage:
-        return None
+def _look(
+    output: Output, expected: Expected | None
+) -> tuple[Contents, Manifest | None, Fault | None]:
+    """The manifest is that of a finished output with no fault."""
+    now, entry = Contents(output), expected.entry if expected else None
+    remedy = expected.remedy() if expected else ""
     try:
-        now.data_files()
+        manifests = [file.manifest for file in now.data_files()]
+        if entry is not None and not manifests:
+            raise CompressorError(_why_missing(now, entry))
     except CompressorError as problem:
-        cause = str(problem)
-    else:
-        cause = f"{path} is missing"
-        if now.has_unknown_file():
-            return Fault(
-                output,
-                f"{path} has no manifest, so we cannot tell whether records are missing",
-                f"If you edited it, give it another name, and then run {_WITHDRAW} on the old one. "
-                f"Else make it again with --overwrite: {_command(entry)}",
-            )
-    if entry.origin.fault:
-        cause = f"{path} is missing: {entry.origin.fault}"
-    remedy = f"{_finish(entry)}. To give an input up, use --exclude, or {_WITHDRAW} OUTPUT"
-    return Fault(output, cause, remedy)
+        return now, None, Fault(output, str(problem), "" if now.current() else remedy)
+    if not manifests:
+        return now, None, None
+    if expected and (changes := expected.unmet_by(manifests[0].job, manifests[0].codebook)):
+        cause = f"{output.path} is out of date ({', '.join(changes)})"
+        return now, None, Fault(output, cause, remedy)
+    mixed = same_input.mixed_versions(output.path, manifests) if manifests[1:] else None
+    return now, None if mixed else manifests[0], Fault(output, mixed) if mixed else None
 
 
-def _finish(entry: Entry) -> str:
-    is_sharded = any(word.startswith("--num_processes") for word in entry.command)
-    each = " for each --process_id" if is_sharded and "launch" not in entry.command[:1] else ""
-    return f"To finish the job, run this{each}: {_command(entry)}"
+def _why_missing(now: Contents, entry: Entry) -> str:
+    if now.has_unknown_file():
+        return (
+            f"{now.output.path} has no manifest, so we cannot tell whether records are missing (if "
+            "you edited it, give it another name; else add --overwrite)"
+        )
+    return ": ".join(filter(None, (f"{now.output.path} is missing", entry.origin.fault)))
 
 
-def _command(entry: Entry) -> str:
-    return shlex.join(["entropy-window", *entry.command, f"--output_dir={entry.folder}"])
-
-
-def _not_yet_overwritten(group: list[tuple[_Seen, Manifest]]) -> Iterator[Fault]:
-    """An --overwrite that was stopped between two files. One that did nothing is no fault."""
-    done = {storage.digest(manifest.job.settings) for _, manifest in group}
-    for seen, manifest in group:
-        is_other = seen.announced and seen.announced.settings != manifest.job.settings
-        if seen.announced and is_other and storage.digest(seen.announced.settings) in done:
-            cause = f"{seen.output.path} is still to be overwritten, as others have been"
-            remedy = _finish(seen.entry) if seen.entry else "Run that command again"
-            yield Fault(seen.output, cause, remedy)
-
-
-def _mixed_recipes(root: Path, group: list[tuple[_Seen, Manifest]]) -> list[Fault]:
-    """A trainer reads one field of all the files, and cannot tell that its meaning differs.
-
-    Other widths have other fields, and other cuts give symbols of the same meaning. So those are
-    faults only where an --overwrite has left some outputs behind.
-    """
-    by_recipe: dict[str, tuple[_Seen, Manifest]] = {}
-    for seen, manifest in sorted(group, key=lambda pair: -pair[1].turn):
-        if fingerprint := folder_recipe.fingerprint_of(manifest):
-            by_recipe.setdefault(fingerprint, (seen, manifest))
-    kinds = list(by_recipe.values())
-    for place, (seen, manifest) in enumerate(kinds):
-        for first, newer in kinds[:place]:
-            is_ambiguous = manifest.bits == newer.bits and manifest.codebook != newer.codebook
-            if newer.turn or is_ambiguous:
-                source = seen.entry.origin.input if seen.entry else manifest.input_name
-                words = ["entropy-window", manifest.job.stage, "--input_file", source]
-                words += ["--output_dir", str(root), "--recipe", str(first.output.path)]
-                cause = f"{first.output.path} and {seen.output.path} have different recipes"
-                remedy = f"Give them all the same, as in: {shlex.join(words)} --overwrite"
-                return [Fault(None, cause, remedy)]
-    return []
-
-
-def _renamed(group: list[tuple[_Seen, Manifest]]) -> Iterator[Fault]:
-    """Find two outputs of one input that was renamed, in a folder that has no log."""
-    by_content = defaultdict(list)
-    for seen, manifest in group:
-        if manifest.counts.records:
-            name = seen.entry.origin.input if seen.entry else manifest.input_name
-            by_content[manifest.job.input].append((seen, name))
-    for same in by_content.values():
-        if len(same) == 1 or all(seen.entry for seen, _ in same):
-            continue
-        current = next((seen for seen, name in same if os.path.exists(name)), None)
-        for seen, name in same:
-            if current and seen.entry is None and input_log.is_gone(name):
-                path = seen.output.path
-                cause = f"{path} has the records of {current.output.path}, and its input is gone"
-                yield Fault(seen.output, cause, f"Run: {_WITHDRAW} {shlex.quote(str(path))}")
-
-
-def _of_chunks(chunks: Path, job: Job) -> list[Fault]:
+def _of_chunks(chunks: Path, job: Job) -> Iterator[Fault]:
     """Find missing or stale chunks. Those whose outputs are not beside them cannot be stale."""
     count, present = job.num_processes, len(OutputFolder(chunks).outputs())
-    place = Path(os.path.abspath(chunks)) if storage.is_local(chunks) else chunks
+    place = OutputFolder(chunks).real_path()
     home = OutputFolder(place.parent)
-    remedy = "Make them again: " + shlex.join(
-        ["entropy-window", "merge", "--output_dir", str(home.path), f"--num_chunks={count}"]
-    )
-    remedy += " --overwrite"
-    if present < count:
-        return [Fault(None, f"{chunks} has only {present} of its {count} chunks", remedy)]
+    words = ["entropy-window", "merge", "--output_dir", str(home.path), f"--num_chunks={count}"]
+    remedy = f"Make them again: {shlex.join(words)} --overwrite"
     has_outputs = home.outputs() or (home.path / layout.WITHDRAWN).exists()
-    if not (layout.CHUNKS.fullmatch(place.name) and has_outputs):
-        return []
-    now = [_look(output, entry) for output, entry in of_folder(home).items()]
-    is_current = hash_of(seen.manifest for seen in now if seen.manifest) == job.input
-    if is_current and not any(seen.fault for seen in now):
-        return []
-    return [Fault(None, f"{chunks} is stale: the outputs have changed since it was made", remedy)]
+    if present < count:
+        yield Fault(None, f"{chunks} has only {present} of its {count} chunks", remedy)
+    elif layout.CHUNKS.fullmatch(place.name) and has_outputs:
+        manifests = [_look(output, expected)[1] for output, expected in of_folder(home).items()]
+        if None in manifests or hash_of(filter(None, manifests)) != job.input:
+            yield Fault(None, f"{chunks} is stale: the outputs have changed since", remedy)

@@ -1,12 +1,12 @@
 """What is stored for one output, and which of it readers get. Nothing here writes.
 
---overwrite deletes nothing at first, so an output can hold the work of several jobs: a merged file,
-and parts of others. Each job's claim has a turn, above those of the jobs that it replaces. Readers
-get the latest job that is complete.
+Nothing is deleted before its replacement is complete, so an output can hold the work of several
+jobs: a merged file, and parts of others. Readers get the latest job that has begun, and wait for
+it if it is not complete.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -121,9 +121,15 @@ class Contents:
         return count > 1 and all(self.has_part(job, index) for index in range(count))
 
     def current(self) -> Claim | None:
-        """The job that readers get."""
-        merged = None if self.merged is None else self.merged.claim
-        return next((claim for claim in self.begun if self.has_all_parts(claim.job)), merged)
+        """The latest job, if it is complete. The merged file stands for a job that is redone."""
+        if self.begun and self.has_all_parts(self.begun[0].job):
+            return self.begun[0]
+        is_latest = not self.begun or self.is_merged(self.begun[0].job)
+        return self.merged.claim if self.merged and is_latest else None
+
+    def has_finished_job(self) -> bool:
+        has_parts = any(self.has_all_parts(claim.job) for claim in self.begun)
+        return bool(has_parts or self.merged or self.damage)
 
     def finished(self, job: Job, index: int) -> tuple[DataFile, Share] | None:
         """The file that holds a shard's records: its part, or the merged file."""
@@ -146,52 +152,35 @@ class Contents:
                 yield found[1]
 
     def any_manifest(self) -> Manifest | None:
-        """A manifest of the completed job, or else of the latest unfinished one."""
-        for claim in [current] if (current := self.current()) else self.begun:
-            if claim not in self.begun and self.merged is not None:
-                return self.merged.manifest
+        """That of the merged file, unless parts replace it; else that of the latest part."""
+        if self.merged is not None and self.current() not in self.begun:
+            return self.merged.manifest
+        for claim in self.begun:
             parts = (self.part(claim.job, index) for index in range(claim.job.num_processes))
             if file := next(filter(None, parts), None):
                 return file.manifest
         require(not self.damage, str(self.damage))
         return None
 
-    def any_input(self) -> str | None:
-        """The input's name, as a manifest has it."""
-        try:
-            return None if (manifest := self.any_manifest()) is None else manifest.input_name
-        except CompressorError:
-            return None
-
     def data_files(self, thorough: bool = False) -> list[DataFile]:
         """What readers get, checked against its manifests; none if it is not an output of ours."""
         current = self.current()
-        if current is not None and current in self.begun:
-            return self.parts(current, thorough)
+        if self.begun and (current is None or current in self.begun):
+            return self.parts(self.begun[0], thorough)
         require(not self.damage, str(self.damage))
         if self.merged is not None:
             return [self.merged.checked(thorough)]
-        if layout.UNREAD in self._names and not self.begun and not self.has_unknown_file():
-            note = (self.output.parts_folder / layout.UNREAD).read_text("utf-8", "replace")
-            cause = note.partition("\n")[2]
-            raise CompressorError(
-                f"{self.output.path} is missing: {cause}. Mend that and run the same command "
-                f"again, or give it up with --exclude or by deleting {self.output.parts_folder}"
-            )
-        if not self.entries or (
-            self.has_unknown_file() and all(claim.turn for claim in self.begun)
-        ):
+        if not self.entries or self.has_unknown_file():
             return []
         require(self.claims, f"{self.output.parts_folder} has no job file; run its shards again")
-        return self.parts((self.begun or self.claims)[0], thorough)
+        return self.parts(self.claims[0], thorough)
 
     def parts(self, claim: Claim, thorough: bool = False, only: bool = False) -> list[DataFile]:
         """A job's parts in order, or one error that names each missing, foreign or damaged one.
 
         With `only`, parts may be missing, since the merged file has the others' records.
         """
-        job, parts, missing = claim.job, [], []
-        faults = [f"{path} is foreign: it belongs to another job" for path in self.foreign(claim)]
+        job, parts, missing, faults = claim.job, [], [], []
         if not claim.turn and self.has_unknown_file():
             faults.append(self.damage or "a file of that name exists, and has no manifest")
         for index in range(job.num_processes):
@@ -209,66 +198,20 @@ class Contents:
                 faults.append(f"part {index}: {problem}")
         if missing and not only:
             faults.insert(0, f"missing part(s) {layout.ranges(missing)} of {job.num_processes}")
+            faults[0] += f", of the job {job.id} that is to replace it" if claim.turn else ""
         if not faults and not missing:
-            for before, after in pairwise(parts):
-                if before.manifest.shares[0].stop != after.manifest.shares[0].start:
+            for (_, before), (stored, after) in pairwise(parts):
+                if (before.shares[0].stop, before.codebook) != (
+                    after.shares[0].start,
+                    after.codebook,
+                ):
                     faults.append(
-                        f"{after.stored.path} does not start where the part before it ends"
-                    )
-                if before.manifest.codebook != after.manifest.codebook:
-                    faults.append(
-                        f"{after.stored.path} is foreign: it was made with another codebook"
+                        f"{stored.path} is foreign: it does not follow the part before it"
                     )
         if faults[MOST_FAULTS:]:
             faults[MOST_FAULTS:] = [f"and {len(faults) - MOST_FAULTS} more"]
         require(not faults, f"{self.output.path} is not complete: {'; '.join(faults)}")
         return parts
-
-    def strays(self) -> list[Path]:
-        """The files of jobs that have no claim here."""
-        return self._files_of(self.entries.keys() - {claim.job.id for claim in self.claims})
-
-    def foreign(self, claim: Claim) -> list[Path]:
-        """The files of jobs that neither replace this one nor are replaced by it.
-
-        A job makes its work folder just before its claim, so an empty one tells of no other job.
-        """
-        rivals = (c.job for c in self.claims if c.turn == claim.turn and c.job != claim.job)
-        strays = [p for p in self.strays() if p.suffix != ".work" or storage.names_in(p)]
-        return strays + self._files_of(job.id for job in rivals if self.has_work(job))
-
-    def announced(self) -> Job | None:
-        """The job of an --overwrite that has claimed the output, and has stored nothing yet."""
-        current = self.current()
-        if current is None or not self.unmerged or self.unmerged[0].turn <= current.turn:
-            return None
-        job = self.unmerged[0].job
-        return None if job == current.job or self.has_work(job) else job
-
-    def unfinished_replacement(self) -> str | None:
-        """Why the complete job is out of date: another has begun, or has seen the input change."""
-        if (current := self.current()) is None:
-            return None
-        job = self.begun[0].job if self.begun else current.job
-        announced = self.announced()
-        if job == current.job and announced is not None and not announced.has_input_of(job):
-            job = announced
-        if job == current.job:
-            return None
-        count = job.num_processes
-        missing = [index for index in range(count) if not self.has_part(job, index)]
-        return (
-            f"the job that is to replace {self.output.path} lacks shard(s) "
-            f"{layout.ranges(missing)} of {count}; run them, or give that job up by deleting "
-            f"*.{job.id}.* in {self.output.parts_folder}"
-        )
-
-    def _files_of(self, ids: Iterable[str]) -> list[Path]:
-        return [
-            self.output.parts_folder / name
-            for job_id in sorted(ids)
-            for name in self.entries[job_id]
-        ]
 
     def _data_file(self, stored: Stored, works: list[Path]) -> DataFile | None:
         for work in works:

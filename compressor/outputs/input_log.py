@@ -5,58 +5,67 @@ ever changed, so any number of commands can start at once. Read in order, they g
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from compressor import file_systems, storage
-from compressor.errors import CompressorError
-from compressor.outputs import layout, manifest
-from compressor.threads import ordered_map
+from compressor import storage
+from compressor.errors import CompressorError, require
+from compressor.outputs import layout, manifest, old_formats
+from compressor.outputs.output_folder import OutputFolder
+from compressor.settings import Flags, Options
+from compressor.threads import map_files
 from compressor.urls import without_secrets
-
-_FOR_EVERY_COMMAND = "all"
-
-
-class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a command was asked to read."""
-
-    input_file: str  # an absolute path or glob, or a URL's label
-    include: tuple[str, ...] = ()
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """The input that an output stands for."""
 
-    input: str  # an absolute path, or a URL's label
+    input: str  # as `full_name` gives it
     identity: str = ""  # its quick hash, if it could be opened
     fault: str = ""  # else why not
+    revision: int = 0  # as in a job
+    reading: Flags = {}  # the job's READING_SETTINGS
+    is_kept: bool = False  # by --keep_missing
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """One file of the log. Outputs go by their names in the folder."""
 
-    selection: Selection | None = None
-    command: tuple[str, ...] = ()  # less --output_dir and --process_id
+    input_file: str = ""
+    flags: Flags = {}  # the reading flags that were given with it
+    num_processes: int = 1
     outputs: dict[str, Origin] = {}
-    withdrawing: tuple[str, ...] = ()  # about to be moved out of the folder
     withdrawn: tuple[str, ...] = ()
 
 
-@dataclass(eq=False)
-class Entry:
-    """What the log says of one output."""
+class Entry(NamedTuple):
+    """What the log says of one output, and the latest change that has it."""
 
-    folder: Path
     origin: Origin
-    number: int = 0  # of the latest change that has it
-    selection: Selection | None = None  # of that change
-    command: tuple[str, ...] = ()  # the latest with that selection
-    # For each selection that has given it, the latest file of the log in which it did.
-    listed_in: dict[Selection, str] = field(default_factory=dict)
-    is_leaving: bool = False
+    number: int
+    input_file: str
+    num_processes: int
+
+
+@dataclass
+class Log:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    flags: dict[str, Flags] = field(default_factory=dict)  # by --input_file
+
+
+def added_up(logged: Options | None, given: Options) -> Flags:
+    """An --input_file's reading flags after one more command. Excludes add up. So do includes,
+    unless an earlier command had none, and so took every file."""
+    flags = {**(logged or {}), **given}
+    for name in {"include", "exclude"} & flags.keys():
+        flags[name] = sorted({*(logged or {}).get(name, ()), *flags[name]})
+    if logged is not None and "include" not in logged:
+        flags.pop("include", None)
+    return flags
 
 
 def file_names(folder: Path) -> list[str]:
@@ -70,55 +79,64 @@ def next_number(names: list[str]) -> int:
     return _number(names[-1]) + 1 if names else 1
 
 
-def concerning(names: list[str], identity: str) -> list[str]:
-    """All that a command with one input needs to read, among those of thousands like it."""
-    return [name for name in names if name.split(".")[1] in (_FOR_EVERY_COMMAND, identity[:12])]
+def concerning(names: list[str], subjects: Iterable[str]) -> list[str]:
+    """The files that a command with one input must read, among those of thousands like it.
+
+    The name of a file with one output has the tags of that output, its input and its hash. Files
+    with a tag of these subjects count, and so do all others about the same outputs.
+    """
+    tags = {name: name.split(".")[1].split("_") for name in names}
+    wanted = set(map(_tag, subjects))
+    wanted |= {own[0] for own in tags.values() if wanted.intersection(own)}
+    return [name for name, own in tags.items() if len(own) == 1 or own[0] in wanted]
 
 
-def read(folder: Path, names: Iterable[str] | None = None) -> dict[str, Entry]:
-    """Empty for a folder of format 1 to 3."""
-    listed = file_names(folder) if names is None else list(names)
-    threads = 0 if storage.is_local(folder) else file_systems.THREADS
-    changes = ordered_map(lambda name: _change(folder / layout.INPUT_LOG / name), listed, threads)
-    entries: dict[str, Entry] = {}
-    commands: dict[Selection | None, tuple[str, ...]] = {}
-    for name, change in zip(listed, changes, strict=True):
-        if change.selection is not None:
-            commands[change.selection] = change.command
-            for output, origin in change.outputs.items():
-                listed_in = entries[output].listed_in if output in entries else {}
-                listed_in[change.selection] = name
-                entries[output] = Entry(
-                    folder, origin, _number(name), change.selection, listed_in=listed_in
-                )
-        for output in change.withdrawing:
-            entries.setdefault(output, Entry(folder, Origin(""))).is_leaving = True
+def read(folder: Path, names: list[str]) -> Log:
+    paths, log = [folder / layout.INPUT_LOG / name for name in names], Log()
+    for name, change in zip(names, map_files(_change, paths, folder), strict=True):
+        if change.input_file:
+            log.flags[change.input_file] = added_up(log.flags.get(change.input_file), change.flags)
+        for output, origin in change.outputs.items():
+            command = change.input_file or origin.input, change.num_processes
+            log.entries[output] = Entry(origin, _number(name), *command)
         for output in change.withdrawn:
-            entries.pop(output, None)
-    for entry in entries.values():
-        entry.command = commands.get(entry.selection, ())
-    return entries
+            log.entries.pop(output, None)
+    return log
 
 
-def has(entries: Mapping[str, Entry], selection: Selection, outputs: Mapping[str, Origin]) -> bool:
-    """Whether the log already says that this selection gives these outputs."""
-    return all(
-        (entry := entries.get(name)) is not None
-        and entry.origin == origin
-        and selection in entry.listed_in
-        and not entry.is_leaving
-        for name, origin in outputs.items()
-    )
+def entries_of(folder: OutputFolder) -> dict[str, Entry]:
+    """What the logs of a folder and of those above it say of its outputs, by their names here."""
+    found, prefix = dict[str, Entry](), ""
+    for home in folder.lineage():
+        entries = read(home.path, file_names(home.path)).entries
+        found |= {name[len(prefix) :]: entries[name] for name in entries if name.startswith(prefix)}
+        prefix = f"{home.real_path().name}/{prefix}"
+    return found
 
 
 def add(folder: Path, number: int, change: Change) -> None:
     """The shards of one command write the same bytes under the same name."""
-    identities = [origin.identity for origin in change.outputs.values()]
-    is_one_file = len(identities) == 1 and identities[0] and not change.withdrawing
-    topic = identities[0][:12] if is_one_file else _FOR_EVERY_COMMAND
+    tags = "all"
+    if len(change.outputs) == 1 and not change.withdrawn:
+        ((name, origin),) = change.outputs.items()
+        tags = "_".join(map(_tag, (name, origin.input, origin.identity, change.input_file)))
     mark = storage.digest(msgspec.to_builtins(change))[:12]
     (folder / layout.INPUT_LOG).mkdir(parents=True, exist_ok=True)
-    manifest.write(folder / layout.INPUT_LOG / f"{number:06}.{topic}.{mark}.json", change)
+    manifest.write(folder / layout.INPUT_LOG / f"{number:06}.{tags}.{mark}.json", change)
+
+
+def withdraw(folder: OutputFolder, name: str) -> Path | None:
+    """Take an output out of the corpus. Returns its new place, if it had anything stored.
+
+    The log changes last, so after a kill the folder is not whole until this is done again.
+    """
+    names, output = file_names(folder.path), folder.output(name)
+    entry = read(folder.path, names).entries.get(name)
+    require(entry or output in folder.outputs(), f"{output.path} is not an output of {folder.path}")
+    folder.set_chunks_aside()
+    place = folder.set_aside(name, entry.number if entry else 0)
+    add(folder.path, next_number(names), Change(withdrawn=(name,)))
+    return place
 
 
 def full_name(label: str) -> str:
@@ -143,18 +161,22 @@ def is_gone(label: str) -> bool:
     return not any(storage.path_of(label + suffix).exists() for suffix in ("", layout.PARTS))
 
 
+def _tag(subject: str) -> str:
+    return storage.digest(subject)[:10]
+
+
 def _number(name: str) -> int:
     return int(name.partition(".")[0])
 
 
 def _change(path: Path) -> Change:
     try:
-        change = manifest.read(path, Change)
+        change = manifest.read(path, Change, old_formats.logged_change)
     except CompressorError as problem:
         raise CompressorError(
             f"{problem}; delete it, and run the commands that wrote the folder again"
         ) from None
-    for name in (*change.outputs, *change.withdrawing):
-        if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise CompressorError(f"{path} names a file outside its folder: {name}")
+    for name in change.outputs:
+        is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+        require(is_inside, f"{path} names a file outside its folder: {name}")
     return change

@@ -20,12 +20,13 @@ from msgspec.structs import replace
 from compressor import storage, telemetry
 from compressor.errors import CompressorError
 from compressor.outputs import manifest
-from compressor.outputs.checksums import Sink, read_start, write
+from compressor.outputs.checksums import Sink, read_checked, write
+from compressor.outputs.input_log import full_name
 from compressor.outputs.layout import Stored
 from compressor.outputs.manifest import Content, Job, Manifest, Share
 from compressor.outputs.output_folder import OutputFolder
 from compressor.permissions import Readers
-from compressor.urls import without_secrets
+from compressor.records.source import Source
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 8.0
@@ -49,7 +50,7 @@ def load(work: Path) -> Checkpoint | None:
         try:
             saved = manifest.read(work / _FILE, Checkpoint)
             for name, content in (saved.data | saved.rejects).items():
-                for _ in read_start(work / name, content):
+                for _ in read_checked(work / name, content):
                     pass
         except (CompressorError, FileNotFoundError) as problem:
             log.warning("Starting this shard again, because %s", problem)
@@ -92,7 +93,7 @@ class Journal:
                     self._folder.drop_work(sink.path)
         self._folder.drop_if_empty(self._work)
 
-    def publish(self, target: Stored, job: Job, input_name: str, turn: int) -> None:
+    def publish(self, target: Stored, job: Job, source: Source, turn: int) -> None:
         if self.state.data:  # else it was never saved, and the open fragments can simply be renamed
             self._save()
         with telemetry.span("writing"), self._folder.publishing(self._work, target) as staged:
@@ -106,19 +107,22 @@ class Journal:
                     (os.link if fragments else os.rename)(sink.path, path)
                     contents[kind] = last
                 elif fragments or kind == "data":
-                    listed = (read_start(self._work / name, fragments[name]) for name in fragments)
+                    listed = (
+                        read_checked(self._work / name, fragments[name]) for name in fragments
+                    )
                     contents[kind] = write(chain.from_iterable(listed), path, self._readers)
             share, data = self.state.share, contents["data"]
             assert data is not None
             finished = Manifest(
                 job,
-                without_secrets(input_name),
+                full_name(source.label),
                 self.state.codebook,
                 [share],
                 share.counts,
                 data,
                 contents["rejects"],
                 turn,
+                source.settings.changed(),
             )
             manifest.write(staged.manifest_path, finished)
 

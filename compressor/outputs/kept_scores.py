@@ -1,4 +1,8 @@
-"""The fields of --keep_scores, and reading them back."""
+"""The fields of --keep_scores, and reading them back.
+
+A record's scores are ours only if it also says what scored them. Any other field of that name is
+the user's own.
+"""
 
 import math
 from collections.abc import Sequence
@@ -42,9 +46,9 @@ def write_scores(records: Sequence[Record], scores: Ragged, mark: str) -> None:
 
 def drop_scores(records: Sequence[Record]) -> None:
     for fields in records:
-        if SCORES in fields:
-            del fields[SCORES]
-            fields.pop(SCORED_BY, None)
+        if SCORED_BY in fields:
+            del fields[SCORED_BY]
+            fields.pop(SCORES, None)
 
 
 def read_bits(fields: Record) -> float | None:
@@ -78,7 +82,7 @@ def read_scores(records: Sequence[Record], sizes: Array, mark: str) -> Ragged:
 
 
 def scores_in(fields: Record, size: int, mark: str) -> Array | None:
-    return read_scores([fields], np.array([size]), mark).values if SCORES in fields else None
+    return read_scores([fields], np.array([size]), mark).values if SCORED_BY in fields else None
 
 
 def are_in(source: Source) -> bool:

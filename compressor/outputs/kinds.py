@@ -6,13 +6,10 @@ from collections.abc import Collection
 from enum import Enum
 from pathlib import Path
 
-import msgspec
-
 from compressor import storage
 from compressor.errors import CompressorError, require
 from compressor.models import checkpoint
-from compressor.outputs import input_log, layout, manifest
-from compressor.outputs.manifest import Job
+from compressor.outputs import layout, manifest
 from compressor.recipes import recipe_folder
 
 
@@ -26,40 +23,28 @@ class FolderKind(Enum):
     CHECKPOINT = "a trained model"
 
 
-_MODEL_FILES = (
-    checkpoint.CONFIG,
-    checkpoint.WEIGHTS,
-    checkpoint.PRIOR,
-    checkpoint.TRAINING_STATE,
-    checkpoint.TRAINING_SUMMARY,
-    layout.TELEMETRY,
+def _any_of(names: Collection[str], *patterns: str) -> str:
+    return "|".join([*map(re.escape, names), *patterns])
+
+
+_RECIPE = _any_of(recipe_folder.FILES, recipe_folder.MODEL_COPY)
+_OUTPUT_MARKS = _any_of(
+    (layout.IN_OUTPUT, layout.DECLARED),
+    r".*\.jsonl\.parts",
+    r"codebook-ow\d+(\.(for|replaced)-.*)?",
 )
-_RECIPE = "|".join([*map(re.escape, recipe_folder.FILES), recipe_folder.MODEL_COPY])
-_EXPORT = "|".join(
-    [
-        layout.EXPORT_MANIFEST,
-        layout.PROGRESS,
-        layout.NANOGPT_SIZE,
-        *layout.SPLITS,
-        f"{layout.STAGING}.*",
-    ]
-)
-_CODEBOOK = r"codebook-ow\d+(\.(for|replaced)-.*)?"
-_OUTPUT_MARKS = (layout.IN_OUTPUT, layout.INPUT_LOG, layout.WITHDRAWN)
 # The entries that a folder keeps for itself. An output folder's records are not among them.
 _RESERVED_ENTRIES = {
-    FolderKind.EXPORT: f"{_EXPORT}|{_RECIPE}",
+    FolderKind.EXPORT: _any_of(layout.EXPORT_ENTRIES, f"{layout.STAGING}.*", _RECIPE),
     FolderKind.RECIPE: _RECIPE,
-    FolderKind.OUTPUT: "|".join(
-        [
-            _CODEBOOK,
-            recipe_folder.MODEL_COPY,
-            r"chunks-\d+\.replaced-.*",
-            *map(re.escape, _OUTPUT_MARKS),
-        ]
+    FolderKind.OUTPUT: _any_of(
+        (layout.INPUT_LOG, layout.WITHDRAWN, layout.LOGS, layout.TELEMETRY),
+        r".*\.jsonl\.(manifest\.json|rejects)",
+        _OUTPUT_MARKS,
+        recipe_folder.MODEL_COPY,
     ),
-    FolderKind.CHECKPOINT: "|".join(
-        [*map(re.escape, _MODEL_FILES), r"codebook-ow\d+\.safetensors"]
+    FolderKind.CHECKPOINT: _any_of(
+        (*checkpoint.FILES, layout.TELEMETRY), r"codebook-ow\d+\.safetensors"
     ),
 }
 # For each thing that is written, the kinds of folder that it would spoil or be lost in.
@@ -77,10 +62,8 @@ def kind_of(folder: Path, names: Collection[str] | None = None) -> FolderKind | 
     if layout.PROGRESS in listed and export_claims(folder):
         return FolderKind.EXPORT
     if recipe_folder.FILE_NAME in listed and recipe_folder.holds_recipe(folder):
-        is_export = layout.EXPORT_MANIFEST in listed and _is_exports(
-            folder / layout.EXPORT_MANIFEST
-        )
-        return FolderKind.EXPORT if is_export else FolderKind.RECIPE
+        about = storage.read_if_there(folder / layout.EXPORT_MANIFEST) or b""
+        return FolderKind.EXPORT if b'"stage": "export"' in about else FolderKind.RECIPE
     if any(_belongs_to_outputs(folder, name) for name in listed):
         return FolderKind.OUTPUT
     # Its outputs may all be in subfolders. That takes a look into each, so a walk asks for a sign.
@@ -96,23 +79,12 @@ def reserved_entries(folder: Path, kind: FolderKind | None, names: Collection[st
         return set()
     kinds = [kind, FolderKind.CHECKPOINT] if _is_checkpoint(folder, names) else [kind]
     found = {name for name in names for one in kinds if re.fullmatch(_RESERVED_ENTRIES[one], name)}
-    return {
-        name for name in found if kind is not FolderKind.OUTPUT or not _is_mirrored(folder / name)
-    }
+    return {name for name in found if not _is_mirrored(folder / name)}
 
 
 def export_claims(folder: Path) -> list[str]:
     """The names of an export's progress files."""
     return list(filter(layout.EXPORT_CLAIM.fullmatch, storage.names_in(folder / layout.PROGRESS)))
-
-
-class _Work(msgspec.Struct):
-    job: Job
-
-
-def export_job(folder: Path) -> Job:
-    names = [f"{layout.PROGRESS}/{name}" for name in export_claims(folder)]
-    return manifest.read(folder / min(names, default=layout.EXPORT_MANIFEST), _Work).job
 
 
 def require_room(folder: Path, written: FolderKind) -> None:
@@ -132,10 +104,8 @@ def require_room(folder: Path, written: FolderKind) -> None:
 
 def refuse_reserved_file(target: Path) -> None:
     """Refuse a file that the user names, such as a report, if it would replace one of ours."""
-    path = Path(os.path.realpath(target))
-    if path.exists():
-        name = path.name.removesuffix(layout.MANIFEST).removesuffix(layout.REJECTS)
-        is_output = path.with_name(name + layout.MANIFEST).exists()
+    if target.exists():
+        is_output = os.path.exists(os.path.realpath(target) + layout.MANIFEST)
         require(not is_output, f"{target} belongs to an output; use another name")
         _refuse_reserved(target, "name")
 
@@ -143,11 +113,9 @@ def refuse_reserved_file(target: Path) -> None:
 def _refuse_reserved(target: Path, what: str) -> None:
     """Refuse a path among a folder's reserved entries. A trained model's files may be replaced."""
     path = Path(os.path.realpath(target))
-    for inner in (path, path.parent):
+    for inner in (path, *path.parents[:2]):
         if inner.name.startswith(layout.STAGING):  # an export saves its tokenizer there
-            continue
-        is_parts = inner.name.endswith(layout.DATA + layout.PARTS) and inner.is_dir()
-        require(not is_parts, f"{target} belongs to an output; use another {what}")
+            return
         kinds = [
             kind for kind, names in _RESERVED_ENTRIES.items() if re.fullmatch(names, inner.name)
         ]
@@ -164,10 +132,9 @@ def _belongs_to_outputs(folder: Path, name: str) -> bool:
             return manifest.find(folder / name) is not None
         except CompressorError:  # it is ours, and damaged
             return True
-    is_parts = name.endswith(layout.DATA + layout.PARTS)
     if name == layout.INPUT_LOG:
-        return bool(input_log.file_names(folder))
-    return is_parts or name == layout.IN_OUTPUT or bool(re.fullmatch(_CODEBOOK, name))
+        return any(map(layout.INPUT_LOG_FILE.fullmatch, storage.names_in(folder / name)))
+    return bool(re.fullmatch(_OUTPUT_MARKS, name))
 
 
 def _is_mirrored(path: Path) -> bool:
@@ -178,7 +145,3 @@ def _is_mirrored(path: Path) -> bool:
 def _is_checkpoint(folder: Path, names: Collection[str]) -> bool:
     has_sign = checkpoint.CONFIG in names or checkpoint.TRAINING_STATE in names
     return has_sign and checkpoint.holds_trained_model(folder)
-
-
-def _is_exports(path: Path) -> bool:
-    return b'"stage": "export"' in (storage.read_if_there(path) or b"")

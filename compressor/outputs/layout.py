@@ -11,16 +11,16 @@ from compressor.outputs.manifest import Job
 DATA, MANIFEST, REJECTS, PARTS = ".jsonl", ".manifest.json", ".rejects", ".parts"
 LOGS, TELEMETRY = "logs", "telemetry"
 IN_OUTPUT = "_in_output"  # marks a subfolder that mirrors one of the input
-# These two are hidden, so that other programs take neither for data.
-INPUT_LOG, WITHDRAWN = ".inputs", ".withdrawn"
+# These are hidden, so that other programs do not take them for data.
+DECLARED, INPUT_LOG, WITHDRAWN = ".declared", ".inputs", ".withdrawn"
 INPUT_LOG_FILE = re.compile(r"\d+\.\w+\.\w+\.json")
-UNREAD = "unread.txt"  # in formats 2 and 3: the path of an input that could not be opened, and why
 TRAINER_GLOB = "*chunk.*.jsonl"  # what the published trainer reads; it hangs on an empty file
 CHUNKS = re.compile(r"chunks-\d+")
 # An export's folder.
 EXPORT_MANIFEST, PROGRESS, SPLITS = "manifest.json", "progress", ("train", "validation")
 STAGING = ".work-"  # opens the name of a process's unfinished files
 NANOGPT_SIZE = "meta.pkl"  # without it, nanoGPT takes GPT-2's number of ids
+EXPORT_ENTRIES = (EXPORT_MANIFEST, PROGRESS, NANOGPT_SIZE, *SPLITS)
 EXPORT_CLAIM = re.compile(r"\d{5,}\.[0-9a-f]{12}\.json")
 # The entries of a parts folder. Each name has its job's id, so that several jobs can share it.
 JOB_ENTRY = re.compile(r"(?:job|merge|\d+-of-\d+)\.(\w+)\.(?:json|work|part.*)")

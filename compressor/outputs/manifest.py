@@ -1,6 +1,7 @@
 """What is recorded beside every output, part and checkpoint."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,11 +11,15 @@ import msgspec
 import compressor
 from compressor import storage
 from compressor.errors import CompressorError, require
-from compressor.settings import Flags
+from compressor.settings import CODING_FLAGS, Flags, differences
+from compressor.splitting.description import cuts_in
+from compressor.storage import JsonObject
 
 VERSION = 1
+READING_SETTINGS = ("encoding", "input_format")  # those of a job that may differ between inputs
 _OUR_KEYS = (b'"tool"', b'"num_processes"', b'"input_name"', b'"shares"', b'"text_bytes"')
 _OPENING = b'{\n "version": 1,\n "tool": '
+Upgrade = Callable[[JsonObject], JsonObject]  # from what an earlier format stored
 T = TypeVar("T", bound=msgspec.Struct)
 
 
@@ -33,18 +38,11 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def id(self) -> str:
         return storage.digest(msgspec.to_builtins(self))[:12]
 
-    def has_input_of(self, other: "Job") -> bool:
-        return self.input == other.input and self.revision <= other.revision
-
-    def changes_since(self, old: "Job", of_input: str = "the input's content changed") -> str:
-        changes = [] if self.input == old.input else [of_input]
-        was = {"stage": old.stage, "num_processes": old.num_processes, **old.settings}
-        now = {"stage": self.stage, "num_processes": self.num_processes, **self.settings}
-        for name in {**was, **now} if self.stage == old.stage else ["stage"]:
-            if was.get(name) != now.get(name):
-                before, after = (str(settings.get(name))[:16] for settings in (was, now))
-                changes.append(f"{name} was {before} and is now {after}")
-        return "; ".join(changes)
+    def changes_since(self, old: "Job", of_input: str = "the input's content changed") -> list[str]:
+        was, now = ({"num_processes": job.num_processes, **job.settings} for job in (old, self))
+        if self.stage != old.stage:
+            was, now = {"stage": old.stage}, {"stage": self.stage}
+        return ([] if self.input == old.input else [of_input]) + differences(was, now)
 
 
 class Claim(NamedTuple):
@@ -81,9 +79,10 @@ class Counts(msgspec.Struct, frozen=True):
         return ", ".join(said)
 
 
-class Content(msgspec.Struct, frozen=True):
+class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int
     sha256: str
+    blocks: bytes = b""  # see `checksums.BlockChecksums`
 
     def fault(self, path: Path, thorough: bool = True) -> str | None:
         """What is wrong with the file that should have this content."""
@@ -105,6 +104,11 @@ class Share(msgspec.Struct, frozen=True):
     stamp: str  # the input's, when it was read
     crc32: int  # of the records as they were read
     counts: Counts
+    copy_stamp: str = ""
+
+    @property
+    def stamps(self) -> tuple[str, str]:
+        return self.stamp, self.copy_stamp
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -116,10 +120,17 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     content: Content
     rejects: Content | None
     turn: int = 0  # that of its job's claim
+    reading: Flags = {}  # the reading flags, to open the input again
 
     @property
     def bits(self) -> int | None:
         return self.job.settings.get("output_window_size")
+
+    @property
+    def recipe_fingerprint(self) -> str:
+        """Equal for outputs with the same cuts and codes."""
+        switches = [self.job.settings.get(flag) for flag in CODING_FLAGS]
+        return storage.digest([cuts_in(self.job.settings), self.codebook, switches])
 
 
 def write(path: Path, value: msgspec.Struct) -> None:
@@ -154,16 +165,16 @@ def find(path: Path) -> Manifest | None:
     return _parse(path, data, Manifest) if is_ours else None
 
 
-def read(path: Path, kind: type[T]) -> T:
-    return _parse(path, path.read_bytes(), kind)
+def read(path: Path, kind: type[T], upgrade: Upgrade = dict) -> T:
+    return _parse(path, path.read_bytes(), kind, upgrade)
 
 
-def _parse(path: Path, data: bytes, kind: type[T]) -> T:
+def _parse(path: Path, data: bytes, kind: type[T], upgrade: Upgrade = dict) -> T:
     try:
         body = json.loads(data)
         intact = body.pop("checksum") == storage.digest(body)
         version = body["version"]
-        value = msgspec.convert(body, kind) if intact and version == VERSION else None
+        value = msgspec.convert(upgrade(body), kind) if intact and version == VERSION else None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         intact = False
     require(intact, f"{path} is damaged")

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
+
+from msgspec.structs import replace
 
 from compressor import permissions
 from compressor.errors import CompressorError, require
@@ -13,13 +14,15 @@ from compressor.outputs import (
     folder_codebook,
     layout,
     manifest,
+    old_formats,
     same_input,
 )
 from compressor.outputs.completeness import Fault
 from compressor.outputs.contents import Contents, DataFile
 from compressor.outputs.layout import Output
-from compressor.outputs.manifest import Claim, Content, Counts, Manifest, Share
+from compressor.outputs.manifest import Claim, Counts, Share
 from compressor.outputs.output_folder import OutputFolder
+from compressor.records import streams
 
 
 def merge_folder(folder: OutputFolder, keep_parts: bool = False) -> list[DataFile]:
@@ -34,7 +37,6 @@ def merge_folder(folder: OutputFolder, keep_parts: bool = False) -> list[DataFil
                 merged.append(merge(folder, output, keep_parts))
         except CompressorError as problem:
             faults.append(Fault(output, str(problem)))
-    folder_codebook.promote(folder)
     completeness.refuse(faults)
     return merged
 
@@ -52,11 +54,10 @@ def merge(folder: OutputFolder, output: Output, keep_parts: bool = False) -> Dat
     if now.merged is None:
         raise CompressorError(now.damage or f"{output.path} has no manifest and no parts")
     merged = now.merged.checked()
-    if foreign := now.foreign(merged.claim):
-        raise CompressorError(
-            f"{foreign[0]} is foreign: it belongs to another job than {output.path}"
-        )
     folder.tidy(output, keep_parts)
+    content = old_formats.with_block_checksums(merged.stored.path, merged.manifest.content)
+    if content != merged.manifest.content:
+        manifest.write(merged.stored.manifest_path, replace(merged.manifest, content=content))
     is_empty_chunk = not merged.manifest.counts.records and output.path.match(layout.TRAINER_GLOB)
     require(
         not (is_empty_chunk and merged.manifest.codebook),
@@ -68,8 +69,6 @@ def merge(folder: OutputFolder, output: Output, keep_parts: bool = False) -> Dat
 
 def _job_to_join(folder: OutputFolder, now: Contents) -> Claim | None:
     output = now.output
-    if unfinished := now.unfinished_replacement():
-        raise CompressorError(unfinished)
     if now.begun:
         job = now.begun[0].job
         shards = range(job.num_processes)
@@ -106,8 +105,9 @@ def _join(folder: OutputFolder, before: Contents, claim: Claim) -> None:
     if first.codebook is not None:
         folder_codebook.of_output(output.path, first)
     counts = sum((share.counts for share in shares), Counts())
-    about = job, first.input_name, first.codebook, shares, counts
-    same_input.check_one_version(str(output.path), [Manifest(*about, first.content, None)])
+    whole = replace(first, shares=shares, counts=counts, turn=claim.turn)
+    if mixed := same_input.mixed_versions(output.path, [whole]):
+        raise CompressorError(mixed)
     joined = [*parts.values(), *filter(None, [earlier])]
     readers = permissions.common(data_file.readers() for data_file in joined)
     work = output.merge_folder(job)
@@ -118,17 +118,17 @@ def _join(folder: OutputFolder, before: Contents, claim: Claim) -> None:
         if counts.rejected:
             lines = _joined(parts, earlier, rejects=True)
             rejects = checksums.write(lines, staged.rejects_path, readers)
-        manifest.write(staged.manifest_path, Manifest(*about, content, rejects, claim.turn))
+        manifest.write(staged.manifest_path, replace(whole, content=content, rejects=rejects))
     folder.drop_work(work)
 
 
 def _joined(parts: dict[int, DataFile], earlier: DataFile | None, rejects: bool) -> Iterator[bytes]:
     """The records of all shards in order, or their rejects. Both have one to a line."""
 
-    def read(file: DataFile, by_line: bool = False) -> Iterator[bytes]:
-        path: Path = file.stored.rejects_path if rejects else file.stored.path
-        content: Content | None = file.manifest.rejects if rejects else file.manifest.content
-        return iter(()) if content is None else checksums.read_checked(path, content, by_line)
+    def read(file: DataFile) -> Iterator[bytes]:
+        path = file.stored.rejects_path if rejects else file.stored.path
+        content = file.manifest.rejects if rejects else file.manifest.content
+        return iter(()) if content is None else checksums.read_checked(path, content)
 
     def lines_of(share: Share) -> int:
         return share.counts.rejected if rejects else share.counts.records
@@ -137,7 +137,7 @@ def _joined(parts: dict[int, DataFile], earlier: DataFile | None, rejects: bool)
         for index in sorted(parts):
             yield from read(parts[index])
         return
-    lines = read(earlier, by_line=True)
+    lines = streams.reader_of(read(earlier.checked()))
     for share in earlier.manifest.shares:
         for line in islice(lines, lines_of(share)):
             if share.index not in parts:

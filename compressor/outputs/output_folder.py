@@ -3,22 +3,22 @@
 Nothing is deleted before what replaces it is complete, and only files with our own names are.
 """
 
+import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from compressor import storage
-from compressor.errors import require
-from compressor.outputs import input_log, kinds, layout, manifest
+from compressor.outputs import kinds, layout, manifest
 from compressor.outputs.contents import Contents
-from compressor.outputs.input_log import Change, Entry, Origin
 from compressor.outputs.layout import Output, Stored
 from compressor.outputs.manifest import Job
 
+log = logging.getLogger(__name__)
 _MARK = b"This folder is part of the entropy-window output folder above it. Keep this file.\n"
 
 
@@ -42,7 +42,7 @@ class OutputFolder:
         return Output(self.path / name)
 
     def name_of(self, output: Output) -> str:
-        return output.path.relative_to(self.path).as_posix()
+        return "/".join(output.path.parts[len(list(filter(None, self.path.parts))) :])
 
     def outputs(self) -> list[Output]:
         """The outputs that have a manifest or parts, finished or not."""
@@ -55,14 +55,13 @@ class OutputFolder:
         }
         return list(map(Output, sorted(found, key=lambda path: layout.natural_order(str(path)))))
 
-    def loose_files(self) -> list[Path]:
-        """JSONL with no manifest, which may be an edited output."""
-        return [
-            folder.path / name
-            for folder, names in self._with_subfolders()
-            for name in sorted(names)
-            if name.endswith(layout.DATA) and name + layout.MANIFEST not in names
-        ]
+    def chunks(self) -> list["OutputFolder"]:
+        """The folders of `merge --num_chunks`."""
+        names = filter(layout.CHUNKS.fullmatch, sorted(storage.names_in(self.path)))
+        return [one for name in names if not (one := OutputFolder(self.path / name)).is_subfolder()]
+
+    def real_path(self) -> Path:
+        return Path(os.path.realpath(self.path)) if storage.is_local(self.path) else self.path
 
     def is_subfolder(self) -> bool:
         return (self.path / layout.IN_OUTPUT).exists()
@@ -71,7 +70,7 @@ class OutputFolder:
         """This folder, and those above it that it is part of. The last has the codebook."""
         if not self.is_subfolder():
             return [self]
-        here = Path(os.path.realpath(self.path)) if storage.is_local(self.path) else self.path
+        here = self.real_path()
         return [self, *(OutputFolder(here.parent).lineage() if here.parent != here else [])]
 
     def make_subfolder(self, output: Output) -> None:
@@ -102,48 +101,30 @@ class OutputFolder:
         storage.write_bytes(path, content)
         return path
 
-    def expected(self) -> dict[str, Entry]:
-        """What the logs say of the outputs in this folder, by their names here."""
-        found: dict[str, Entry] = {}
-        prefix = ""
-        for home in self.lineage():
-            for name, entry in input_log.read(home.path).items():
-                if name.startswith(prefix):
-                    found[name.removeprefix(prefix)] = entry
-            here = Path(os.path.realpath(home.path)) if storage.is_local(home.path) else home.path
-            prefix = f"{here.name}/{prefix}"
-        return found
+    def set_aside(self, name: str, number: int) -> Path | None:
+        """Move an output to where no reader of the folder finds it, and where it still decodes.
 
-    def withdraw(self, leaving: Mapping[str, Entry], number: int) -> dict[str, Path]:
-        """Move outputs that the log marks as leaving to where no reader of the folder finds them.
-
-        They still decode there. Returns the new places of those that had anything stored. Every
-        shard of a command does this at once, and each file is moved by whichever is first.
+        Returns its new place, if it had anything stored. Its manifest goes last, so that a kill
+        leaves nothing that looks whole.
         """
-        places = {}
-        for name, entry in leaving.items():
-            old, new = self.output(name), self.output(f"{layout.WITHDRAWN}/{entry.number}/{name}")
-            moves = [
-                (old.parts_folder, new.parts_folder),
-                *zip(old.merged, new.merged, strict=True),
-            ]
-            for path, place in moves:
-                if path.exists():
-                    self.make_subfolder(new)
-                    places[name] = new.path
-                    _move_keeping_both(path, place)
-        if leaving:
-            input_log.add(self.path, number, Change(withdrawn=tuple(leaving)))
-        return places
+        old, new = self.output(name), self.output(f"{layout.WITHDRAWN}/{number}/{name}")
+        moves = list(zip(old.merged, new.merged, strict=True))
+        moves.insert(-1, (old.parts_folder, new.parts_folder))
+        moves = [(path, place) for path, place in moves if path.exists()]
+        for path, place in moves:
+            self.make_subfolder(new)
+            _move_keeping_both(path, place)
+        return new.path if moves else None
 
-    def withdraw_by_name(self, output: Output) -> Path | None:
-        """Returns its new place, if it had anything stored."""
-        name, names = self.name_of(output), input_log.file_names(self.path)
-        entry, number = input_log.read(self.path, names).get(name), input_log.next_number(names)
-        is_stored = output.parts_folder.exists() or output.merged.manifest_path.exists()
-        require(entry or is_stored, f"{output.path} is not an output of {self.path}")
-        input_log.add(self.path, number, Change(withdrawing=(name,)))
-        return self.withdraw({name: entry or Entry(self.path, Origin(""))}, number + 1).get(name)
+    def set_chunks_aside(self, only: Path | None = None) -> None:
+        """Move chunks out of the trainer's way, since the corpus is about to change."""
+        for chunks in self.chunks():
+            if only in (None, chunks.path):
+                place = self.path / layout.WITHDRAWN / chunks.path.name
+                place = place.with_name(place.name + storage.unique_name("old"))
+                place.parent.mkdir(exist_ok=True)
+                log.info("Moving %s to %s, since it is out of date", chunks.path, place)
+                _move_keeping_both(chunks.path, place)
 
     def settled(self, output: Output, *works: tuple[Path, Stored]) -> Contents:
         """A writer's look at an output, once the moves that a killed process left are finished.
@@ -199,7 +180,7 @@ class OutputFolder:
             if claim.job != keep and not now.has_work(claim.job):
                 _delete(now.output.claim_path(claim.job))
 
-    def tidy(self, output: Output, keep_parts: bool, overwrite: bool = False) -> None:
+    def tidy(self, output: Output, keep_parts: bool) -> None:
         """Delete the jobs that a complete one has replaced, and the parts that are merged.
 
         A merged file is never deleted: only a newer one is renamed over it.
@@ -207,18 +188,14 @@ class OutputFolder:
         now = Contents(output, moving=False)
         if (current := now.current()) is None:
             return
-        _delete(output.parts_folder / layout.UNREAD)
         is_merged = current not in now.begun
         spent = [c.job for c in now.claims if c.job != current.job and c.turn < current.turn]
         if is_merged and not keep_parts:
             spent += [c.job for c in now.claims if c.job == current.job and c.turn <= current.turn]
-        strays = now.strays() if overwrite else []
-        if (spent or strays) and _is_sound(now, current.job):
-            for job in spent:  # a claim goes last, so that a kill leaves no strays
+        if spent and _is_sound(now, current.job):
+            for job in spent:  # a claim goes last, so that a kill leaves nothing unclaimed
                 for name in sorted(now.entries[job.id], key=lambda name: name.startswith("job")):
                     _delete(output.parts_folder / name)
-            for path in strays:
-                _delete(path)
         if is_merged and not keep_parts:
             self.drop_idle_claims(now)
             for name in storage.names_in(output.parts_folder):
@@ -226,39 +203,10 @@ class OutputFolder:
                     _delete(output.parts_folder / name)
             self.drop_if_empty(output.parts_folder)
 
-    def set_aside(self, path: Path, mark: str) -> bool:
-        """Rename a folder to NAME.replaced-MARK. Of processes with the same mark, one succeeds."""
-        try:
-            path.rename(path.with_name(f"{path.name.partition('.')[0]}.replaced-{mark}"))
-        except OSError:
-            return False
-        return True
-
-    def put_in_place(self, spare: Path, place: Path) -> None:
-        with suppress(OSError):  # another process did it first
-            spare.rename(place)
-
-    @contextmanager
-    def replacing_chunks(self, place: Path) -> Iterator["OutputFolder"]:
-        """A folder to fill. Any earlier one stays until that is done, and loses only our files."""
-        mark = storage.unique_name("old")[1:]
-        with storage.first_folder(place) as staged:
-            yield OutputFolder(staged)
-            if not (place.exists() and self.set_aside(place, mark)):
-                return
-        old = OutputFolder(place.with_name(f"{place.name}.replaced-{mark}"))
-        for output in old.outputs():
-            merged = Contents(output).merged
-            if merged is None or merged.manifest.job.stage == "chunks":
-                for path in output.merged:
-                    _delete(path)
-        is_needed = bool(old.loose_files())  # their codebook may be the old one
-        for name in os.listdir(old.path):
-            if not (place / name).exists() and not name.startswith(("codebook-ow", "model-")):
-                (old.path / name).rename(place / name)
-            elif name.startswith(("codebook-ow", "model-")) and not is_needed:
-                _delete(old.path / name)
-        self.drop_if_empty(old.path)
+    def put_in_place(self, file: Path, place: Path) -> None:
+        place.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # another process did it first
+            file.replace(place)
 
 
 def _is_sound(now: Contents, job: Job) -> bool:

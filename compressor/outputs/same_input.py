@@ -1,37 +1,30 @@
 """Whether an input still has the records that some shards read from it.
 
-Its stamp, such as the time of its last change, moves for a copy as well as for an edit. Only when
-it has moved are the records read again, and their checksums compared.
+Its stamps move for a copy as well as for an edit. Only when they have moved are the records read
+again, and their checksums compared.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from compressor.errors import CompressorError
 from compressor.outputs import sources
 from compressor.outputs.manifest import Manifest, Share
 from compressor.records import reading
-from compressor.records.source import END, ReadSettings, Source
-from compressor.settings import given_options
-from compressor.urls import without_secrets
-
-log = logging.getLogger(__name__)
+from compressor.records.source import ReadSettings, Source
 
 
 def up_to(source: Source, share: Share, stop: int) -> bool:
     """Whether the input still has the records of one share, as far as `stop`."""
-    if source.stamp() == share.stamp:
-        return True
-    crc32 = 0
-    for raw in source.read(share.start, stop):
-        crc32 = reading.checksum([raw], crc32)
-    return crc32 == share.crc32
+    return share.stamps == source.stamps() or not any(_changed(source, [replace(share, stop=stop)]))
 
 
 def still_holds(source: Source, shares: Iterable[Share]) -> bool:
     """Whether the input still has the records of these finished shares. A share with the present
-    stamp has checked the others already."""
+    time stamp has checked the others already, and `mixed_versions` finds what this misses."""
     stamp, older = source.stamp(), []
     for share in shares:
         if share.stamp == stamp:
@@ -40,33 +33,30 @@ def still_holds(source: Source, shares: Iterable[Share]) -> bool:
     return not any(_changed(source, older))
 
 
-def check_one_version(label: str, manifests: Sequence[Manifest]) -> None:
-    """Refuse an output whose shards read different versions of its input."""
+def mixed_versions(path: Path, manifests: Sequence[Manifest]) -> str | None:
+    """The fault of an output whose shards may have read different versions of its input."""
     shares = [share for manifest in manifests for share in manifest.shares]
-    stamps = {share.stamp for share in shares}
-    if len(stamps) < 2:
-        return
-    job, name = manifests[-1].job, manifests[-1].input_name
-    how = ReadSettings(**given_options(ReadSettings, job.settings), max_record_bytes=END)
+    if len({share.stamps for share in shares}) < 2:
+        return None
+    last, remedy = manifests[-1], "run every shard again with --overwrite"
     try:
-        source = sources.open_source(name, how)
-        stamp, is_there = source.stamp(), source.identity() == job.input
-        changed = list(_changed(source, [s for s in shares if is_there and s.stamp != stamp]))
+        source = sources.open_again(last.input_name, ReadSettings(**last.reading))
+        if source.identity() == last.job.input:
+            stamps = source.stamps()
+            for share in _changed(source, [one for one in shares if one.stamps != stamps]):
+                return (
+                    f"{path} mixes two versions of {last.input_name}, which is not what shard "
+                    f"{share.index} read, so records may be doubled or missing; {remedy}"
+                )
+            return None
     except (CompressorError, OSError):
-        is_there, changed = False, []
-    # A rejected record may have been too long to enter the checksum.
-    if changed and stamp in stamps and not all(share.counts.rejected for share in changed):
-        raise CompressorError(
-            f"{label} mixes two versions of {name}, which changed after shard {changed[0].index} "
-            "read it, so records may be doubled or missing; run every shard again with --overwrite"
-        )
-    if changed or not is_there:
-        log.warning(
-            "The shards of %s read %s with different time stamps, and it is no longer here as it "
-            "was. If it was edited meanwhile, and not just copied, run them again with --overwrite",
-            without_secrets(label),
-            without_secrets(name),
-        )
+        pass
+    if len({share.stamp for share in shares}) == 1:
+        return None
+    return (
+        f"the shards of {path} read {last.input_name} with different time stamps, and it is not "
+        f"here as it was to compare them with; put it back and merge, or {remedy}"
+    )
 
 
 def _changed(source: Source, shares: list[Share]) -> Iterator[Share]:

@@ -5,21 +5,21 @@ import re
 import shutil
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from compressor import bundled, ids, storage
-from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.coding import prior as priors
 from compressor.errors import CompressorError, require
 from compressor.file_set import files_of, was_interrupted
 from compressor.models import checkpoint
 from compressor.models.checkpoint import PRIOR, bundled_name
-from compressor.permissions import EVERYONE, Readers
+from compressor.permissions import EVERYONE, Readers, readers_of, restrict
 from compressor.recipes.recipe import Recipe
-from compressor.settings import Options, SplitSettings
+from compressor.settings import Options
 
 FILE_NAME = "recipe.json"
 FORMAT, VERSION = "entropy-window-recipe", 1
@@ -28,8 +28,6 @@ CONFIG, STOCK, TEMPLATE = "tokenizer_config.json", "tokenizer.json", "chat_templ
 LOADER = "tokenization_entropy_window.py"
 FILES = (FILE_NAME, codebooks.FILE_NAME, CONFIG, STOCK, TEMPLATE, LOADER)
 MODEL_COPY = r"model-[0-9a-f]{12}"
-# Formats 1 to 3 gave this to a model that had no prior, and stored only its fingerprint.
-BORROWED_PRIOR = str(bundled.MODELS["code-v1"] / PRIOR)
 
 
 class SavedOptions(msgspec.Struct, omit_defaults=True):
@@ -128,10 +126,10 @@ def replacing(
     return files_of(folder, is_replaced, FILE_NAME, readers)
 
 
-def write(staged: Path, recipe: Recipe, codebook: ArrayFile, split: SplitSettings) -> None:
+def write(staged: Path, recipe: Recipe) -> None:
     """Into a folder from `replacing`."""
-    store_model(staged, recipe.cuts, split, with_codebooks=False)
-    codebook.write(staged / codebooks.FILE_NAME)
+    store_model(staged, recipe)
+    recipe.read_codebook().write(staged / codebooks.FILE_NAME)
     body = {"format": FORMAT, "version": VERSION, "cuts": recipe.cuts, "coding": recipe.coding}
     storage.write_json(staged / FILE_NAME, {**body, "fingerprint": recipe.fingerprint})
 
@@ -160,15 +158,22 @@ def stored_model(folder: Path, cuts: Options) -> tuple[str | None, str | None]:
     """
     if "entropy_model" not in cuts:
         return None, None
-    model, prior = bundled_name(cuts["entropy_model"]), None
-    if model != "code-v1" and cuts["entropy_prior"] == storage.digest(priors.read(BORROWED_PRIOR)):
-        prior = BORROWED_PRIOR
+    model, owner = bundled_name(cuts["entropy_model"]), _bundled_priors().get(cuts["entropy_prior"])
+    prior = None if owner in (None, model) else str(bundled.MODELS[str(owner)] / PRIOR)
     if (place := model_folder(folder, cuts).absolute()).is_dir():
         place = place if storage.is_local(place) else _downloaded(place)
         names = set(storage.names_in(place))
         model = str(place) if names - {PRIOR} else model
         prior = str(place / PRIOR) if PRIOR in names else prior
     return model, prior
+
+
+@cache
+def _bundled_priors() -> dict[str, str]:
+    """The bundled models' names, by the hashes of their priors."""
+    return {
+        storage.digest(priors.read(path / PRIOR)): name for name, path in bundled.MODELS.items()
+    }
 
 
 def _downloaded(place: Path) -> Path:
@@ -191,38 +196,31 @@ def _copy_tree(source: Path, target: Path) -> None:
             shutil.copyfileobj(file, copy)
 
 
-def store_model(
-    folder: Path, cuts: Options, split: SplitSettings, with_codebooks: bool = True
-) -> None:
-    """Copy what scoring needs of the model, and the prior. Bundled ones stay where they are.
-
-    Splits need the model's codebooks too: one that is built again may round differently.
-    """
-    if "entropy_model" not in cuts or model_folder(folder, cuts).exists():
+def store_model(folder: Path, recipe: Recipe) -> None:
+    """Copy the model and the prior that cut, unless they are bundled or were not kept. The model's
+    codebooks go along, since one that is built again may round differently."""
+    if "entropy_model" not in recipe.cuts or model_folder(folder, recipe.cuts).exists():
         return
-    model = checkpoint.locate(split.entropy_model_path)
-    is_bundled = bundled_name(model.fingerprint) is not None
+    model = checkpoint.locate(recipe.model)
+    is_own = recipe.model is not None and bundled_name(model.fingerprint) is None
     files: dict[str, Path] = {}
-    if not is_bundled:
+    if is_own:
         names = [PRIOR, checkpoint.CONFIG, checkpoint.WEIGHTS] if model.is_ours else [PRIOR]
         files = {name: model.folder / name for name in names if (model.folder / name).is_file()}
-        if with_codebooks:
-            files |= {path.name: path for path in model.folder.glob("codebook-ow*.safetensors")}
-    if split.firstbyte_prob_path not in (None, BORROWED_PRIOR):
-        files[PRIOR] = Path(str(split.firstbyte_prob_path))
-    if is_bundled and not files:
+        files |= {path.name: path for path in codebooks.own_files(model)}
+    if recipe.prior is not None:
+        files[PRIOR] = Path(recipe.prior)
+    if not (is_own or files):
         return
-    with storage.first_folder(model_folder(folder, cuts)) as staged:
-        if not (is_bundled or model.is_ours):
+    with storage.first_folder(model_folder(folder, recipe.cuts)) as staged:
+        if is_own and not model.is_ours:
             from compressor.models import weights
 
             weights.save_copy(model, staged)
+            restrict(staged / checkpoint.WEIGHTS, model.readers())
         for name, path in files.items():
-            with path.open("rb") as source, storage.atomic_file(staged / name) as target:
-                shutil.copyfileobj(source, target)
-
-
-def carry_model(source: Path, target: Path, cuts: Options) -> None:
-    """Give a folder that is made from another the model that the other holds."""
-    model, prior = stored_model(source, cuts)
-    store_model(target, cuts, SplitSettings(entropy_model_path=model, firstbyte_prob_path=prior))
+            with (
+                path.open("rb") as old,
+                storage.atomic_file(staged / name, readers_of(path)) as new,
+            ):
+                shutil.copyfileobj(old, new)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from compressor.errors import CompressorError, first_line
 from compressor.records import arrow_json, files
+from compressor.records.file_names import split_name
 from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
 BATCH_ROWS = 128
@@ -52,7 +53,7 @@ class _ColumnarFile(RowSource, StoredSource):
     has_groups = True
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
-        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.label, self.stem = file.label, split_name(file.label)[0]
         self.settings, self._file = settings, file
 
     @abstractmethod

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from compressor import file_systems, storage
 from compressor.errors import CompressorError, first_line
-from compressor.threads import ordered_map
+from compressor.threads import map_files
 from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
@@ -75,14 +75,14 @@ class Tree:
         places = _reached(pattern, {0})
         for folder in folders:
             places = _step(pattern, places, folder)
-        return len(pattern) - 1 in places and fnmatchcase(name, pattern[-1])
+        is_named = name == pattern[-1] or fnmatchcase(name, pattern[-1])
+        return is_named and len(pattern) - 1 in places
 
     def walk(self, pattern: Sequence[str]) -> Iterator[Folder]:
         """Level by level, since a remote level can be listed all at once."""
         level, linked = [("", _reached(pattern, {0}))], set()
         while level:
-            threads = file_systems.THREADS if self.is_remote and level[1:] else 0
-            listed = ordered_map(self.entries, [path for path, _ in level], threads)
+            listed = map_files(self.entries, [path for path, _ in level], self.base)
             below = []
             for (path, places), entries in zip(level, listed, strict=True):
                 wanted = [pattern[-1]] if len(pattern) - 1 in places else []

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +11,6 @@ from typing import IO, Any, Protocol
 from compressor import permissions, storage
 from compressor.permissions import Readers
 from compressor.records.remote import RemoteFile
-
-COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
-TABLES = (".parquet", ".pq", ".arrow", ".feather", ".ipc")
-WET = ".wet"
-FORMATS = (".jsonl", ".ndjson", ".json", *TABLES, WET)
-SHEET_FORMATS = ("csv", "tsv")  # as --input_format names them
-SHEETS, PLAIN_TEXT = (".csv", ".tsv"), ".txt"  # as often notes beside a corpus as the corpus
 
 
 class File(Protocol):
@@ -30,22 +22,8 @@ class File(Protocol):
     def stamp(self) -> str:
         """A value that changes with the file, such as the time of its last change."""
 
-
-def split_name(label: str) -> tuple[str, str, str]:
-    """A file's stem, format suffix and compression suffix; the last two may be empty."""
-    if storage.is_url(label):
-        label = re.sub(r"(\?|::).*" if label.startswith("http") else "::.*", "", label)
-    name, found = label.rstrip("/").rpartition("/")[2], []
-    for suffixes in (COMPRESSIONS, (*FORMATS, *SHEETS, PLAIN_TEXT)):
-        stem, suffix = os.path.splitext(name)
-        found.append(suffix.lower() if suffix.lower() in suffixes else "")
-        name = stem if found[-1] else name
-    return name, found[1], found[0]
-
-
-def is_regular(label: str) -> bool:
-    """Whether it is safe to open: a pipe or a device could block for ever."""
-    return storage.is_url(label) or os.path.isfile(label)
+    def copy_stamp(self) -> str:
+        """See `Source.copy_stamp`."""
 
 
 def named(label: str) -> File:
@@ -77,6 +55,9 @@ class LocalFile:
     def stamp(self) -> str:
         return str(os.stat(self.label).st_mtime_ns)
 
+    def copy_stamp(self) -> str:
+        return str(os.stat(self.label).st_ctime_ns)
+
 
 @dataclass(frozen=True)
 class JoinedFile:
@@ -99,6 +80,9 @@ class JoinedFile:
         if all(isinstance(part, LocalFile) for part in self.parts):
             return str(sum(map(int, stamps)))
         return storage.digest(stamps) if stamps[1:] else stamps[0]
+
+    def copy_stamp(self) -> str:
+        return storage.digest([part.copy_stamp() for part in self.parts])
 
 
 class _Joined(io.RawIOBase):

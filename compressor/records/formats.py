@@ -1,60 +1,73 @@
 """From one input's name to the source that reads its format."""
 
 import os
+import re
 from pathlib import Path
 
 from compressor import storage
 from compressor.errors import CompressorError, require
-from compressor.records import files, reading, record, text_files, unreadable
+from compressor.option_names import option
+from compressor.records import file_names, files, text_files, unreadable
+from compressor.records.file_names import ARROW, PARQUET, PLAIN_TEXT, SHEET, WET
 from compressor.records.json_sources import JsonSource, Lines
 from compressor.records.source import ReadSettings, Source
 from compressor.records.streams import TextStream
 
+SAVED_DATASET = {"state.json", "dataset_info.json"}  # what `save_to_disk` writes beside the data
+_MAGIC = {b"PAR1": PARQUET, b"ARROW1": ARROW, b"\xff" * 4: ARROW}
+_OPENINGS = {"jsonl": rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"', "wet": rb"WARC/\d"}  # by --input_format
+
 
 def open_source(label: str, settings: ReadSettings) -> Source:
-    is_remote = storage.is_url(label)
-    if is_streamed(label) or (not is_remote and is_saved_dataset(label)):
+    if is_streamed(label) or is_saved_dataset(label):
         from compressor.records.hugging_face import SavedDataset, open_streamed
 
         if is_streamed(label):
             return open_streamed(label, settings)
         return SavedDataset(Path(label), settings)
-    seekable = is_remote or os.path.isfile(label) or not os.path.exists(label)
+    seekable = storage.is_url(label) or os.path.isfile(label) or not os.path.exists(label)
     require(seekable, f"{label} is not a regular file; shards need one to seek in")
-    file, suffix = files.named(label), files.split_name(label)[1]
-    is_text = settings.input_format == "auto" and suffix == files.PLAIN_TEXT
-    if settings.input_format == "text" or (is_text and not holds_records(file, settings)):
+    if settings.input_format == "text":
         return text_files.one_file(label, settings)
-    return open_file(file, settings)
+    if settings.input_format == "auto" and file_names.format_of(label) == PLAIN_TEXT:
+        _refuse_records_as_one_document(label, settings)
+        return text_files.one_file(label, settings)
+    return _open_records(files.named(label), settings)
 
 
-def open_file(file: files.File, settings: ReadSettings) -> Source:
-    head, suffix = files.head(file, unreadable.HEAD_BYTES), files.split_name(file.label)[1]
-    is_parquet, is_arrow = head.startswith(b"PAR1"), head.startswith((b"ARROW1", b"\xff" * 4))
-    if not (is_parquet or is_arrow):
-        is_parquet = suffix in (".parquet", ".pq")
-        is_arrow = suffix in (".arrow", ".ipc", ".feather")
-        if is_parquet or is_arrow or not TextStream(file, None).is_compressed:
-            unreadable.refuse(file.label, head)
-    if is_parquet or is_arrow:
+def _open_records(file: files.File, settings: ReadSettings) -> Source:
+    """Parquet and Arrow are also known by their first bytes. JSON is the format of last resort."""
+    head, asked = files.head(file, unreadable.HEAD_BYTES), settings.input_format
+    found = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+    if found is None:
+        found = file_names.format_of(file.label)
+        if found in (PARQUET, ARROW) or not TextStream(file, None).is_compressed:
+            unreadable.refuse(file.label, head, is_wet=asked == "wet")
+    if found in (PARQUET, ARROW):
         from compressor.records.columnar import ArrowFile, ParquetFile
 
-        return (ParquetFile if is_parquet else ArrowFile)(file, settings)
-    if suffix == files.WET:
+        return (ParquetFile if found == PARQUET else ArrowFile)(file, settings)
+    found = file_names.NAMED_FORMATS.get(asked, found)
+    if found == WET:
         from compressor.records.wet import WetFile
 
         return WetFile(file, settings)
-    if settings.input_format == "lines":
-        return Lines(file, settings)
-    is_sheet = settings.input_format in files.SHEET_FORMATS or suffix in files.SHEETS
-    if is_sheet and not holds_records(file, settings):
+    if found == SHEET:
         from compressor.records.sheets import Sheet
 
         return Sheet(file, settings)
-    source = JsonSource(file, settings)
-    if suffix in (*files.SHEETS, files.PLAIN_TEXT):
-        source.stem += suffix
-    return source
+    return (Lines if found == PLAIN_TEXT else JsonSource)(file, settings)
+
+
+def _refuse_records_as_one_document(label: str, settings: ReadSettings) -> None:
+    with TextStream(files.named(label), settings.encoding, is_wet=True).open() as stream:
+        head = stream.read(unreadable.HEAD_BYTES)
+    for name, opening in _OPENINGS.items():
+        if re.match(opening, head):
+            raise CompressorError(
+                f"{label} is one document by its name, but begins as a file of records does. Pass "
+                f"{option('input_format', name)}, or {option('input_format', 'text')}"
+            )
 
 
 def is_streamed(name: str) -> bool:
@@ -62,10 +75,8 @@ def is_streamed(name: str) -> bool:
 
 
 def is_saved_dataset(name: str) -> bool:
-    def has(file: str) -> bool:
-        return os.path.isfile(os.path.join(name, file))
-
-    return has("dataset_dict.json") or (has("state.json") and has("dataset_info.json"))
+    is_one = all(os.path.isfile(os.path.join(name, file)) for file in SAVED_DATASET)
+    return is_one or has_splits(name)
 
 
 def has_splits(name: str) -> bool:
@@ -73,15 +84,6 @@ def has_splits(name: str) -> bool:
 
 
 def is_typed(name: str) -> bool:
-    """Whether its name shows that it is a table or a dataset, whose text needs no decoding."""
-    return is_streamed(name) or is_saved_dataset(name) or files.split_name(name)[1] in files.TABLES
-
-
-def holds_records(file: files.File, settings: ReadSettings) -> bool:
-    """Whether JSON records with a text are hiding behind another suffix."""
-    source = JsonSource(file, settings)
-    try:
-        first = next(source.read(*source.share(0, 1)))
-        return record.find_text_key(reading.parse(source, first), settings.text_key) is not None
-    except (CompressorError, StopIteration):
-        return False
+    """Whether its name shows that it is Parquet, Arrow or a dataset, which need no decoding."""
+    is_columnar = file_names.format_of(name) in (PARQUET, ARROW)
+    return is_streamed(name) or is_saved_dataset(name) or is_columnar

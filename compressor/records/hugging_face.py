@@ -15,6 +15,7 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.option_names import option
 from compressor.records import files
 from compressor.records.columnar import BATCH_ROWS, RowSource
+from compressor.records.file_names import split_name
 from compressor.records.json_sources import JsonSource
 from compressor.records.source import RawRecord, ReadSettings, Source, StoredSource, even_share
 
@@ -65,7 +66,7 @@ def open_streamed(label: str, settings: ReadSettings) -> Source:
             if is_json:
                 log.warning("%s is read by `datasets`, which may reformat dates and numbers", label)
             if builder.name == "csv":
-                first = next(iter(new_builder(nrows=1).as_streaming_dataset(split)), {})
+                first = next(iter(new_builder(nrows=1).as_streaming_dataset(split)), ())
                 strings = datasets.Features(dict.fromkeys(first, datasets.Value("string")))
                 builder = new_builder(features=strings, na_filter=False)
             source = _StreamedBatches(*about, builder.as_streaming_dataset(split))
@@ -80,7 +81,7 @@ def open_streamed(label: str, settings: ReadSettings) -> Source:
 
 def _is_plain_json(name: str) -> bool:
     """Whether it is a JSON file by itself, and not one inside an archive."""
-    return files.split_name(name)[1] in (".jsonl", ".ndjson", ".json")
+    return split_name(name)[1] in (".jsonl", ".ndjson", ".json")
 
 
 class _Streamed(Source):

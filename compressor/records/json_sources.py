@@ -3,6 +3,7 @@
 import codecs
 import tempfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import IO
 
@@ -11,6 +12,7 @@ import msgspec
 from compressor.errors import CompressorError, require
 from compressor.option_names import option
 from compressor.records import files
+from compressor.records.file_names import split_name
 from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import BUFFER_BYTES, TextStream
 
@@ -21,7 +23,7 @@ class JsonSource(StoredSource):
     _lines_before = (0, 0)  # a position, and the newlines before it
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
-        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.label, self.stem = file.label, split_name(file.label)[0]
         self.settings, self._file, self._text = settings, file, TextStream(file, settings.encoding)
         self._length: int | None = None
         self.seeks = self._text.direct and not self._is_array
@@ -29,7 +31,7 @@ class JsonSource(StoredSource):
     @cached_property
     def _is_array(self) -> bool:
         """Whether the file is one JSON array. A compressed file is not asked until it is read."""
-        if files.split_name(self.label)[1] in (".jsonl", ".ndjson"):
+        if split_name(self.label)[1] in (".jsonl", ".ndjson"):
             return False
         opening = codecs.BOM_UTF8 + WHITESPACE
         if self._text.direct and (head := files.head(self._file, 512).lstrip(opening)):
@@ -50,10 +52,13 @@ class JsonSource(StoredSource):
     def read(self, start: int, stop: int) -> Iterator[RawRecord]:
         yield from (self._elements if self._is_array else self._lines)(start, stop)
 
+    def _open_at(self, position: int) -> AbstractContextManager[IO[bytes]]:
+        return self._text.open(position)
+
     def _lines(self, start: int, stop: int) -> Iterator[RawRecord]:
         limit = self.settings.max_record_bytes
         position = max(0, start - 1)
-        with self._text.open(position) as stream:
+        with self._open_at(position) as stream:
             while start and position < stop:  # the line in progress belongs to the share before
                 chunk = stream.readline(BUFFER_BYTES)
                 position += len(chunk)

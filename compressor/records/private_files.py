@@ -110,7 +110,7 @@ def _with_repository(rules: _Rules, top: Path, folder: str) -> _Rules:
         return rules.plus(_read(top / ".git" / "info" / "exclude"), folder)
     own = _pointed_to(top / ".git", b"gitdir:") or top / ".git"  # elsewhere in a worktree
     shared = _pointed_to(own / "commondir", b"") or own
-    paths = [own / "config.worktree", shared / "config"]
+    paths = [own / "config.worktree", shared / "config"] if (own / "HEAD").exists() else []
     paths += [Path(os.fsdecode(file.path or "")) for file in StackedConfig.default_backends()]
     read = partial(ConfigFile.from_path, condition_matchers={"gitdir:": partial(_is_within, own)})
     try:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from zlib_ng import zlib_ng
 
 from compressor import telemetry
-from compressor.errors import BadRecord, CompressorError
+from compressor.errors import BadRecord, CompressorError, require
 from compressor.records import record
 from compressor.records.source import RawRecord, Source
 from compressor.urls import without_secrets
@@ -30,7 +30,7 @@ def extract(source: Source, raw: RawRecord, take: Callable[[record.Record], T]) 
         return take(parse(source, raw))
     except CompressorError as problem:
         if source.stops_at(raw):
-            raise CompressorError(f"{source.where(raw)}: {problem}") from None
+            raise source.fault(raw, problem) from None
         log.warning("Skipped %s: %s", without_secrets(source.where(raw)), problem)
         return None
 
@@ -58,22 +58,19 @@ def blocks(
         yield block
 
 
-def require_a_good_record(source: Source, has_one: Callable[[list[RawRecord]], object]) -> None:
-    """Bad records may be skipped, but a file that has no others is not what it was taken for."""
+def require_a_good_record(source: Source, take: Callable[[record.Record], object]) -> None:
+    """Read up to the first record that `take` accepts. Bad records may be skipped, but a file that
+    has no others is not what it was taken for."""
     first = None
-    for block in blocks(source, *source.share(0, 1), most_records=64, most_bytes=1 << 16):
-        if has_one(block):
-            return
-        first = first or block[0]
-    if first is not None:
+    for raw in source.read(*source.share(0, 1)):
         try:
-            record.text_of(parse(source, first), source.settings.text_key)
-            cause = ""
+            take(parse(source, raw))
+            return
         except CompressorError as problem:
-            cause = f": {problem}"
-        raise CompressorError(
-            f"every record of {source.label} is bad; {source.where(first)}{cause}"
-        )
+            if source.stops_at(raw):
+                raise source.fault(raw, problem) from None
+            first = first or source.fault(raw, problem)
+    require(first is None, f"every record of {source.label} is bad; {first}")
 
 
 def checksum(block: list[RawRecord], previous: int) -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from compressor.errors import BadRecord
+from compressor.errors import BadRecord, NoText
 from compressor.option_names import option
 
 if TYPE_CHECKING:
@@ -23,7 +23,15 @@ Record = dict[str, msgspec.Raw]
 _fields = msgspec.json.Decoder(Record).decode
 _string = msgspec.json.Decoder(str).decode
 _AN_ARRAY = "the record is not a JSON object; if the file is one JSON array, name it *.json"
-_KINDS = {b"n": "null", b"t": "a boolean", b"f": "a boolean", b"[": "an array", b"{": "an object"}
+_KINDS = {  # by a value's first byte
+    b'"': "a string",
+    b"n": "null",
+    b"t": "a boolean",
+    b"f": "a boolean",
+    b"[": "an array",
+    b"{": "an object",
+}
+_CHAT_FIELDS = ("messages", "conversations", "conversation")
 
 
 @cache
@@ -108,11 +116,21 @@ def find_text_key(names: Collection[str], asked: str | None) -> str:
         return asked
     if DROPPED in names:
         raise BadRecord("its text was dropped; get it back with `entropy-window decompress` first")
-    found = ", ".join(repr(name[:40]) for name in list(names)[:20]) or "none"
-    raise BadRecord(
-        f"no {' or '.join(map(repr, wanted))} field; the fields found are {found}. Name the text "
-        f"field with {option('text_key')}"
+    kinds = (
+        {name: f" ({_kind_of(names[name])})" for name in names} if isinstance(names, dict) else {}
     )
+    listed = (repr(name[:40]) + kinds.get(name, "") for name in list(names)[:20])
+    advice = f"If one of them is the text, name it with {option('text_key')}"
+    if any(kinds.get(name) == " (an array)" for name in _CHAT_FIELDS):
+        advice = "It is a chat, which has no one text; write each chat out as a string first"
+    raise NoText(
+        f"no {' or '.join(map(repr, wanted))} field; the fields found are "
+        f"{', '.join(listed) or 'none'}. {advice}"
+    )
+
+
+def _kind_of(value: msgspec.Raw) -> str:
+    return _KINDS.get(bytes(memoryview(value)[:1]), "a number")
 
 
 def _objects_on_the_way(fields: Record, key: str) -> Iterator[tuple[str, Record, str]]:
@@ -147,10 +165,10 @@ def string(fields: Record, key: str) -> bytes:
     try:
         return _string(found).encode()
     except (msgspec.DecodeError, UnicodeError):
-        opening = bytes(memoryview(found)[:1])
-    if opening == b'"':
+        kind = _kind_of(found)
+    if kind == "a string":
         raise BadRecord(f"{key!r} has a lone surrogate, which UTF-8 cannot hold")
-    raise BadRecord(f"{key!r} is {_KINDS.get(opening, 'a number')}, not a string")
+    raise BadRecord(f"{key!r} is {kind}, not a string")
 
 
 def joined_texts(records: Sequence[Record], asked: str | None) -> tuple[list[str], "Ragged"]:

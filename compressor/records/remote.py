@@ -39,6 +39,9 @@ class RemoteFile:
         self._is_stamped = True
         return file_systems.stamp_in(info)
 
+    def copy_stamp(self) -> str:
+        return ""  # all readers have the same copy
+
     @property
     def _first_info(self) -> JsonObject:
         """Not a `cached_property`, whose lock in Python 3.11 is one for all files."""

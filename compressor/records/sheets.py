@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 from compressor.errors import BadRecord, CompressorError, require
 from compressor.option_names import option
 from compressor.records import files, record
+from compressor.records.file_names import split_name
 from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import TextStream
 from compressor.urls import without_secrets
@@ -22,10 +23,6 @@ log = logging.getLogger(__name__)
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 20
 _BYTES = "latin-1"  # one character for each byte, so that invalid UTF-8 costs only its row
-
-
-class _NoTextColumn(CompressorError):
-    pass
 
 
 class _Header(NamedTuple):
@@ -40,7 +37,7 @@ class Sheet(StoredSource):
     unit, seeks = " rows", False
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
-        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.label, self.stem = file.label, split_name(file.label)[0]
         self.settings, self._file, self._text = settings, file, TextStream(file, settings.encoding)
         self._has_quotes = settings.input_format != "tsv"  # else they are text like any other
 
@@ -117,12 +114,6 @@ class Sheet(StoredSource):
             return csv.reader(lines, delimiter=delimiter, strict=strict)
         return csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE)
 
-    def has_text_column(self) -> bool:
-        try:
-            return bool(self._header.names)
-        except _NoTextColumn:
-            return False
-
     @cached_property
     def _header(self) -> _Header:
         """The first row that has the text's column, under the delimiter that gives most columns.
@@ -133,11 +124,11 @@ class Sheet(StoredSource):
         with self._lines(0) as lines:
             top = list(islice(lines, MOST_TITLE_ROWS))
         if not top:
-            raise _NoTextColumn(f"{self.label} is empty")
+            raise CompressorError(f"{self.label} is empty")
         delimiters = DELIMITERS
         if not self._has_quotes:
             delimiters = "\t"
-        elif files.split_name(self.label)[1] == ".tsv":
+        elif split_name(self.label)[1] == ".tsv":
             delimiters = "\t" + DELIMITERS
         refusals, widest_above = [], 0
         for number, line in enumerate(top, 1):
@@ -156,7 +147,7 @@ class Sheet(StoredSource):
             if not text.startswith("sep="):  # Excel's hint at the delimiter
                 widest_above = max(widest_above, *map(_width, split.values()))
         _, row, cause = max(refusals[: 2 * len(delimiters)])  # the first row may be a title
-        raise _NoTextColumn(f"{self.label}, row {-row}: {cause}")
+        raise CompressorError(f"{self.label}, row {-row}: {cause}{self.how_to_exclude()}")
 
     def _named(self, delimiter: str, names: list[str], lines: list[str]) -> _Header:
         names = [name or f"column_{place}" for place, name in enumerate(names, 1)]

@@ -4,19 +4,20 @@ import codecs
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import IO, NamedTuple
 
 from compressor import storage
-from compressor.errors import CompressorError
+from compressor.errors import CompressorError, NoText
 from compressor.option_names import option
 from compressor.permissions import EVERYONE, Readers
 from compressor.records import files
-from compressor.settings import check_at_least, check_choice
+from compressor.records.file_names import NAMED_FORMATS
+from compressor.settings import Flags, check_at_least, check_choice
 
 END = 1 << 62  # a position past any input
 BAD_RECORD_POLICIES = ("stop", "skip")
-INPUT_FORMATS = ("auto", "text", "lines", "csv", "tsv")
+INPUT_FORMATS = ("auto", "text", *NAMED_FORMATS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +47,20 @@ class ReadSettings:
             named = option("encoding", self.encoding)
             raise CompressorError(f"{named} is not a text encoding") from None
 
+    def changed(self) -> Flags:
+        """Those that do not have their defaults."""
+        return {f.name: vars(self)[f.name] for f in fields(self) if vars(self)[f.name] != f.default}
+
     def recorded(self) -> dict[str, str | None]:
         """What a job records of these. Other formats show in the input's name or hash."""
         found = {"text_key": self.text_key, "encoding": self.encoding}
         if self.input_format in ("tsv", "lines"):
             found["input_format"] = self.input_format
         return found
+
+
+# An output folder logs these with each input. Its text key it declares once for all.
+LOGGED_FLAGS = tuple(field.name for field in fields(ReadSettings) if field.name != "text_key")
 
 
 class RawRecord(NamedTuple):
@@ -74,7 +83,7 @@ class Source(ABC):
     seeks = True  # whether a share can be read without reading what lies before it
     codebook: str | None = None  # the fingerprint of its symbols' codebook, if a manifest tells
     has_groups = False  # see `groups`
-    is_output = False  # whether it has a manifest of ours
+    excluded_by = ""  # the --exclude for its subfolder or itself, if a folder or glob gave it
     commit: str | None = None  # of a dataset on the Hub
 
     @abstractmethod
@@ -84,6 +93,13 @@ class Source(ABC):
     def stamp(self) -> str:
         """Changes whenever the data may have; a change calls for comparing checksums."""
         return ""
+
+    def copy_stamp(self) -> str:
+        """Differs between two copies of a file, and after an edit that kept its `stamp`."""
+        return ""
+
+    def stamps(self) -> tuple[str, str]:
+        return self.stamp(), self.copy_stamp()
 
     def readers(self) -> Readers:
         """Who may read what is made from it."""
@@ -129,6 +145,15 @@ class Source(ABC):
     def where(self, record: RawRecord) -> str:
         return f"{self.label}, line {self.line_number(record)}"
 
+    def fault(self, record: RawRecord, problem: CompressorError) -> CompressorError:
+        """The error for a bad record."""
+        advice = self.how_to_exclude() if isinstance(problem, NoText) else ""
+        return CompressorError(f"{self.where(record)}: {problem}{advice}")
+
+    def how_to_exclude(self) -> str:
+        advice = f". If such files are not data, pass {option('exclude', self.excluded_by)}"
+        return advice if self.excluded_by else ""
+
     def too_long(self) -> str:
         return (
             f"the record is over {option('max_record_bytes')} ({self.settings.max_record_bytes:,})"
@@ -158,6 +183,9 @@ class StoredSource(Source):
 
     def stamp(self) -> str:
         return self._file.stamp()
+
+    def copy_stamp(self) -> str:
+        return self._file.copy_stamp()
 
     def readers(self) -> Readers:
         return self._file.readers()

@@ -13,6 +13,7 @@ from xopen import xopen
 from compressor.errors import CompressorError, first_line, require
 from compressor.option_names import option
 from compressor.records import files, unreadable
+from compressor.records.file_names import split_name
 
 BUFFER_BYTES = 1 << 18
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
@@ -44,7 +45,8 @@ def _decompressing(stored: IO[bytes], head: bytes) -> IO[bytes]:
 class TextStream:
     """Making one reads only the file's first bytes."""
 
-    def __init__(self, file: files.File, encoding: str | None) -> None:
+    def __init__(self, file: files.File, encoding: str | None, is_wet: bool = False) -> None:
+        self._is_wet = is_wet
         self._file, self._asked, self._head = (
             file,
             encoding,
@@ -53,7 +55,7 @@ class TextStream:
         stored = io.BytesIO(self._head)
         self.is_compressed = _decompressing(stored, self._head) is not stored
         require(
-            len(self._head) >= 6 or not files.split_name(file.label)[2],
+            len(self._head) >= 6 or not split_name(file.label)[2],
             f"{file.label}: the stream is truncated",
         )
         # Whether positions in the text are positions in the file.
@@ -65,9 +67,9 @@ class TextStream:
         with self._file.open() as stored:
             if self.direct:
                 stored.seek(position)
-                yield _reader(iter(lambda: stored.read(BUFFER_BYTES), b""))
+                yield reader_of(iter(lambda: stored.read(BUFFER_BYTES), b""))
                 return
-            stream = _reader(self._decoded(stored))
+            stream = reader_of(self._decoded(stored))
             while position and (skipped := len(stream.read(min(position, BUFFER_BYTES)))):
                 position -= skipped
             yield stream
@@ -83,7 +85,7 @@ class TextStream:
         chunks = self._decompressed(stored)
         first = next(chunks, b"")
         if self.is_compressed:
-            unreadable.refuse(self._file.label, first)
+            unreadable.refuse(self._file.label, first, self._is_wet)
         name = encoding_of(first, self._asked)
         if name == "utf-8":
             yield from chain([first], chunks)
@@ -101,7 +103,7 @@ class TextStream:
             ) from None
 
     def _decompressed(self, stored: IO[bytes]) -> Iterator[bytes]:
-        nameless = _reader(iter(lambda: stored.read(BUFFER_BYTES), b""))
+        nameless = reader_of(iter(lambda: stored.read(BUFFER_BYTES), b""))
         stream = _decompressing(nameless, self._head)
         try:
             while chunk := stream.read(BUFFER_BYTES):
@@ -118,7 +120,7 @@ class TextStream:
             ) from None
 
 
-def _reader(chunks: Iterator[bytes]) -> IO[bytes]:
+def reader_of(chunks: Iterator[bytes]) -> IO[bytes]:
     return io.BufferedReader(_Chunks(chunks), BUFFER_BYTES)
 
 

@@ -18,6 +18,7 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.option_names import option
 from compressor.permissions import EVERYONE, Readers, common, readers_of
 from compressor.records import files, unreadable
+from compressor.records.file_names import split_name, unread_kind
 from compressor.records.file_tree import ANY_DEPTH, Entry, Folder, Tree, is_named_by, say_left_out
 from compressor.records.source import RawRecord, ReadSettings, Source, even_share
 from compressor.records.streams import TextStream, encoding_of
@@ -34,6 +35,7 @@ class _Listed(NamedTuple):
     size: int
     stamp: str
     readers: Readers = EVERYONE
+    copy_stamp: str = ""
 
 
 class TextFiles(Source):
@@ -44,6 +46,7 @@ class TextFiles(Source):
         self._paths = [file.path for file in listed]
         self._starts = array("q", accumulate((file.size + 1 for file in listed), initial=0))
         self._stamp = storage.digest([file.stamp for file in listed])
+        self._copy_stamp = storage.digest([file.copy_stamp for file in listed])
         self._readers = common(file.readers for file in listed)
 
     def identity(self) -> str:
@@ -52,6 +55,9 @@ class TextFiles(Source):
     def stamp(self) -> str:
         """A hash of the files' stamps, as they were when they were listed."""
         return self._stamp
+
+    def copy_stamp(self) -> str:
+        return self._copy_stamp
 
     def readers(self) -> Readers:
         return self._readers
@@ -110,7 +116,7 @@ class TextFiles(Source):
 
     def _content(self, label: str, most: int) -> bytes:
         file = files.named(label)
-        if files.split_name(label)[2] and not unreadable.kind_by_name(label):
+        if split_name(label)[2] and not unread_kind(label):
             with TextStream(file, "utf-8").open() as stream:
                 return stream.read(most)
         return files.head(file, min(most, file.size() + 1))
@@ -120,8 +126,8 @@ def one_file(label: str, settings: ReadSettings) -> TextFiles:
     head, mark, chain = label.partition("::") if storage.is_url(label) else (label, "", "")
     folder, slash, name = head.rpartition("/")
     file, tree = files.named(label), Tree((folder + slash or "./") + mark + chain)
-    listed = [_Listed(name, file.size(), file.stamp(), file.readers())]
-    return TextFiles(label, files.split_name(label)[0], tree, listed, settings)
+    listed = [_Listed(name, file.size(), file.stamp(), file.readers(), file.copy_stamp())]
+    return TextFiles(label, split_name(label)[0], tree, listed, settings)
 
 
 def whole_tree(label: str, settings: ReadSettings, prune: Callable[[Folder], None]) -> TextFiles:
@@ -170,7 +176,8 @@ def _regular_file(path: str, label: str, entry: Entry) -> _Listed | None:
         status = os.stat(label)
         if not stat.S_ISREG(status.st_mode):
             return None
-        return _Listed(path, status.st_size, str(status.st_mtime_ns), readers_of(label))
+        modified, changed = str(status.st_mtime_ns), str(status.st_ctime_ns)
+        return _Listed(path, status.st_size, modified, readers_of(label), changed)
     if entry.size is not None:
         return _Listed(path, entry.size, entry.stamp)
     file = files.named(label)

@@ -3,26 +3,15 @@
 import re
 
 from compressor.errors import CompressorError
-from compressor.records import files
+from compressor.records.file_names import MDS, WARC, WET, format_of, unread_kind
 
 HEAD_BYTES = 512
 LFS_POINTER = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`"
 _UNPACK = "unpack it first"
 _OPENING = rb"(\xef\xbb\xbf)?\s*"
-_WARC = "a WARC file, of which only Common Crawl's WET files are read, if they are named *.wet"
-_MDS = "an MDS shard of MosaicML Streaming, which is not read; convert it to JSONL or Parquet"
-_CONVERT = "in a format that is not read; convert it to JSONL or Parquet"
-_BY_SUFFIX = {
-    "warc|wat": _WARC,
-    "mds": _MDS,
-    "zip|tar|tgz|7z|rar": f"an archive; {_UNPACK}",
-    "lz4|br|snappy": "packed in a way that is not read; use gzip, zstd, xz or bz2",
-    "xlsx?|ods": "a spreadsheet; save it as CSV",
-    "avro|orc|tfrecords?|sqlite3?|h5|hdf5": _CONVERT,
-}
 _KINDS = {
-    rb"WARC/\d\.\d+\r?\n": _WARC,
-    rb'.{12,400}\{"column_encodings":': _MDS,
+    rb"WARC/\d\.\d+\r?\n": WARC,
+    rb'.{12,400}\{"column_encodings":': MDS,
     rb"version https://(git-lfs|hawser)\.github\.com/spec/": LFS_POINTER,
     rb"(/|[./]*\.git/)annex/objects/": "a git-annex pointer; fetch the data with `git annex get`",
     _OPENING + rb"(?i:<!doctype html|<html|<head)": "an HTML page, as a failed download leaves",
@@ -45,16 +34,8 @@ def kind_of(head: bytes) -> str | None:
     return next((kind for start, kind in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
 
 
-def kind_by_name(name: str) -> str | None:
-    """What a file is, if its suffix shows a corpus format that we do not read."""
-    for suffixes, kind in _BY_SUFFIX.items():
-        if re.search(rf"\.({suffixes})(\.(gz|zstd?|xz|bz2))?$", name, re.IGNORECASE):
-            return kind
-    return None
-
-
-def refuse(label: str, head: bytes) -> None:
-    is_mds = kind_by_name(label) == _MDS  # a large shard's mark lies past its head
-    kind = _MDS if is_mds else kind_of(head)
-    if kind and (kind, files.split_name(label)[1]) != (_WARC, files.WET):
+def refuse(label: str, head: bytes, is_wet: bool = False) -> None:
+    is_mds = unread_kind(label) == MDS  # a large shard's mark lies past its head
+    kind = MDS if is_mds else kind_of(head)
+    if kind and not (kind == WARC and (is_wet or format_of(label) == WET)):
         raise CompressorError(f"{label} is {kind}")

@@ -14,6 +14,7 @@ import msgspec
 
 from compressor.errors import CompressorError
 from compressor.records import files
+from compressor.records.file_names import split_name
 from compressor.records.source import END, RawRecord, ReadSettings, StoredSource, even_share
 from compressor.records.streams import BUFFER_BYTES, TextStream
 
@@ -36,7 +37,7 @@ class WetFile(StoredSource):
     unit, seeks = " records", False
 
     def __init__(self, file: files.File, settings: ReadSettings) -> None:
-        self.label, self.stem = file.label, files.split_name(file.label)[0]
+        self.label, self.stem = file.label, split_name(file.label)[0]
         self.settings, self._file = settings, file
 
     def share(self, index: int, count: int) -> tuple[int, int]:
@@ -63,7 +64,7 @@ class WetFile(StoredSource):
 
     def _pages(self) -> Iterator[tuple[Headers, bytes | None]]:
         """Each page's headers and text. None stands for text that is too long."""
-        with TextStream(self._file, "utf-8").open() as stream:
+        with TextStream(self._file, "utf-8", is_wet=True).open() as stream:
             for number in count(1):
                 try:
                     if (headers := _read_headers(stream)) is None:

@@ -89,12 +89,16 @@ class Summary:
 def summarise(folder: Path, runs: list[Run]) -> tuple[Summary, list[Run]]:
     """The summary, and those of the runs that belong to the folder's present jobs."""
     jobs, shards = {}, []
-    for output, entry in completeness.of_folder(OutputFolder(folder)).items():
+    for output, (_, _, entry) in completeness.of_folder(OutputFolder(folder)).items():
         name = OutputFolder(folder).name_of(output)
         job, group = _shards_of(output, name)
         if entry is not None and not group:  # no shard has come to it yet
             fault = entry.origin.fault or None
-            group = [Shard(name, 0, "failed" if fault else "missing", problem=fault)]
+            shard_numbers = range(1 if fault else entry.num_processes)
+            group = [
+                Shard(name, i, "failed" if fault else "missing", problem=fault)
+                for i in shard_numbers
+            ]
         shards += group
         if job is not None:
             jobs[name] = job

@@ -2,7 +2,6 @@
 
 from compressor import storage
 from compressor.coding import codebooks
-from compressor.coding import prior as priors
 from compressor.models.checkpoint import locate
 from compressor.settings import (
     BY_CODEBOOK,
@@ -34,7 +33,7 @@ def describe(split: SplitSettings) -> Flags:
         else:
             checkpoint.check_chunk_size(split.chunk_size)
         described["entropy_model"] = checkpoint.fingerprint
-        prior = priors.for_model(checkpoint, split.firstbyte_prob_path)
+        prior = codebooks.checked_prior(checkpoint, split.firstbyte_prob_path)
         described["entropy_prior"] = storage.digest(prior)
         described |= {name: getattr(split, name) for name in CUT_SETTINGS if name not in unused}
     return described

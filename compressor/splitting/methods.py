@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from compressor.coding.prior import Prior
-from compressor.errors import CompressorError
 from compressor.models.checkpoint import Checkpoint, locate
 from compressor.settings import SplitSettings
 from compressor.threads import default_threads
@@ -48,8 +47,6 @@ def choose(settings: SplitSettings) -> Method | None:
         return Method(_hashed, _read_hashed, device=None if on_cpu else settings.device)
     if checkpoint.completed(settings).scorer == "blt":
         return Method(_blt, _read_transformer, 3, settings.device)
-    if settings.scorer == "table":
-        return Method(_table, _read_transformer)
     make, cost = {
         "auto": (_tuned, 1),
         "bf16": (_tuned, 2),
@@ -94,14 +91,6 @@ def _blt(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -
     threads = settings.num_threads or default_threads()
     scorer = BltScorer(model, device, is_usual or settings.precision == "bf16", batch, threads)
     return Engine(scorer, model.config.num_parameters)
-
-
-def _table(checkpoint: Checkpoint, prior: Prior | None, settings: SplitSettings) -> Engine:
-    """Formats 1 to 3 may name it. What it cut is read without it."""
-    raise CompressorError(
-        "the scorer 'table' was removed in 2.0, so no new text can be cut this way. fast-v2 is "
-        "faster and predicts better"
-    )
 
 
 def _transformer(

@@ -19,7 +19,7 @@ from compressor.settings import CodeSettings, Options, given_options
 from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_integers
 from compressor.threads import default_threads
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 
 _NO_CUTS = np.zeros(0, np.int64)
 
@@ -65,21 +65,15 @@ class Codec:
         implies, or else the default of `entropy-window run`.
         """
         options = given_options(CodeSettings, locals())
-        settings = CodeSettings(**options)
-        if path is None:
-            require(
-                compression_model_path or codebook,
-                "Codec.load needs to know which codes: name the output folder or recipe that made "
-                "your symbols, or one of fast-v2 (the default of the commands), fast-v1 (their "
-                "default in 2.0), code-v1 (before 2.0), general-v2 and general-v1. For another "
-                "width or fuzzy codes, pass the name as compression_model_path",
-            )
-            return cls.with_settings(settings, pack_bits)
-        return cls.of(find(path, options, cuts=False), options, pack_bits)
-
-    @classmethod
-    def with_settings(cls, settings: CodeSettings, pack_bits: int | None = None) -> "Codec":
-        return cls(codebooks.Request(settings).obtain(), settings, pack_bits)
+        CodeSettings(**options)  # refuses a bad value
+        require(
+            path or compression_model_path or codebook,
+            "Codec.load needs to know which codes: name the output folder or recipe that made your "
+            "symbols, or one of fast-v2 (the default of the commands), fast-v1, code-v1, "
+            "general-v2 and general-v1. For another width or fuzzy codes, pass the name as "
+            "compression_model_path",
+        )
+        return cls.of(resolve(options | {"recipe": path}, cuts=False), options, pack_bits)
 
     @classmethod
     def of(cls, recipe: Recipe, flags: Options, pack_bits: int | None = None) -> "Codec":

@@ -34,7 +34,7 @@ from compressor.storage import StrPath
 from compressor.text import Text, as_array, as_batch, as_flat
 from compressor.threads import default_threads
 from compressor.tokenizing.codec import Codec
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 
 
 class Splitter:
@@ -89,10 +89,8 @@ class Splitter:
         the default of `entropy-window run`.
         """
         options = given_options(SplitSettings, locals())
-        settings = SplitSettings(**options)
-        if path is not None:
-            settings = find(path, options, codes=False).split_settings(options)
-        return loaded(settings)
+        SplitSettings(**options)  # refuses a bad value
+        return loaded(resolve(options | {"recipe": path}, codes=False).split_settings(options))
 
     @property
     def num_parameters(self) -> int:

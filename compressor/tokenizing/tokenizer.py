@@ -12,6 +12,7 @@ from compressor.coding.coder import TextCoder
 from compressor.coding.piece_kernel import MOST_BYTES
 from compressor.errors import require
 from compressor.kernels.arrays import Array, Frame
+from compressor.recipes.recipe import Recipe
 from compressor.recipes.recipe_folder import refuse_added_tokens
 from compressor.storage import StrPath, path_of
 from compressor.text import Text, as_array, as_batch, as_bytes
@@ -19,7 +20,7 @@ from compressor.tokenizing import healing, tokenizer_folder
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.healing import HealedPrompt
 from compressor.tokenizing.id_map import IdMap
-from compressor.tokenizing.resolver import find
+from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.splitter import Splitter, encode_texts
 from compressor.tokenizing.streaming import DecodeStream
 
@@ -55,9 +56,21 @@ class Tokenizer(IdMap):
             "firstbyte_prob_path": firstbyte_prob_path,
         }
         refuse_added_tokens(recipe)
-        found = find(recipe, given)
-        codec = Codec.of(found, given, pack_bits)
-        return cls(found, Splitter(found.split_settings(given)), codec, special_tokens)
+        return cls.of(resolve(given | {"recipe": recipe}), device, pack_bits, special_tokens)
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        device: str = "auto",
+        pack_bits: int | None = None,
+        special_tokens: Sequence[str] | None = None,
+    ) -> "Tokenizer":
+        """For a recipe that `resolve` gave. Use `Tokenizer.load`."""
+        given = {"device": device}
+        only_decodes = recipe.cuts and not recipe.can_cut
+        splitter = None if only_decodes else Splitter(recipe.split_settings(given))
+        return cls(recipe, splitter, Codec.of(recipe, given, pack_bits), special_tokens)
 
     def save(self, folder: StrPath, *, overwrite: bool = False, raw: bool = False) -> None:
         """Write the whole recipe and the files of `transformers`, beside whatever else is there.

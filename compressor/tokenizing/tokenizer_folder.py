@@ -1,8 +1,10 @@
 """A tokenizer's folder: the recipe, and the files by which `transformers` loads it."""
 
 import hashlib
+import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -12,9 +14,9 @@ from compressor.coding import tokenizer_json, vocabulary
 from compressor.coding.vocabulary import BYTES
 from compressor.errors import require
 from compressor.file_set import files_of, was_interrupted
-from compressor.outputs import kinds
+from compressor.outputs import kinds, layout
 from compressor.outputs.kinds import FolderKind
-from compressor.permissions import EVERYONE, Readers
+from compressor.permissions import EVERYONE, Readers, common
 from compressor.recipes import recipe_folder
 from compressor.recipes.recipe_folder import CONFIG, LOADER, STOCK, TEMPLATE, SavedOptions
 from compressor.storage import JsonObject
@@ -64,6 +66,7 @@ def save(tokenizer: IdMap, folder: Path, overwrite: bool, readers: Readers = EVE
     names = list(tokenizer.special_tokens)
     config = _config(names)
     config["entropy_window"] = msgspec.to_builtins(options)
+    readers = common([readers, tokenizer.codec.codebook.readers()])  # its strings are the text's
     with recipe_folder.replacing(folder, kept, readers) as staged:
         _write_vocabulary(tokenizer, staged)
         if needs_our_class:
@@ -105,13 +108,13 @@ def vocabulary_hash(stock: str | bytes) -> str:
 def save_vocabulary(tokenizer: IdMap, folder: Path) -> None:
     """The files that decide the ids. Another tokenizer.json would be believed by servers."""
     _require_room(tokenizer, folder)
-    with recipe_folder.replacing(folder, kept=(CONFIG, TEMPLATE, LOADER)) as staged:
+    readers = tokenizer.codec.codebook.readers()
+    with recipe_folder.replacing(folder, (CONFIG, TEMPLATE, LOADER), readers) as staged:
         _write_vocabulary(tokenizer, staged)
 
 
 def _write_vocabulary(tokenizer: IdMap, staged: Path) -> None:
-    settings = tokenizer.splitter.settings
-    recipe_folder.write(staged, tokenizer.recipe, tokenizer.codec.codebook, settings)
+    recipe_folder.write(staged, replace(tokenizer.recipe, codebook=tokenizer.codec.codebook))
     if (stock := stock_json(tokenizer)) is not None:
         storage.write_bytes(staged / STOCK, stock.encode())
 
@@ -145,7 +148,9 @@ def _require_room(tokenizer: IdMap, folder: Path) -> None:
     """Refuse a folder that holds something else. An export takes the tokenizer that made it, to
     mend its copy."""
     if kinds.kind_of(folder) is FolderKind.EXPORT and storage.is_local(folder):
-        settings = kinds.export_job(folder).settings
+        names = [f"{layout.PROGRESS}/{name}" for name in kinds.export_claims(folder)]
+        work = json.loads((folder / min(names, default=layout.EXPORT_MANIFEST)).read_bytes())
+        settings = work["job"]["settings"]
         written_for = settings.get("recipe"), settings.get("vocab_size")
         if written_for == (tokenizer.fingerprint, tokenizer.vocab_size):
             return

@@ -1,5 +1,6 @@
 """A trained model's folder: its weights, prior, codebook and summary."""
 
+import json
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -55,7 +56,10 @@ def publish(
         )
         codebook = make_codebook(codebooks.Request(coding))
         arrays = codebook.arrays | {FITTED_ON: seen}
-        ArrayFile.of(codebook.about, arrays).write(codebooks.in_model(staged, bits))
+        codebook = ArrayFile.of(codebook.about, arrays)
+        codebook.write(codebooks.in_model(staged, bits))
+        config = json.loads((staged / checkpoint.CONFIG).read_bytes())
+        storage.write_json(staged / checkpoint.CONFIG, config | {"codebook": codebook.fingerprint})
         source = codebook.about["source"]
         storage.write_json(staged / checkpoint.TRAINING_SUMMARY, summary)
 

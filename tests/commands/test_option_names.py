@@ -14,7 +14,7 @@ from tests.helpers import write_jsonl
         (lambda _: Splitter.load(entropy_model_path="code-v1", chunk_size=999), "^chunk_size=999"),
         (lambda _: Splitter.load(scorer="blt"), "^scorer='blt' needs"),
         (lambda _: Codec.load("fast-v1", output_window_size=99), "^output_window_size must"),
-        (lambda data: list(CompressedDataset(data / "a.jsonl")), "text field with text_key$"),
+        (lambda data: list(CompressedDataset(data / "a.jsonl")), "name it with text_key$"),
         (lambda data: CompressedDataset(data), "pass exclude='sub'$"),
         (lambda data: CompressedDataset(data, split="test"), r"as in include='test\*'$"),
     ],

@@ -257,7 +257,7 @@ def test_process_id_auto(variables, place, ew, corpus, out, monkeypatch):
 def test_no_command_prints_a_files_control_bytes(ew, tmp_path):
     name = "\x1b]0;title\x07\x9b2J"
     path, out = write_jsonl(tmp_path / name / f"{name}.jsonl", records(4)), tmp_path / f"o{name}"
-    (path.parent / name).write_text("not data")
+    (path.parent / f"{name}.md").write_text("not data")
     job = ["--input_file", path.parent, "--output_dir", out, *NO_MODEL]
     logs = [
         ew("launch", *job, "--executor", "slurm"),

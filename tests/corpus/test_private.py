@@ -6,6 +6,7 @@ import random
 import shutil
 import socket
 import stat
+import struct
 import subprocess
 import zipfile
 
@@ -81,6 +82,68 @@ def test_a_tree_is_read_as_git_reads_it(seed, checkout, paths_read):
         theirs = {name for name in listed.stdout.split("\0") if name and ".git" not in name}
         assert not theirs or paths_read(tree) == theirs
         assert theirs or tree != repo
+
+
+@pytest.mark.parametrize("rule", ["global", "excludesFile", "includeIf", "worktree", "ignoreCase"])
+def test_gits_own_settings_count_in_a_folder_of_repositories(rule, checkout, paths_read, tmp_path):
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
+        subprocess.run(["git", "-C", repo, *identity, *words], check=True, capture_output=True)
+
+    repo = checkout({"one/a.py": "text"}) / "one"
+    git("init")
+    checkout({"../rules": "secret.txt\n", "../more": "[core]\nexcludesFile = ~/rules\n"})
+    if rule == "global":
+        checkout({"../.config/git/ignore": "secret.txt\n"})
+    elif rule == "excludesFile":
+        git("config", "core.excludesFile", tmp_path / "rules")
+    elif rule == "includeIf":
+        checkout({"../.gitconfig": '[includeIf "gitdir:~/repo/"]\npath = ~/more\n'})
+    elif rule == "worktree":
+        git("commit", "--allow-empty", "--message=first")
+        git("worktree", "add", "../two")
+        repo = repo.with_name("two")
+        checkout({"one/.git/info/exclude": "secret.txt\n", "two/a.py": "text"})
+    else:
+        git("config", "core.ignoreCase", "true")
+        checkout({"one/.gitignore": "SECRET.*\n"})
+    (repo / "secret.txt").write_text("private")
+    git("check-ignore", "secret.txt")
+    git("config", "core.fsmonitor", f"touch {tmp_path}/ran")
+    assert paths_read(repo) == {"a.py"}
+    assert {path.partition("/")[2] for path in paths_read(repo.parent)} == {"a.py"}
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_input_with_an_acl_gives_an_output_for_its_owner_alone(ew, corpus, out):
+    """The ACL lets one more user read. The mode then shows the group as a reader too."""
+    entries = [(1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)]  # tag, rights, id
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(corpus, "system.posix_acl_access", acl)
+    except OSError:
+        pytest.skip("this file system has no ACLs")
+    assert stat.S_IMODE(corpus.stat().st_mode) == 0o640
+    ew("run", "--input_file", corpus, "--output_dir", out)
+    assert stat.S_IMODE((out / corpus.name).stat().st_mode) == 0o600
+
+
+def test_copies_of_a_private_recipe_stay_private(ew, corpus, tmp_path):
+    for name, stored in (("recipe", "format-3/recipe"), ("model", "format-1/model")):
+        private = shutil.copytree(DATA / stored, tmp_path / name)
+        for path in private.iterdir():
+            path.chmod(0o600)
+        Tokenizer.load(private).save(tmp_path / "copies" / f"saved-{name}")
+        for command in (["run"], ["export", "--format=bin"]):
+            place = [
+                "--input_file",
+                corpus,
+                "--output_dir",
+                tmp_path / "copies" / (command[0] + name),
+            ]
+            ew(*command, *place, "--recipe", private)
+    copies = [*tmp_path.glob("copies/**/*.safetensors"), *tmp_path.glob("copies/*/tokenizer.json")]
+    assert len(copies) > 10 and {stat.S_IMODE(path.stat().st_mode) for path in copies} == {0o600}
 
 
 @pytest.mark.parametrize(

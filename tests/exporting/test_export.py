@@ -1,5 +1,6 @@
 """Each format is read back by the program that it is for."""
 
+import itertools
 import json
 import pickle
 import shutil
@@ -16,7 +17,18 @@ from compressor.cli import main
 from compressor.exporting import writers
 from compressor.exporting.export_folder import ExportFolder
 from compressor.records.holdout import is_held_out
-from tests.helpers import DATA, NO_MODEL, TEXTS, contents, flip, python, swap_lines, write_jsonl
+from tests.helpers import (
+    DATA,
+    NO_MODEL,
+    TEXTS,
+    contents,
+    flip,
+    python,
+    start,
+    succeed,
+    swap_lines,
+    write_jsonl,
+)
 
 DOCUMENTS = [f"{i:03}: {TEXTS[i % 40][: i * 53 % 300]}" for i in range(300)] + ["", "확인"]
 GENERAL = ["--recipe", "general-v1"]
@@ -252,9 +264,9 @@ def test_damage_is_named(export, ew, wide, out, tmp_path):
     assert "00000-00000.bin is damaged" in ew.refuses("verify", "--input_file", out)
     source = shutil.copytree(wide, tmp_path / "damaged")
     flip(source / "a.jsonl", (source / "a.jsonl").read_bytes().index(b"\n") - 6)
-    assert "a.jsonl, line 1:" in export(source=source, to=tmp_path / "x", call=ew.refuses)
-    said = export("--on_bad_record", "skip", source=source, to=tmp_path / "x")
-    assert "301 documents" in said and "1 bad record(s) skipped" in said
+    for flags in ([], ["--on_bad_record", "skip"]):
+        said = export(*flags, source=source, to=tmp_path / "x", call=ew.refuses)
+        assert "a.jsonl is damaged" in said
 
 
 def test_it_loads_neither_torch_nor_transformers(plain, out):
@@ -347,3 +359,20 @@ def test_flat_ids_past_uint16_must_be_asked_for(export, ew, wide, out):
     assert "for --format bin" in export("--dtype", "uint32", format="parquet", call=ew.refuses)
     export(source=wide)
     assert sorted(texts(out)) == sorted(DOCUMENTS)
+
+
+@pytest.mark.parametrize("calls_before", [0, 1, 3])
+def test_two_identical_exports_at_once_both_succeed(calls_before, ew, corpus, out, monkeypatch):
+    """The second runs from start to end while the first is about to publish a file."""
+    command = ["export", "--input_file", corpus, "--output_dir", out, "--format", "bin"]
+    command += ["--shard_size", 500, "--no_shuffle"]
+    real, calls = ExportFolder.publish, itertools.count()
+
+    def publish(*arguments):
+        if next(calls) == calls_before:
+            succeed(start(*command))
+        return real(*arguments)
+
+    monkeypatch.setattr(ExportFolder, "publish", publish)
+    ew(*command)
+    assert "40 documents" in ew("verify", "--input_file", out) and not list(out.glob(".work-*"))

@@ -39,7 +39,7 @@ def test_a_shard_follows_its_timing(ew, tmp_path, out, monkeypatch):
 
     monkeypatch.setattr(runner.reading, "checksum", counted)
     monkeypatch.setattr(block_size, "TIMED_SECONDS", 1e9)
-    monkeypatch.setattr("compressor.jobs.run.pace_of", lambda *_: Pace(SMALLEST, 0, False, True))
+    monkeypatch.setattr("compressor.jobs.encode.pace_of", lambda *_: Pace(SMALLEST, 0, False, True))
     corpus = write_jsonl(tmp_path / "a.jsonl", records(400))
     ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL)
     assert sum(sizes) == 400 and sizes[1] > 2 * sizes[0]

@@ -132,9 +132,20 @@ def test_bad_scores_are_refused_by_record(change, said, stage, ew, corpus, tmp_p
 def test_another_model_or_score_is_refused(stage, ew, corpus):
     kept = stage("split", corpus, "kept", "--keep_scores", "bytes")
     for i, flags in enumerate([["--score", "entropy"], ["--entropy_model_path", "code-v1"]]):
-        assert "line 1: its stored scores" in stage("split", kept, str(i), *flags, call=ew.refuses)
+        assert "are of another model, score" in stage(
+            "split", kept, str(i), *flags, call=ew.refuses
+        )
     flags = ["--keep_scores", "bytes", "--segmentation", "lines"]
     assert "no effect" in stage("split", corpus, "lines", *flags, call=ew.refuses)
+
+
+@pytest.mark.parametrize("own", [[0.5, 1], "AAAAAA==", None])
+def test_a_records_own_field_of_that_name_passes_through(own, stage, ew, tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "entropy_scores": own}])
+    for coded in (stage("run", source, "run"), stage("compress", stage("split", source, "s"), "c")):
+        assert read_jsonl(coded / "a.jsonl")[0]["entropy_scores"] == own
+    ew("inspect", "--input_file", source)
+    assert "would replace" in stage("split", source, "kept", "--keep_scores=bytes", call=ew.refuses)
 
 
 def test_launch_keeps_scores_and_cuts_again(stage, corpus):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compressor.jobs.run import Run
+from compressor.jobs.encode import Encode
 from compressor.outputs import journal
 from tests.helpers import (
     NO_MODEL,
@@ -169,8 +169,8 @@ def stopped(ew, corpus, out):
 
 
 def test_adding_skip_keeps_the_work(stopped, ew, corpus, out, monkeypatch):
-    real, seen = Run.process, []
-    monkeypatch.setattr(Run, "process", lambda s, r: seen.extend(r) or real(s, r))
+    real, seen = Encode.process, []
+    monkeypatch.setattr(Encode, "process", lambda s, r: seen.extend(r) or real(s, r))
     os.utime(corpus, (1, 1))  # a copy of the same data is the same input
     assert "39 records" in ew(*stopped) and len(seen) == 11
     assert [row["id"] for row in read_jsonl(out / corpus.name)] == [i for i in range(40) if i != 30]
@@ -236,13 +236,12 @@ def test_a_strangers_file_and_another_codebook_are_not_replaced(ew, corpus, out,
     (tmp_path / "p.json").write_text(json.dumps([1] * 256))
     other = command(write_jsonl(tmp_path / "b.jsonl", records(5)), out, *narrow)
     other += ["--firstbyte_prob_path", tmp_path / "p.json"]
-    assert "the prior changed" in ew.refuses(*other)
+    assert "prior was" in ew.refuses(*other)
     ew(*other, "--overwrite")
-    assert "different recipes" in ew.refuses("verify", "--input_file", out)
-    assert ew.log.count("Verified") == 2
+    assert "chunk.1.jsonl is out of date" in ew.refuses("verify", "--input_file", out)
     verify = ["verify", "--input_file", out / corpus.name, "--codebook"]
-    assert "was made with the codebook" in ew.refuses(*verify, next(out.glob("*.for-*")))
-    ew(*verify, out / "codebook-ow8")
+    assert "was made with the codebook" in ew.refuses(*verify, out / "codebook-ow8")
+    ew(*verify, next(out.glob("*.replaced-*")))
 
 
 def test_telemetry_that_cannot_be_written_stops_nothing(ew, corpus, out):

@@ -2,9 +2,20 @@ import random
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
-from compressor import Codec
-from tests.helpers import NO_MODEL, flip, read_jsonl, records, without_codes, write_jsonl
+from compressor import Codec, CompressorError
+from compressor.outputs import manifest
+from tests.helpers import (
+    DATA,
+    NO_MODEL,
+    flip,
+    read_jsonl,
+    records,
+    stored_texts,
+    without_codes,
+    write_jsonl,
+)
 
 
 @pytest.fixture
@@ -19,9 +30,7 @@ def sidecar(part):
     return part.with_name(part.name + ".manifest.json")
 
 
-@pytest.mark.parametrize(
-    "harm", ["missing", "lost", "flipped", "cut", "swapped", "stray", "manifest"]
-)
+@pytest.mark.parametrize("harm", ["missing", "lost", "flipped", "cut", "swapped", "manifest"])
 def test_merge_and_verify_name_the_part(harm, parts, ew, out):
     words = parts[1].name
     if harm == "missing":
@@ -34,22 +43,56 @@ def test_merge_and_verify_name_the_part(harm, parts, ew, out):
         flip(parts[1] if harm == "flipped" else sidecar(parts[1]), 100)
     elif harm == "cut":
         parts[1].write_bytes(parts[1].read_bytes().split(b"\n", 1)[1])
-    elif harm == "swapped":
+    else:
         words += " is foreign"
         shutil.copy(parts[2], parts[1])
         shutil.copy(sidecar(parts[2]), sidecar(parts[1]))
-    else:
-        words = "00001-of-00009.abc.part is foreign"
-        shutil.copy(parts[1], parts[1].with_name("00001-of-00009.abc.part"))
     assert words in ew.refuses("merge", "--output_dir", out)
     assert words in ew.refuses("verify", "--input_file", out / "chunk.1.jsonl")
     assert words in ew.refuses("decompress", "--input_file", out, "--output_dir", out / "back")
     assert not (out / "chunk.1.jsonl").exists() and parts[0].exists()
 
 
+@pytest.mark.parametrize("has_blocks", [True, False])
+@pytest.mark.parametrize("stage", ["split", "run"])
+def test_no_reader_takes_a_changed_byte(stage, has_blocks, ew, corpus, out, tmp_path):
+    ew(stage, "--input_file", corpus, "--output_dir", out)
+    if not has_blocks:  # as formats 1 to 4 were written
+        stored = manifest.find(path := sidecar(out / corpus.name))
+        content = replace(stored.content, blocks=b"")
+        manifest.write(path, replace(stored, content=content))
+    flip(out / corpus.name, (out / corpus.name).read_bytes().index(b"import"), 0x20)
+    commands = ["run", "export --format bin", "fit", "train --preset tiny"]
+    commands += ["compress --on_bad_record skip" if stage == "split" else "decompress"]
+    for number, command in enumerate(commands):
+        place = ["--input_file", out, "--output_dir", tmp_path / str(number)]
+        assert "chunk.1.jsonl is damaged" in ew.refuses(*command.split(), *place)
+    for command in ("inspect", "calibrate", "evaluate", "verify"):
+        assert "chunk.1.jsonl is damaged" in ew.refuses(command, "--input_file", out)
+    with pytest.raises(CompressorError, match="is damaged"):
+        stored_texts(out)
+
+
+def test_a_shard_checks_only_its_own_range(ew, tmp_path, out):
+    corpus = write_jsonl(tmp_path / "a.jsonl", records(4000, 800))
+    ew("split", "--input_file", corpus, "--output_dir", splits := tmp_path / "splits")
+    flip(splits / "a.jsonl", -500)
+    command = ["compress", "--input_file", splits, "--output_dir", out, "--num_processes", 3]
+    for index in (0, 1):
+        ew(*command, "--process_id", index)
+    assert "does not have the checksum" in ew.refuses(*command, "--process_id", 2)
+
+
+def test_merge_adds_block_checksums_to_an_old_manifest(ew, tmp_path):
+    folder = shutil.copytree(DATA / "format-2" / "out", tmp_path / "out")
+    before = stored_texts(folder)
+    ew("merge", "--output_dir", folder)
+    assert manifest.find(folder / "text.jsonl.manifest.json").content.blocks
+    assert stored_texts(folder) == before
+
+
 def test_a_merged_file_that_is_gone_is_noticed(parts, ew, out):
     ew("merge", "--output_dir", out)
-    write_jsonl(out / "other.jsonl", read_jsonl(out / "chunk.1.jsonl"))
     (out / "chunk.1.jsonl").unlink()
     assert "chunk.1.jsonl is missing" in ew.refuses("verify", "--input_file", out)
 

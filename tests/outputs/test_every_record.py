@@ -61,28 +61,38 @@ def test_a_shard_of_the_edited_input_never_joins_the_old_ones(merged, shard, ew,
         ew("merge", "--output_dir", out)
     swap_lines(shard.path, 20, 370)
     shard(1, "--overwrite")
-    assert "lacks shard(s) 0 of 2" in ew.refuses("merge", "--output_dir", out)
-    assert "--overwrite" in ew.refuses("verify", "--input_file", out)
+    assert "missing part(s) 0 of 2" in ew.refuses("merge", "--output_dir", out)
+    assert "is to replace it" in ew.refuses("verify", "--input_file", out)
     shard(0, "--overwrite")
     assert stored_texts(out) == texts_of(read_jsonl(shard.path)) != texts_of(EVEN)
 
 
-def test_merge_and_verify_find_shards_that_could_not_see_each_other(shard, ew, out, monkeypatch):
+@pytest.mark.parametrize("keeps_stamp", [True, False])
+def test_shards_that_read_two_versions_are_refused(keeps_stamp, shard, ew, out, monkeypatch):
     shard(0)
+    before = shard.path.stat()
     swap_lines(shard.path, 20, 370)
-    monkeypatch.setattr(same_input, "still_holds", lambda *_: True)
+    if keeps_stamp:
+        os.utime(shard.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    else:  # as on another machine, which does not see the first shard
+        monkeypatch.setattr(same_input, "still_holds", lambda *_: True)
     shard(1)
     assert "mixes two versions" in ew.refuses("merge", "--output_dir", out)
     assert "mixes two versions" in ew.refuses("verify", "--input_file", out)
-    shard.path.unlink()
-    assert "different time stamps" in ew("verify", "--input_file", out)
+    with pytest.raises(CompressorError, match="mixes two versions"):
+        CompressedDataset(out / "a.jsonl")
+    if not keeps_stamp:
+        shard.path.unlink()
+        assert "different time stamps" in ew.refuses("merge", "--output_dir", out)
 
 
 def test_a_touched_input_is_the_same_input(shard, ew, out):
     shard(0)
     os.utime(shard.path, (1, 1))
     shard(1)
-    assert "time stamps" not in ew("merge", "--output_dir", out) + ew("verify", "--input_file", out)
+    ew("merge", "--output_dir", out)
+    shard.path.unlink()
+    assert "400 records" in ew("verify", "--input_file", out)
 
 
 @pytest.mark.parametrize(
@@ -155,14 +165,16 @@ def test_a_sample_of_one_row_group_is_whole_and_spread(one_group):
     assert 38 <= len(numbers) <= 41 and {number // 100 for number in numbers} == {0, 1, 2, 3}
 
 
-def test_a_glob_reads_chunks_or_their_source_and_not_both(ew, corpus, out, caplog):
+def test_a_glob_reads_chunks_or_their_source_and_not_both(ew, corpus, out):
     ew("launch", "--input_file", corpus, "--output_dir", out, *NO_MODEL, "--executor", "slurm")
     ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL)
     for count in (2, 3):
         ew("merge", "--output_dir", out, "--num_chunks", count)
-    for pattern in ("**", "**/*.jsonl", "chunks-*/*", "chunks-3"):
+    for pattern in ("**", "**/*.jsonl", "*-2/*", "chunks-3"):
         assert stored_texts(f"{out}/{pattern}") == texts_of(records())
-    assert "would be read twice" in caplog.text
+    assert "may hold the same records" in ew.refuses(
+        "verify", "--input_file", out / "chunks-*" / "*"
+    )
     for paths in ([out, out / "chunks-2"], [out, corpus]):
         with pytest.raises(CompressorError, match="its records would be read twice"):
             CompressedDataset(paths)
@@ -211,10 +223,13 @@ def test_streamed_json_keeps_its_values(ew, tmp_path, out, monkeypatch):
 @pytest.fixture
 def first_release(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(DATA / "format-1-unfinished", tmp_path / "copy"))
+    (place := tmp_path / "copy" / "out" / "codebook-ow16").mkdir()  # not stored, for its size
+    Codec.load("code-v1").codebook.write(place / "codebook.safetensors")
 
 
 def test_unfinished_jobs_of_format_1_resume(first_release, ew, tmp_path):
-    command = ["run", "--input_file", "in", "--output_dir", "out", *NO_MODEL, "--num_processes", 3]
+    command = ["run", "--input_file", "in", "--output_dir", "out", "--num_processes", 3]
+    command += ["--include=*.jsonl", "--include=*.parquet"]
     logs = [ew(*command, "--process_id", i, "--on_bad_record", "skip") for i in range(3)]
     assert logs[0].count("Already done") == 2 and "Resuming after" in logs[2]
     ew("merge", "--output_dir", "out")
@@ -227,7 +242,7 @@ def test_unfinished_jobs_of_format_1_resume(first_release, ew, tmp_path):
 def test_dataset_states_of_format_1_resume(first_release):
     for case in json.loads((DATA / "format-1-unfinished" / "states.json").read_text()):
         path, options = f"in/{case['file']}", {"splitter": LINES, **case["options"]}
-        with pytest.raises(CompressorError, match=r"saved with codec=Codec.load\('code-v1'\)"):
+        with pytest.raises(CompressorError, match="saved with other data or settings"):
             CompressedDataset(path, **options).load_state_dict(case["state"])
         codec = Codec.load("code-v1", pack_bits=options.get("pack_bits"))
         dataset = CompressedDataset(path, codec=codec, **options)
@@ -244,7 +259,7 @@ def test_a_stored_replacement_and_state_of_format_2_go_on(ew, tmp_path, monkeypa
     """Two jobs with different codebooks. The later divides a row group, and has a shard to go."""
     monkeypatch.chdir(shutil.copytree(DATA / "format-2" / "replacing", tmp_path / "copy"))
     case = json.loads((tmp_path / "copy" / "state.json").read_text())
-    with pytest.raises(CompressorError, match="give that job up by deleting"):
+    with pytest.raises(CompressorError, match="of the job 90c8a8e38f8a that is to replace it"):
         CompressedDataset("out", **case["options"])
     shutil.copytree("out", "old", ignore=shutil.ignore_patterns("*.90c8a8e38f8a.*"))
     dataset = CompressedDataset("old", **case["options"])

@@ -101,29 +101,6 @@ def test_a_sheet_wins_over_its_output_and_outputs_alone_are_read(ew, tmp_path):
     assert stored_texts(tmp_path / "data") == ["hello"]
 
 
-@pytest.mark.parametrize("copy", ["packed", "folder link", "file link"])
-def test_a_copy_is_read_once_and_both_are_named(copy, tmp_path, caplog):
-    path = write_jsonl(tmp_path / "v2" / "a.jsonl", records())
-    if copy == "packed":
-        (other := path.with_suffix(".jsonl.gz")).write_bytes(gzip.compress(path.read_bytes()))
-    elif copy == "folder link":
-        (other := tmp_path / "latest").symlink_to("v2")
-    else:
-        (other := path.with_name("0.jsonl")).symlink_to(path)
-    assert texts_in(tmp_path) == texts_of(records())
-    assert other.name in caplog.text and "since v2/a.jsonl has the same records" in caplog.text
-
-
-def test_chunks_of_an_earlier_recipe_are_stale(export, ew, corpus, out, tmp_path):
-    command = ["run", "--input_file", corpus, "--output_dir", out]
-    ew(*command, *NO_MODEL)
-    ew("merge", "--output_dir", out, "--num_chunks", 2)
-    assert "stale" not in ew("verify", "--input_file", out / "chunks-2")
-    logs = ew(*command, *GENERAL, "--overwrite"), ew("verify", "--input_file", out)
-    for log in (*logs, export(out / "chunks-2", tmp_path / "shards", call=ew.refuses)):
-        assert "chunks-2 is stale" in log
-
-
 @pytest.mark.parametrize("command", ["run", pytest.param("launch", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fault", ["pointer", "first record"])
 def test_an_output_remembers_the_input_that_it_lacks(
@@ -144,7 +121,7 @@ def test_an_output_remembers_the_input_that_it_lacks(
 @pytest.mark.parametrize(
     "note", ["README.md.gz", "README.txt", "LICENSE.txt", "changelog.gz", "setup.py.gz"]
 )
-@pytest.mark.parametrize("data", ["a.csv", "part-0.gz"])
+@pytest.mark.parametrize("data", ["a.csv", "part-0.jsonl.gz"])
 def test_notes_beside_the_data(note, data, tmp_path, caplog):
     contents = {note: b"[![badge]] Words.\n", data: b'{"text": "hello"}\n'}
     for name, content in (

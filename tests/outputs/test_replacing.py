@@ -9,7 +9,6 @@ import pytest
 
 from compressor import Codec, CompressorError, Tokenizer
 from compressor.data import CompressedDataset
-from compressor.outputs.sources import data_files
 from tests.helpers import (
     NO_MODEL,
     ROOT,
@@ -141,12 +140,12 @@ def test_the_old_output_stands_until_the_last_new_shard(merged, run, ew, corpus,
     if merged:
         ew("merge", "--output_dir", out)
     write_jsonl(corpus, records(20))
+    old = files(out)
     run([0], 3, *GENERAL, "--overwrite")
     run([2], 3, *GENERAL)  # joins the job that replaces, with no flag
-    assert "lacks shard(s) 1 of 3" in ew.refuses("verify", "--input_file", out)
-    assert sum(f.manifest.counts.records for f in data_files(str(out / corpus.name), True)) == 40
-    assert Tokenizer.load(out).codec.fingerprint == Codec.load("fast-v2").fingerprint
-    assert "lacks shard(s) 1 of 3" in ew.refuses("merge", "--output_dir", out)
+    assert "missing part(s) 1 of 3" in ew.refuses("verify", "--input_file", out)
+    assert all((out / name).read_bytes() == old[name] for name in old if "codebook" not in name)
+    assert "missing part(s) 1 of 3" in ew.refuses("merge", "--output_dir", out)
     assert "2 done, 1 missing" in ew("report", out)
     run([1], 3, *GENERAL)
     assert "20 records" in ew("verify", "--input_file", out)
@@ -156,21 +155,12 @@ def test_the_old_output_stands_until_the_last_new_shard(merged, run, ew, corpus,
     assert Codec.load(out).fingerprint == Codec.load(out / "codebook-ow16").fingerprint == general
 
 
-def test_a_replacement_can_be_given_up_as_the_message_says(run, ew, out):
-    run([0], 1)
-    run([0], 2, "--overwrite")
-    pattern = ew.refuses("merge", "--output_dir", out).split("deleting ")[1].split()[0]
-    for path in out.glob(f"*.parts/{pattern}"):
-        path.unlink()
-    assert "40 records" in ew("merge", "--output_dir", out)
-
-
 def test_compress_waits_for_splits_that_are_being_replaced(ew, corpus, out):
     command = ["split", "--input_file", corpus, "--output_dir", out, *NO_MODEL]
     ew(*command)
     ew(*command, "--num_processes", 2, "--overwrite")
     said = ew.refuses("compress", "--input_file", out, "--output_dir", out / "c")
-    assert "lacks shard(s) 1 of 2" in said
+    assert "missing part(s) 1 of 2" in said
 
 
 def test_overwriting_one_file_leaves_the_others_their_codebook(run, ew, corpus, out, tmp_path):
@@ -178,26 +168,24 @@ def test_overwriting_one_file_leaves_the_others_their_codebook(run, ew, corpus, 
     run([0], 1)
     run([0], 1, source=other)
     run([0], 1, *GENERAL, "--overwrite")
-    assert "different recipes" in ew.refuses("verify", "--input_file", out)
-    assert ew.log.count("Verified") == 2
+    assert "other.jsonl is out of date" in ew.refuses("verify", "--input_file", out)
     assert stored_texts(out / other.name) == texts_of(records(5))
     assert stored_texts(out / corpus.name) == texts_of(records())
     for load in (Codec.load, CompressedDataset, Tokenizer.load):
-        with pytest.raises(CompressorError, match=r"codebook|recipes"):
+        with pytest.raises(CompressorError, match=r"out of date|different recipes"):
             load(out)
-    third = write_jsonl(tmp_path / "third.jsonl", records(5))
-    assert "already holds a 16-bit" in run([0], 1, *GENERAL, source=third, call=ew.refuses)
-    run([0], 1, *GENERAL, "--overwrite", source=other)
+    assert "Wrote" in ew("run", "--input_file", other, "--output_dir", out)
+    assert ew("verify", "--input_file", out).count("Verified") == 2
     assert Codec.load(out / "codebook-ow16").fingerprint == Codec.load("general-v1").fingerprint
 
 
-def test_an_edited_output_keeps_its_codebook(run, ew, corpus, out):
+def test_an_edited_output_is_read_only_if_it_is_asked_for(run, ew, corpus, out):
     run([0], 1)
     edited = write_jsonl(out / "edited.jsonl", read_jsonl(out / corpus.name)[:7])
-    run([0], 1, *GENERAL, "--overwrite")
-    assert "The 7 that it has are sound" in ew.refuses("verify", "--input_file", out)
-    assert stored_texts(edited) == texts_of(records(7))
-    assert Codec.load(out).fingerprint == Codec.load("general-v1").fingerprint
+    ew("withdraw", out / corpus.name)
+    assert "--include edited.jsonl" in ew.refuses("verify", "--input_file", out)
+    assert "The 7 that it has are sound" in ew.refuses("verify", "--input_file", edited)
+    assert stored_texts(edited) == stored_texts(out, include="*.jsonl") == texts_of(records(7))
 
 
 def test_overwrite_mends_a_damaged_codebook_and_manifest(run, ew, corpus, out):
@@ -218,22 +206,19 @@ def test_launch_replaces_nothing_before_its_shards_succeed(ew, corpus, out):
     assert "40 records" in ew("verify", "--input_file", out)
 
 
-def test_chunks_are_replaced_whole_and_other_files_stay(run, ew, corpus, out, monkeypatch):
+def test_chunks_are_replaced_whole_and_none_is_deleted(run, ew, corpus, out, monkeypatch):
     run([0], 1)
     ew("merge", "--output_dir", out, "--num_chunks", 2)
     (out / "chunks-2" / "notes.txt").write_text("mine")
-    write_jsonl(corpus, records(20))
-    run([0], 1, *GENERAL, "--overwrite")
-    assert "chunks-2 is stale" in ew("merge", "--output_dir", out)
     command, before = ["merge", "--output_dir", out, "--num_chunks", 2, "--overwrite"], files(out)
     with monkeypatch.context() as patch:
         patch.setattr("compressor.outputs.checksums.Sink.finish", lambda _: os.mkdir("/no/room"))
         ew.refuses(*command)
     assert files(out) == before
-    assert "made before" not in ew(*command)
-    assert stored_texts(out / "chunks-2") == texts_of(records(20))
-    assert (out / "chunks-2" / "notes.txt").read_text() == "mine"
-    assert [path.name for path in out.glob("chunks-*")] == ["chunks-2"]
+    ew(*command)
+    (old,) = out.glob(".withdrawn/chunks-2.*")
+    assert stored_texts(out / "chunks-2") == stored_texts(old) == texts_of(records())
+    assert (old / "notes.txt").read_text() == "mine"
 
 
 def test_strangers_files_among_the_parts_stay(run, ew, corpus, out):

@@ -61,7 +61,7 @@ class Story:
         index = self.rng.randrange(count) if index is None else index
         where = ["--input_file", self.root / name, "--output_dir", self.out]
         place = ["--process_id", index, "--num_processes", count]
-        return self.call("run", *where, *settings, *place, *flags)
+        return self.call("run", *where, "--no_drop_text", *settings, *place, *flags)
 
     def overwrite(self, name):
         self.shard(name, "--overwrite")

@@ -11,6 +11,7 @@ from compressor import CompressorError
 from compressor.data import CompressedDataset
 from compressor.jobs import runner
 from compressor.outputs import input_log
+from compressor.outputs.output_folder import OutputFolder
 from tests.helpers import (
     DATA,
     NO_MODEL,
@@ -40,8 +41,8 @@ class Corpus:
     def run(self, *flags, name=""):
         return self.ew(*self.words(*flags, name=name))
 
-    def run_until_file(self, number, *flags):
-        real, calls = runner._Shard.run, count()
+    def run_until_file(self, number, *flags, name=""):
+        real, calls = runner.Shard.run, count()
 
         def run(shard):
             if next(calls) == number:
@@ -49,8 +50,8 @@ class Corpus:
             return real(shard)
 
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-            patch.setattr(runner._Shard, "run", run)
-            self.run(*flags)
+            patch.setattr(runner.Shard, "run", run)
+            self.run(*flags, name=name)
 
     def export_words(self, source):
         self.export = next(self._exports)
@@ -122,8 +123,8 @@ def test_the_second_stage_inherits_what_the_first_lacks(corpus, tmp_path):
     corpus.ew(*split)
     corpus.ew(*compress)
     assert corpus.exported() == texts("abc")
-    (corpus.data / "a.jsonl").unlink()
-    corpus.ew(*split)
+    corpus.ew("withdraw", splits / "a.jsonl")
+    corpus.mend(corpus.ew.refuses(*compress))
     corpus.ew(*compress)
     assert corpus.exported() == texts("bc")
 
@@ -132,30 +133,68 @@ def test_the_second_stage_inherits_what_the_first_lacks(corpus, tmp_path):
 def test_a_renamed_input_counts_once(corpus, named):
     corpus.run()
     (corpus.data / "a.jsonl").rename(corpus.data / "z.jsonl")
-    assert "Withdrew" in corpus.run(name=named)
+    for flags in ([], ["--keep_missing"], ["--overwrite"]):
+        said = corpus.ew.refuses(*corpus.words(*flags, name=named))
+        assert "under a new name" in said
+    corpus.mend(said)
+    corpus.run(name=named)
     assert corpus.exported() == texts("abc")
 
 
 def test_a_moved_corpus_is_the_same_corpus(corpus, tmp_path):
     corpus.run()
     corpus.data = corpus.data.rename(tmp_path / "moved")
-    (corpus.data / "b.jsonl").unlink()
+    assert corpus.run().count("Already done") == 3
+    assert corpus.exported() == texts("abc")
+
+
+@pytest.mark.parametrize("overwrite", [[], ["--overwrite"]])
+@pytest.mark.parametrize("how", ["deleted", "excluded"])
+def test_only_withdraw_takes_an_output_out(corpus, how, overwrite):
     corpus.run()
-    assert corpus.exported() == texts("ac")
+    if how == "deleted":
+        (corpus.data / "b.jsonl").unlink()
+    flags, before = [*overwrite, *["--exclude=b.*"] * (how == "excluded")], contents(corpus.out)
+    said = corpus.ew.refuses(*corpus.words(*flags))
+    assert "--keep_missing" in said and f"withdraw {corpus.out}/b.jsonl" in said
+    assert contents(corpus.out) == before
+    corpus.run(*flags, "--keep_missing")
+    corpus.run()
+    assert corpus.exported() == texts("abc")
+
+
+def test_reading_flags_are_used_again_and_excludes_add_up(corpus):
+    corpus.write("t", "v")
+    (corpus.data / "a.jsonl").write_bytes('{"text": "é"}'.encode("cp1252"))
+    corpus.run("--exclude", "t.jsonl", "--exclude", "v.jsonl", "--encoding", "cp1252")
+    corpus.write("d", "x")
+    corpus.run("--exclude", "x.jsonl")
+    assert corpus.run().count("Already done") == 4
+    assert corpus.exported() == ["é", *texts("bcd")]
+
+
+def test_includes_add_up_too(corpus):
+    corpus.run("--include", "a*")
+    assert "a.jsonl" not in corpus.run("--include", "b*")
+    assert corpus.run().count("Already done") == 2
+    assert corpus.exported() == texts("ab")
+
+
+def test_excluding_an_unfinished_input_only_takes_it_off_the_log(corpus):
+    corpus.run_until_file(2)
+    corpus.run("--exclude", "c.jsonl")
+    assert corpus.exported() == texts("ab")
 
 
 def test_a_withdrawn_input_leaves_the_corpus_and_is_not_deleted(corpus):
     corpus.run()
-    (corpus.data / "b.jsonl").unlink()
-    place = re.search(r"It is now (\S+)", corpus.run())[1]
+    place = re.search(r"it is now (\S+)", corpus.ew("withdraw", corpus.out / "b.jsonl"))[1]
     assert corpus.exported() == texts("ac")
     assert corpus.exported(corpus.out / "**") == texts("ac")
     assert stored_texts(place) == texts("b")
     corpus.write("b")
     corpus.run()
     assert corpus.exported() == texts("abc")
-    corpus.run("--exclude", "c.*")
-    assert corpus.exported() == texts("ab")
 
 
 def test_withdrawing_by_name(corpus):
@@ -167,30 +206,25 @@ def test_withdrawing_by_name(corpus):
     assert "is not an output" in corpus.ew.refuses("withdraw", corpus.data / "a.jsonl")
 
 
-@pytest.mark.parametrize("changes", range(12))
+@pytest.mark.parametrize("changes", range(14))
 def test_a_kill_while_withdrawing(corpus, changes):
     corpus.run()
-    (corpus.data / "b.jsonl").unlink()
     with killed_after(changes):
-        corpus.run()
+        corpus.ew.call("withdraw", corpus.out / "b.jsonl")
     if corpus.ew.call(*corpus.export_words(None))[0] == 0:
-        has_begun = len(input_log.file_names(corpus.out)) > 1
-        assert corpus.exported() == texts("ac" if has_begun else "abc")
-    corpus.run()
+        is_logged = len(input_log.file_names(corpus.out)) > 1
+        assert corpus.exported() == texts("ac" if is_logged else "abc")
+    corpus.ew.call("withdraw", corpus.out / "b.jsonl")
     assert corpus.exported() == texts("ac")
 
 
-def test_a_scratch_folder_with_the_next_batch_withdraws_nothing_unasked(corpus):
+def test_a_scratch_folder_takes_one_batch_after_another(corpus):
     corpus.run()
     shutil.rmtree(corpus.data)
     corpus.write(*"de")
-    before = contents(corpus.out)
-    assert "has none of the files that it had" in corpus.ew.refuses(*corpus.words())
-    assert contents(corpus.out) == before
-    corpus.run(name="d.jsonl")
-    assert corpus.exported() == texts("abcd")
-    corpus.run("--overwrite")
-    assert corpus.exported() == texts("de")
+    assert "no longer gives 3 input(s)" in corpus.ew.refuses(*corpus.words())
+    corpus.run("--keep_missing")
+    assert corpus.exported() == texts("abcde")
 
 
 def test_several_folders_add_up(corpus, tmp_path):
@@ -227,44 +261,53 @@ def test_hundreds_that_have_all_seen_an_empty_log(corpus, monkeypatch):
     assert corpus.exported() == names
 
 
-@pytest.mark.parametrize("change", ["add", "withdraw", "edit", "delete a chunk"])
-def test_chunks_must_be_whole_and_current(corpus, change):
+@pytest.mark.parametrize("change", ["add", "withdraw", "edit", "recipe"])
+def test_a_change_moves_the_chunks_out_of_the_trainers_way(corpus, change):
+    corpus.run()
+    corpus.ew("merge", "--output_dir", corpus.out, "--num_chunks", 2)
+    corpus.run()
+    assert corpus.exported(chunks := corpus.out / "chunks-2") == texts("abc")
+    if change == "withdraw":
+        corpus.ew("withdraw", corpus.out / "a.jsonl")
+    else:
+        corpus.write(*{"add": "d", "edit": "a", "recipe": ""}[change], version=1)
+        corpus.run_until_file(0, "--overwrite", *NO_MODEL * (change == "recipe"))
+    assert not chunks.exists()
+    assert corpus.exported(next(corpus.out.glob(".withdrawn/chunks-2.*"))) == texts("abc")
+
+
+@pytest.mark.parametrize("change", ["stale", "cut"])
+def test_chunks_must_be_whole_and_current(corpus, change, monkeypatch):
     corpus.run()
     corpus.ew("merge", "--output_dir", corpus.out, "--num_chunks", 2)
     chunks = corpus.out / "chunks-2"
-    assert corpus.exported(chunks) == texts("abc")
-    if change == "add":
+    if change == "stale":
         corpus.write("d")
-    elif change == "withdraw":
-        (corpus.data / "a.jsonl").unlink()
-    elif change == "edit":
-        corpus.write("a", version=1)
+        with monkeypatch.context() as patch:  # as formats 1 to 4 were written
+            patch.setattr(OutputFolder, "set_chunks_aside", lambda folder: None)
+            corpus.run()
     else:
         for path in chunks.glob("data.chunk.01.*"):
             path.unlink()
-    corpus.run("--overwrite")
+    assert "chunks-2" in corpus.ew.refuses("verify", "--input_file", corpus.out)
     corpus.mend(corpus.refusal(chunks))
     assert corpus.exported(chunks) == corpus.exported()
 
 
-def test_chunks_outlive_deleted_outputs_but_not_withdrawn_ones(corpus):
+def test_chunks_outlive_deleted_outputs(corpus):
     corpus.run()
     corpus.ew("merge", "--output_dir", corpus.out, "--num_chunks", 2)
     for path in corpus.out.glob("*.jsonl*"):
         path.unlink()
     assert corpus.exported(corpus.out / "chunks-2") == texts("abc")
-    corpus.run()
-    corpus.ew("withdraw", *corpus.out.glob("*.jsonl"))
-    assert "is stale" in corpus.refusal(corpus.out / "chunks-2")
 
 
 def test_an_overwrite_of_some_outputs_with_another_recipe(corpus):
     corpus.run()
     corpus.run("--overwrite", "--recipe", "general-v2", name="a.jsonl")
-    for _ in "bc":
-        message = corpus.refusal()
-        assert "have different recipes" in message
-        corpus.mend(message)
+    message = corpus.refusal()
+    assert "b.jsonl is out of date (segmentation was entropy" in message
+    corpus.mend(message)
     assert corpus.exported() == texts("abc")
 
 
@@ -272,7 +315,7 @@ def test_an_overwrite_that_lacks_a_shard(corpus):
     corpus.run()
     corpus.write("a", version=1)
     corpus.run("--overwrite", "--num_processes", 2, name="a.jsonl")
-    assert "lacks shard(s) 1 of 2" in corpus.refusal()
+    assert "missing part(s) 1 of 2" in corpus.refusal()
     corpus.run("--overwrite", "--num_processes", 2, "--process_id", 1, name="a.jsonl")
     assert corpus.exported() == texts("a", 1) + texts("bc")
 
@@ -285,6 +328,16 @@ def test_an_overwrite_that_is_killed_between_two_files(corpus, flags):
     corpus.run_until_file(1, "--overwrite", *flags)
     corpus.mend(corpus.refusal())
     assert corpus.exported() == texts("abc", version)
+
+
+def test_so_is_one_that_has_not_reached_a_subfolder_by_any_name(corpus, monkeypatch):
+    (corpus.data / "c.jsonl").unlink()
+    corpus.write("s/a")
+    corpus.run(name="**")
+    corpus.run_until_file(2, "--overwrite", *NO_MODEL, name="**")
+    monkeypatch.chdir(corpus.out.parent)
+    for name in ("out", "./out/", "out/s", "out/**"):
+        assert "s/a.jsonl is out of date" in corpus.ew.refuses("verify", "--input_file", name)
 
 
 def test_an_output_without_its_manifest(corpus, tmp_path):
@@ -308,23 +361,11 @@ def test_a_damaged_log_is_named(corpus):
     assert corpus.exported() == texts("abc")
 
 
-def test_a_folder_from_before_the_log_learns_its_corpus(corpus):
-    corpus.run()
-    shutil.rmtree(corpus.out / ".inputs")
-    assert corpus.exported() == texts("abc")
-    (corpus.data / "a.jsonl").rename(corpus.data / "z.jsonl")
-    corpus.run(name="z.jsonl")
-    assert "has the records of" in corpus.refusal()
-    (corpus.data / "b.jsonl").unlink()
-    corpus.run()
-    assert corpus.exported() == texts("ac")
-
-
 def test_the_stored_log_and_withdrawn_output(ew, tmp_path):
     """Its command was given a, b and c. Then b was withdrawn, and c's output was lost."""
     out = shutil.copytree(DATA / "format-4" / "logged", tmp_path / "out")
     message = ew.refuses("verify", "--input_file", out)
-    assert "c.jsonl is missing" in message and "run --input_file=/tmp/corpus" in message
+    assert "c.jsonl is missing" in message and "--input_file /tmp/corpus" in message
     ew("withdraw", out / "c.jsonl")
     assert stored_texts(out) == texts("a")
     assert stored_texts(out / ".withdrawn" / "1" / "b.jsonl") == texts("b")
@@ -339,7 +380,7 @@ def test_no_empty_chunk_is_left_for_the_trainer(corpus):
     corpus.ew("merge", "--output_dir", corpus.out)
 
     with pytest.MonkeyPatch.context() as patch:  # as formats 1 to 3 were written
-        patch.setattr("compressor.jobs.assigning._refuse_empty_chunk", lambda source: None)
-        corpus.run()
+        patch.setattr("compressor.jobs.command._refuse_empty_chunk", lambda source: None)
+        corpus.run(name="chunk.2.jsonl")
     corpus.mend(corpus.ew.refuses("merge", "--output_dir", corpus.out))
     assert [path.name for path in corpus.out.glob("*chunk.*.jsonl")] == ["chunk.1.jsonl"]

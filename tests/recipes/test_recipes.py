@@ -16,14 +16,12 @@ from tests.helpers import (
     DATA,
     NO_MODEL,
     ROOT,
-    TEXTS,
     finish,
     flip,
     python,
     read_jsonl,
     records,
     start,
-    without_codes,
     write_jsonl,
 )
 
@@ -135,13 +133,6 @@ def test_an_output_yields_its_recipe(flags, ew, corpus, out, tmp_path):
     assert read_jsonl(tmp_path / "again" / corpus.name) == read_jsonl(out / corpus.name)
 
 
-def test_options_still_override_an_outputs_coding_flags(ew, corpus, out, codec):
-    ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL, *PLAIN)
-    both = Codec.load(out, iterative_compress=True, force_padding_to_threshold=True)
-    assert both.encode(TEXTS[0]).tolist() == codec.encode(TEXTS[0]).tolist()
-    assert len(Codec.load(out).encode(TEXTS[0])) > 2 * len(codec.encode(TEXTS[0]))
-
-
 @pytest.mark.parametrize("layout", ["ours", "lingua-consolidated", "proxy-fork-dcp", "prior only"])
 def test_a_model_and_prior_travel_with_their_outputs(layout, ew, corpus, tmp_path, make_model):
     own, flags = tmp_path / "own", ["--chunk_size", 16, "--precision", "exact"]
@@ -229,6 +220,8 @@ def test_a_flag_that_agrees_is_accepted(ew, corpus, out):
         Splitter.load(out, chunk_size=64)
     with pytest.raises(CompressorError, match="contradicts"):
         Codec.load("code-v1", iterative_compress=False)
+    with pytest.raises(CompressorError, match="contradicts"):
+        Codec.load(out, iterative_compress=False)
 
 
 def test_stages_and_readers_refuse_another_recipes_output(ew, corpus, tmp_path):
@@ -239,11 +232,12 @@ def test_stages_and_readers_refuse_another_recipes_output(ew, corpus, tmp_path):
         "compress", "--input_file", lines, "--output_dir", out, "--recipe", "general-v1"
     )
     assert "was not made by the recipe general-v1: its segmentation is lines" in said
-    assert "the same --recipe" in ew.refuses(
-        "compress", "--input_file", fitted, "--output_dir", out
-    )
-    with pytest.raises(CompressorError, match="pass the same recipe"):
-        CompressedDataset(fitted)
+    ew("compress", "--input_file", fitted, "--output_dir", tmp_path / "coded")
+    general = Tokenizer.load("general-v1")
+    assert Tokenizer.load(tmp_path / "coded").fingerprint == general.fingerprint
+    assert CompressedDataset(fitted).codec.fingerprint == general.codec.fingerprint
+    other_codes = ["--output_dir", out, "--compression_model_path", "fast-v2"]
+    assert "the same --recipe" in ew.refuses("compress", "--input_file", fitted, *other_codes)
     ew("compress", "--input_file", lines, "--output_dir", out)
     assert "codebook" in ew.refuses("verify", "--input_file", out, "--recipe", "general-v1")
     for load in (CompressedDataset, Study.load):
@@ -274,20 +268,6 @@ def test_a_fitted_codec_alone_gets_no_foreign_cuts(corpus):
         ids(codec=Codec.load(DATA / "format-2" / "model-recipe"))
 
 
-def test_a_mixed_folder_still_decodes(ew, corpus, tmp_path, out, caplog):
-    ew("run", "--input_file", corpus, "--output_dir", out, *NO_MODEL)
-    other = write_jsonl(tmp_path / "other.jsonl", records(5))
-    ew("run", "--input_file", other, "--output_dir", out, *NO_MODEL, *PLAIN)
-    codec, rows = Codec.load(out), read_jsonl(out / other.name)
-    assert "differ in their coding flags" in caplog.text
-    assert (
-        codec.decode(codec.from_field(rows[3][codec.field_name])) == without_codes(rows)[3]["text"]
-    )
-    assert "different recipes" in ew.refuses(
-        "run", "--input_file", other, "--output_dir", tmp_path / "x", "--recipe", out
-    )
-
-
 def test_names_and_folders_of_the_same_name(ew, corpus, tmp_path, monkeypatch, make_model):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(make_model(), "code-v1")
@@ -297,6 +277,27 @@ def test_names_and_folders_of_the_same_name(ew, corpus, tmp_path, monkeypatch, m
     assert Splitter.load("./code-v1").num_parameters != bundled
     said = ew.refuses("run", "--input_file", corpus, "--output_dir", "o", "--recipe", "general")
     assert "does not exist; the bundled ones are fast-v2, fast-v1, code-v1, general-v1" in said
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+@pytest.mark.parametrize("harm", ["digit", "prior.json", "codebook-ow8.safetensors"])
+def test_a_trained_folder_needs_all_its_files(harm, is_pinned, ew, corpus, out):
+    tiny = ["--preset", "tiny", "--steps", 2, "--batch_bytes", 256, "--output_window_size", 8]
+    ew("train", "--input_file", corpus, "--output_dir", out, *tiny)
+    config = json.loads((out / "config.json").read_text())
+    assert config.pop("codebook") == Codec.load(out).fingerprint
+    if is_pinned:
+        (out / "training.json").unlink()
+    else:  # as release 2.0 wrote it
+        (out / "config.json").write_text(json.dumps(config))
+    if harm == "digit":
+        prior = json.loads((out / "prior.json").read_text())
+        (out / "prior.json").write_text(json.dumps([prior[0] * 1.1, *prior[1:]]))
+    else:
+        (out / harm).unlink()
+    for load in (Tokenizer.load, Codec.load, Splitter.load):
+        with pytest.raises(CompressorError, match="is damaged: its codebook is missing, or"):
+            load(out)
 
 
 def test_a_damaged_edited_or_later_recipe_is_refused(tmp_path):

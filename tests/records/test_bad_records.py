@@ -15,7 +15,7 @@ FAULTS = {
     b'{"text": "a"}\r{"text": "b"}': "more follows",
     b'{"text": "a\tb"}': "control character",
     b'["text"]': "not a JSON object",
-    b'{"body": "a", "id": 1}': "the fields found are 'body', 'id'",
+    b'{"body": "a", "id": 1}': "the fields found are 'body' (a string), 'id' (a number)",
     b'{"Text": "a", "TEXT": "b"}': "--text_key",
     b'{"text": null}': "null, not a string",
     b'{"text": 5}': "a number, not a string",

@@ -124,11 +124,7 @@ def test_stored_variants_give_the_clean_texts(path, ew, out):
 def test_another_encoding(encoding, tmp_path, ew, out):
     (path := tmp_path / "a.jsonl").write_bytes('{"text": "café"}\n'.encode(encoding))
     unnamed = ["split", "--input_file", path, "--output_dir", tmp_path / "unnamed", *NO_MODEL]
-    if encoding == "cp1252":
-        assert "--encoding" in ew.refuses(*unnamed)
-    else:
-        ew(*unnamed)
-        assert read_jsonl(tmp_path / "unnamed" / "a.jsonl")[0]["text"] == "café"
+    assert "--encoding" in ew.refuses(*unnamed)
     both = ["--encoding", encoding]
     ew("split", "--input_file", path, "--output_dir", out, *NO_MODEL, *both)
     ew("compress", "--input_file", out / "a.jsonl", "--output_dir", out / "c", *both)
@@ -148,8 +144,10 @@ def test_folders_and_globs(tmp_path, ew, out):
     for name in ("plain.jsonl", "groups.parquet", "frames.jsonl.zst"):
         (tmp_path / name).write_bytes(FORMS[name])
     (tmp_path / "README.md").write_text("about")
-    assert read_shares(tmp_path / "*s.*", 2) == ROWS * 2
-    assert "README.md" in ew("run", "--input_file", tmp_path, "--output_dir", out, *NO_MODEL)
+    assert read_shares(tmp_path / "*.json*", 2) == ROWS * 2
+    command = ["run", "--input_file", tmp_path, "--output_dir", out, *NO_MODEL]
+    assert "README.md" in ew(*command, "--exclude", "*.parquet")
+    ew("run", "--input_file", tmp_path / "*.parquet", "--output_dir", out)
     assert [without_codes(read_jsonl(p)) for p in out.glob("*.jsonl")] == [ROWS] * 3
     assert ew("verify", "--input_file", out).count("Verified") == 3
     (tmp_path / "plain.json").write_text("[]")
@@ -177,10 +175,24 @@ def test_hugging_face_datasets(tmp_path, ew, out, monkeypatch):
     assert "Already done" in ew(*command)
 
 
+def test_a_streamed_csv_keeps_its_values(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    (tmp_path / "repo").mkdir()
+    (tmp_path / "repo" / "train.csv").write_text("id,version,text\n007,1.10,NA\n8,,null\n")
+    assert read_shares(f"hf:{tmp_path}/repo", 1) == [
+        {"id": "007", "version": "1.10", "text": "NA"},
+        {"id": "8", "version": "", "text": "null"},
+    ]
+
+
 def test_urls():
     for name in ("groups.parquet", "members.jsonl.gz", "plain.jsonl"):
         fsspec.filesystem("memory").pipe(f"/corpus/{name}", FORMS[name])
-    assert read_shares("memory://corpus", 3) == ROWS * 3
+    assert (
+        read_shares("memory://corpus", 3, include=["*.parquet", "*.jsonl", "*.jsonl.gz"])
+        == ROWS * 3
+    )
     assert read_shares("memory://corpus/*.jsonl", 3) == ROWS
 
     class Ranges(http.server.BaseHTTPRequestHandler):

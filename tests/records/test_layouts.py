@@ -53,7 +53,7 @@ def write(root, *names):
         ("xz-and-bz2", [], {"a.jsonl": 5, "b.jsonl": 5, "c.jsonl": 20}),
         ("metadata-beside-data", [], {"train.jsonl": 5}),
         ("nested-text", ["--text_key", "doc.body"], {"n.jsonl": 5}),
-        ("text-and-csv", [], {"a.jsonl": 1, "b.jsonl": 1}),
+        ("text-and-csv", ["--include=*.txt", "--include=*.csv"], {"a.jsonl": 1, "b.jsonl": 1}),
     ],
 )
 def test_the_stored_corpora(name, flags, expected, run, ew, out):
@@ -115,7 +115,6 @@ def test_outputs_keep_their_names_as_a_corpus_grows(run, ew, tmp_path, out):
     assert "has the same name" in said and "--overwrite" not in said
     assert run(root / "**").count("Already done") == 3
     assert "Already done" in run(root / "**", "--include", "new")
-    assert run(shutil.move(root, tmp_path / "moved")).count("Already done") == 4
     assert set(outputs(out)) == {"a.jsonl", "b.jsonl", "c.jsonl", "new/a.jsonl"}
 
 
@@ -132,7 +131,8 @@ def test_an_output_folder_inside_another_stays_apart_until_it_is_named(run, ew, 
 def test_a_damaged_file_holds_up_no_other(command, ew, tmp_path, out):
     root = shutil.copytree(CORPORA / "one-cut-file", tmp_path / "in" / "x").parent
     shutil.copy(CORPORA / "lfs-pointer" / "x.parquet", root / "x" / "0.parquet")
-    flags = ["--input_file", root, "--output_dir", out, *NO_MODEL, "--exclude", "nothing"]
+    flags = ["--input_file", root, "--output_dir", out, *NO_MODEL, "--include=*.parquet"]
+    flags += ["--include=*.json.gz"]
     flags += ["--retries", 0] * (command == "launch")
     said = ew.refuses(command, *flags)
     assert "b.json.gz" in said and "0.parquet is a Git LFS pointer" in said
@@ -142,27 +142,15 @@ def test_a_damaged_file_holds_up_no_other(command, ew, tmp_path, out):
     assert len(stored_texts(out)) == 15
 
 
-def test_metadata_is_neither_data_nor_damage(run, tmp_path, out):
-    root = write(tmp_path / "in", "a.jsonl", "manifest.json", "sub/b.jsonl")
-    (root / "one.json").write_text('{"text": "one"}')
-    for name in ("a.jsonl.manifest.json", "gone.jsonl.manifest.json", "schema.json"):
-        (root / name).write_text('{\n "version": 1,\n "files": []\n}')
-    (root / "sub" / "manifest.json").write_text('[{"file": "b.jsonl"}]')
-    log = run(root / "**")
-    assert outputs(out) == {"a.jsonl": 3, "b.jsonl": 3, "manifest.jsonl": 3, "one.jsonl": 1}
-    (notice,) = re.findall("Left out.*", log)
-    assert "gone.jsonl.manifest.json, schema.json, sub/manifest.json (3 in all)" in notice
-
-
 def test_what_is_plainly_not_data_is_named(run, tmp_path, out):
     root = write(tmp_path / "in", "a.jsonl", ".b.jsonl", "._a.jsonl", ".old/g.jsonl", ".git/h.json")
-    others = {"README.txt": "Hi", "e.py": "{}", "stats.csv": "file,rows\na,3", "img/a.png": "\0"}
+    others = {"README.txt": "Hi", "e.py": "{}", "_x.json": "{}", "img/a.png": "\0"}
     for name, content in others.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(content)
     (root / "img" / "loop").symlink_to(root)
-    left_out = {".b.jsonl", ".old/", "README.txt", "e.py", "stats.csv"}
-    for name, more in ((root, "img/"), (root / "*", "img/"), (root / "**", "img/a.png")):
+    left_out = {".b.jsonl", ".old/", "README.txt", "e.py", "_x.json"}
+    for name, more in ((root, "img/a.png"), (root / "*", "img/"), (root / "**", "img/a.png")):
         lists = re.findall(r"Left out of .*: (.*) \(\d+ in all\)", run(name))
         assert {one for listed in lists for one in listed.split(", ")} == {*left_out, more}
     assert set(outputs(out)) == {"a.jsonl"}
@@ -173,7 +161,7 @@ def test_what_is_plainly_not_data_is_named(run, tmp_path, out):
     [
         (["--include", "en"], "en/a en/deep/b"),
         (["--include", "en/*", "--exclude", "deep"], "en/a"),
-        (["--include", "a.*", "--include", "*.csv"], "a de/a en/a s"),
+        (["--include", "a.jsonl", "--include", "*.csv"], "a de/a en/a s"),
         (["--include", "**/b.jsonl"], "en/deep/b"),
         (["--exclude", "a.jsonl", "--exclude", "*.csv"], "en/deep/b"),
     ],
@@ -204,7 +192,7 @@ def test_an_output_folder_inside_the_input_is_not_input(run, tmp_path):
     run(root / "**", to=root / "out")
     assert "Left out" not in (log := run(root / "**", to=root / "out"))
     assert log.count("Already done") == 2
-    assert "as outputs: out/ " in run(root / "**", to=root / "out2")
+    assert "as output folders: out/ " in run(root / "**", to=root / "out2")
     assert set(outputs(root / "out2")) == {"a.jsonl", "b.jsonl"}
     beside = shutil.copytree(CORPORA / "metadata-beside-data", tmp_path / "beside")
     run(beside, to=beside)

@@ -30,7 +30,7 @@ def read(ew, out):
         ("en.txt", lambda text: text.encode()),
         ("en.txt", lambda text: text.replace("\n", "\r\n \r\n").encode("utf-8-sig")),
         ("en.txt.xz", lambda text: lzma.compress(text.encode("utf-16"))),
-        ("reads.fa.gz", lambda text: gzip.compress(text.encode())),
+        ("part-1.gz", lambda text: gzip.compress(text.encode())),
     ],
 )
 def test_each_line_is_a_record(name, saved, read, tmp_path):
@@ -41,10 +41,17 @@ def test_each_line_is_a_record(name, saved, read, tmp_path):
     assert read(data, "--input_format", "lines") == LINES
 
 
+@pytest.mark.parametrize("text", ["one\0two", "a\0b\0"])
+def test_a_nul_is_text_like_any_other_byte(text, read, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "a.txt").write_text(f"{text}\nnext\n")
+    assert read(tmp_path / "data", "--input_format", "lines") == [text, "next"]
+
+
 def test_bad_lines_and_other_formats_are_named(ew, corpus, out):
     (bad := corpus.with_name("a.txt")).write_bytes(b"fine\ncaf\xe9\n")
     run = ["run", "--output_dir", out, "--input_format", "lines", "--input_file"]
-    assert "chunk.1.jsonl is not plain lines" in ew.refuses(*run, corpus.parent)
+    assert "chunk.1.jsonl is JSON by its name, and not lines" in ew.refuses(*run, corpus.parent)
     assert "a.txt, line 2: it is not UTF-8" in ew.refuses(*run, bad)
     bad.write_bytes(b"one\rtwo\r")
     assert "ends its lines with CR alone" in ew.refuses(*run, bad)
@@ -81,3 +88,29 @@ def test_wet_files(suffix, read, ew, tmp_path, out):
         path.write_bytes(whole[:-lost])
         said = ew.refuses("run", "--input_file", path, "--output_dir", tmp_path / str(lost))
         assert "is cut off" in said or "truncated" in said
+
+
+@pytest.mark.parametrize(
+    "wrong", [b"Content-Length: 11", b"Content-Length: 3", b"Content-Length: x"]
+)
+def test_a_wrong_length_cuts_no_page_short(wrong, ew, tmp_path, out):
+    data = wet(["One\r\n\r\ntwo.\n", "Next"], False)
+    (path := tmp_path / "a.wet").write_bytes(data.replace(b"Content-Length: 12", wrong))
+    assert wrong in path.read_bytes()
+    assert "a.wet, record " in ew.refuses("run", "--input_file", path, "--output_dir", out)
+
+
+def test_nuls_after_the_last_page_give_a_short_error(ew, tmp_path, out):
+    (path := tmp_path / "a.wet").write_bytes(wet(["One"], False) + bytes(32 << 20))
+    said = ew.refuses("run", "--input_file", path, "--output_dir", out)
+    assert "record 3: the file is cut off or damaged" in said and len(ew.log) < 2000
+
+
+def test_wet_records_in_a_txt_file_are_never_one_document(read, ew, tmp_path, out):
+    (tmp_path / "data").mkdir()
+    (path := tmp_path / "data" / "sample.warc.txt").write_bytes(wet(LINES, False))
+    assert "--include '*.warc.txt'" in ew.refuses(
+        "run", "--input_file", path.parent, "--output_dir", out
+    )
+    assert "--input_format wet" in ew.refuses("run", "--input_file", path, "--output_dir", out)
+    assert read(path, "--input_format", "wet") == LINES

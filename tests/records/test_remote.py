@@ -47,11 +47,17 @@ def large(tmp_path_factory):
     return folder
 
 
+def declare(ew, out):
+    """The command that declares a folder also reads its input's first record."""
+    ew("run", "--input_file", write_jsonl(out.with_name("z.jsonl"), []), "--output_dir", out, *FAST)
+
+
 @pytest.mark.parametrize(("name", "count"), [("a.jsonl", 4), ("b.parquet", 4), ("c.json.gz", 1)])
 @pytest.mark.parametrize("place", ["store", "web"])
 def test_a_shard_downloads_little_more_than_its_share(place, name, count, large, web, ew, out):
     url = f"{web.serve(large) if place == 'web' else MockStore.serve(large)}/{name}"
     shard = ["--num_processes", count, "--process_id", count // 2]
+    declare(ew, out)
     log = ew("run", "--input_file", url, "--output_dir", out, *FAST, *shard)
     read = int(log.partition(" records")[0].rpartition(" ")[2].replace(",", ""))
     share = (large / name).stat().st_size * read / 3000
@@ -66,6 +72,7 @@ def test_planning_looks_at_many_files_at_once_and_reads_little(large, ew, tmp_pa
         os.link(large / name, tmp_path / "in" / str(number % 5) / f"{number}{name}")
     url = MockStore.serve(tmp_path / "in")
     flags = ["--dry_run", "--skip_disk_check", "--num_processes", 8, *FAST]
+    flags += [f"--include=*{suffix}" for suffix in (".jsonl", ".parquet", ".json.gz")]
     assert "200 file(s)" in ew("launch", "--input_file", url, "--output_dir", out, *flags)
     assert MockStore.sent < 200 * 40_000 and MockStore.requests < 200 * 12
     assert len(MockStore.threads) > 1
@@ -93,6 +100,7 @@ def test_passing_faults_are_retried_at_the_byte(web, ew, tmp_path, out):
         return None
 
     web.fault = fault
+    declare(ew, out)
     log = ew("run", "--input_file", f"{web.serve(tmp_path / 'in')}/", "--output_dir", out, *FAST)
     assert stored_texts(out) == texts_of(rows) and "trying again" in log
     assert len(data) <= web.sent < len(data) + 100_000

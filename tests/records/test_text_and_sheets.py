@@ -98,9 +98,11 @@ def test_a_single_txt_needs_no_flag(name, data, run, tmp_path, out):
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
-def test_records_under_another_suffix_are_still_records(name, run, tmp_path, out):
-    run(write_jsonl(tmp_path / name, ROWS))
-    assert without_codes(read_jsonl(out / f"{name}.jsonl")) == ROWS
+def test_records_under_another_suffix_need_the_flag(name, run, ew, tmp_path, out):
+    said = run(path := write_jsonl(tmp_path / name, ROWS), call=ew.refuses)
+    assert ("--input_format jsonl" if name == "a.txt" else "no 'text' or 'content' field") in said
+    run(path, "--input_format", "jsonl")
+    assert without_codes(read_jsonl(out / "a.jsonl")) == ROWS
 
 
 def sheet(delimiter=",", above="", rows=ROWS, **options):
@@ -181,7 +183,7 @@ def test_a_dotted_key(flags, run, ew, tmp_path, out):
     ew("decompress", "--input_file", out, "--output_dir", tmp_path / "back")
     assert json.dumps(read_jsonl(tmp_path / "back" / "a.jsonl")) == json.dumps(rows)
     pq.write_table(pa.table({"doc": [{"body": "é".encode()}]}), tmp_path / "b.parquet")
-    run(tmp_path / "b.parquet", "--text_key", "doc.body", *flags)
+    run(tmp_path / "b.parquet", "--text_key", "doc.body", "--overwrite", *flags)
     assert stored_texts(out / "b.jsonl") == ["é"]
 
 

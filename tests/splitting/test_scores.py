@@ -106,7 +106,7 @@ def test_what_the_removed_table_cut_still_opens(ew, tmp_path):
     assert stored_texts(folder) == texts
     ew("export", "--input_file", folder, "--output_dir", tmp_path / "export", "--format", "parquet")
     assert sorted(exported_texts(tmp_path / "export")) == texts
-    with pytest.raises(CompressorError, match="'table' was removed"):
+    with pytest.raises(CompressorError, match="its scorer was removed"):
         Tokenizer.load(folder).encode("new text")
 
 

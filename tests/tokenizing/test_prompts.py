@@ -36,7 +36,8 @@ def test_a_healed_prompt_leads_to_the_ids_of_the_whole_text(flags, ew, corpus, o
     tokenizer, rng, unhealed, cuts = GENERAL, random.Random(0), 0, 120
     if flags:
         by_level = ["--base_monotonic_quantile=1"] * (flags != NO_MODEL)
-        small = ["--entropy_model_path", DATA / "format-1" / "model"] * (flags != NO_MODEL)
+        small = ["--entropy_model_path", DATA / "format-1" / "model", "--output_window_size=16"]
+        small *= flags != NO_MODEL
         ew("run", "--input_file", corpus, "--output_dir", out, *flags, *by_level, *small)
         tokenizer, cuts = Tokenizer.load(out), 6
     for text in (text.encode() for text in MIXED):

@@ -70,6 +70,17 @@ def test_a_bundled_name_wins_over_a_folder(ew, corpus, tmp_path, monkeypatch, ca
     assert kinds == ["codebook", "lines"]
 
 
+def test_a_command_refuses_a_name_that_could_be_either(ew, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = ["run", "--input_file", corpus, "--recipe", "general-v2", "--output_dir"]
+    for _ in range(2):  # a folder with that very recipe leaves no doubt
+        ew(*command, "general-v2")
+    shutil.rmtree("general-v2")
+    Tokenizer.load("general-v1").save("general-v2")
+    assert "write ./general-v2" in ew.refuses(*command, "out")
+    assert "write ./general-v2" in ew.refuses("inspect", "--recipe", "general-v2")
+
+
 def test_a_trained_model_is_a_recipe(ew, tmp_path, out):
     model = shutil.copytree(DATA / "format-1" / "model", tmp_path / "model")
     data = write_jsonl(tmp_path / "a.jsonl", [{"text": text[:400]} for text in TEXTS])

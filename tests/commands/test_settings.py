@@ -1,4 +1,4 @@
-"""What a flag that is left out stands for."""
+"""The settings' three rules: a starting recipe, the given flags, and the folder's declaration."""
 
 import json
 import shutil
@@ -6,10 +6,22 @@ import shutil
 import pytest
 
 from compressor import Codec, CompressorError, Splitter, Tokenizer, bundled, storage
+from compressor.arrayfile import ArrayFile
 from compressor.coding import codebooks
 from compressor.data import CompressedDataset
 from compressor.models.checkpoint import locate
-from tests.helpers import DATA, TEXTS, read_jsonl, records, stored_texts, write_jsonl
+from compressor.outputs import declaration
+from tests.helpers import (
+    DATA,
+    TEXTS,
+    contents,
+    read_jsonl,
+    records,
+    start,
+    stored_texts,
+    succeed,
+    write_jsonl,
+)
 
 MODEL = DATA / "format-1" / "model"  # with a prior and a 12-bit codebook
 SWITCHES = ("apply_line_split", "iterative_compress", "force_padding_to_threshold")
@@ -52,7 +64,7 @@ def test_code_v1_by_name_is_what_it_was(both, out, flag):
     assert Tokenizer.load(out).fingerprint == Tokenizer.load("code-v1").fingerprint == pinned
 
 
-def test_a_models_path_turns_the_switches_off(both, ew, corpus, tmp_path):
+def test_a_transformers_path_turns_the_switches_off(both, ew, corpus, tmp_path):
     narrow = "--output_window_size", 12
     settings = both(["--entropy_model_path", MODEL], ["--compression_model_path", MODEL, *narrow])
     assert not any(settings[switch] for switch in SWITCHES)
@@ -123,12 +135,15 @@ def test_a_given_flag_wins_over_the_held_ones_that_would_undo_it(ew, corpus, out
 
     overwrite("--output_window_size", 9, "--fuzzy")
     settings = overwrite("--base_global_quantile", 0.8, "--no_fuzzy")
-    assert settings["global_threshold"] is None and "fuzzy" not in settings
+    assert settings["global_threshold"] is None and Codec.load(out).coder.is_lossless
     assert settings["output_window_size"] == 9
     assert overwrite("--score", "entropy")["base_monotonic_quantile"] == 0.9
     overwrite("--recipe", "general-v2")
-    settings = overwrite("--entropy_model_path", "code-v1")
-    assert settings["compression_model"] == settings["entropy_model"]
+    overwrite("--entropy_model_path", "code-v1")
+    assert Tokenizer.load(out).fingerprint == Tokenizer.load("code-v1").fingerprint
+    overwrite("--drop_text", "--keep_scores", "document", "--text_key", "text")
+    settings = overwrite("--no_drop_text", "--keep_scores", "none", "--text_key", "")
+    assert not (settings["drop_text"] or settings["text_key"] or "keep_scores" in settings)
 
 
 @pytest.mark.parametrize(
@@ -138,8 +153,8 @@ def test_a_given_flag_wins_over_the_held_ones_that_would_undo_it(ew, corpus, out
         ("compress", "compress"),
         ("run", "run"),
         ("run", "run --recipe code-v1"),
-        ("bundled-codes", "run --entropy_model_path model --output_window_size 8"),
-        ("bundled-prior", "run --entropy_model_path model --compression_model_path model"),
+        ("bundled-codes", "run --recipe bundled-codes --entropy_model_path model"),
+        ("bundled-prior", "run --recipe bundled-prior --entropy_model_path model"),
     ],
 )
 def test_a_half_done_job_of_format_3_finishes(ew, tmp_path, monkeypatch, folder, command):
@@ -198,16 +213,86 @@ def test_a_codec_must_be_named(options):
         Codec.load(**options)
 
 
-def test_launch_overwrites_a_mixed_folder_with_one_set_of_flags(ew, corpus, out):
-    other = write_jsonl(corpus.with_name("b.jsonl"), records(3))
-    for source, threshold in ((corpus, 3), (other, 7)):
-        ew("run", "--input_file", source, "--output_dir", out, "--global_threshold", threshold)
-    ew("launch", "--input_file", corpus.parent, "--output_dir", out, "--overwrite", "--drop_text")
-    assert job(out) == job(out, other.name)
+def test_a_hashed_model_gives_the_same_by_path_and_by_name(both, out, tmp_path):
+    copy = shutil.copytree(bundled.MODELS["fast-v1"], tmp_path / "copy")
+    named = ["--entropy_model_path", copy, "--compression_model_path", copy]
+    both(named, named)
+    assert Tokenizer.load(out).fingerprint == Tokenizer.load("fast-v1").fingerprint
+
+
+def test_a_named_model_brings_its_own_width(ew, corpus, out):
+    ew("run", "--input_file", corpus, "--output_dir", out, "--entropy_model_path", MODEL)
+    assert Tokenizer.load(out).fingerprint == Tokenizer.load(MODEL).fingerprint
+
+
+@pytest.mark.parametrize(
+    "flags", [["--text_key", "body"], ["--drop_text"], ["--keep_scores=document"]]
+)
+def test_a_forgotten_flag_comes_from_the_declaration(flags, ew, tmp_path, out):
+    for name, given in (("a.jsonl", flags), ("b.jsonl", [])):
+        path = write_jsonl(tmp_path / name, [{"body": "Its body.", "content": "Its content."}])
+        ew("run", "--input_file", path, "--output_dir", out, *given)
+    assert (out / "a.jsonl").read_bytes() == (out / "b.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("run --output_window_size 32", "output_window_size was 16 and is now 32"),
+        ("run --segmentation lines", "segmentation was entropy and is now lines"),
+        ("run --fuzzy", "fuzzy was False and is now True"),
+        ("run --recipe general-v2", "segmentation was entropy"),
+        ("run --drop_text", "drop_text was False and is now True"),
+        ("run --text_key id", "text_key was None and is now id"),
+        ("split", "stage was run and is now split"),
+        ("launch --global_threshold 3", "global_threshold was 10.0 and is now 3.0"),
+    ],
+)
+def test_other_settings_are_refused_and_named(command, said, ew, corpus, out):
+    ew("run", "--input_file", corpus, "--output_dir", out)
+    before, other = contents(out), write_jsonl(corpus.with_name("b.jsonl"), records(3))
+    assert said in ew.refuses(*command.split(), "--input_file", other, "--output_dir", out)
+    assert contents(out) == before
+
+
+def test_a_first_command_that_finds_no_text_binds_nothing(ew, tmp_path, out):
+    place = "--input_file", write_jsonl(tmp_path / "a.jsonl", [{"body": "A"}]), "--output_dir", out
+    assert "--text_key" in ew.refuses("run", *place) and not out.exists()
+    ew("run", *place, "--text_key", "body")
+
+
+@pytest.mark.parametrize("flags", [[], ["--global_threshold", 3]])
+def test_of_commands_that_start_together_the_first_declares(flags, ew, corpus, out, monkeypatch):
+    """Both have seen an empty folder, and their builds of the codebook differ."""
+    narrow = ["--output_dir", out, "--output_window_size", 9]
+    other, real = write_jsonl(corpus.with_name("b.jsonl"), records(3)), declaration.publish
+    built = Codec.load(compression_model_path="fast-v2", output_window_size=9).codebook
+    rounded = ArrayFile.of(built.about | {"rounding": 1}, built.arrays)
+
+    def after_another(*arguments):
+        monkeypatch.setattr(declaration, "publish", real)
+        succeed(start("run", "--input_file", other, *narrow))
+        return real(*arguments)
+
+    monkeypatch.setattr(codebooks.Request, "obtain", lambda _: rounded)
+    monkeypatch.setattr(declaration, "publish", after_another)
+    if flags:
+        assert "global_threshold was" in ew.refuses("run", "--input_file", corpus, *narrow, *flags)
+    else:
+        ew("run", "--input_file", corpus, *narrow)
+    assert codebooks.named(out, 9).fingerprint == built.fingerprint != rounded.fingerprint
+    assert ew("verify", "--input_file", out).count("Verified") == 2 - bool(flags)
+
+
+def test_the_removed_scorer_and_alias_are_refused():
+    with pytest.raises(CompressorError, match="scorer must be one of model, blt"):
+        Splitter.load(scorer="table")
+    with pytest.raises(CompressorError, match="the model bundled does not exist"):
+        Splitter.load(entropy_model_path="bundled")
 
 
 @pytest.mark.parametrize("model", [[], ["--compression_model_path", "fast-v2"]])
-def test_the_splits_prior_is_the_codes(both, tmp_path, model):
+def test_the_splits_prior_is_the_codes(both, tmp_path, out, model):
     (prior := tmp_path / "prior.json").write_text(json.dumps(list(range(256))))
     settings = both(["--firstbyte_prob_path", prior], [*model, "--output_window_size", 9])
-    assert settings["compression_prior"] == settings["entropy_prior"]
+    assert Codec.load(out).codebook.about["source"]["prior"] == settings["entropy_prior"]

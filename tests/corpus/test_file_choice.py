@@ -1,15 +1,18 @@
 """What could be data is read once, or the command stops before any work and names the flag."""
 
 import gzip
-import json
 import re
 import shlex
+import shutil
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from compressor.corpus import copies
+from compressor.corpus import inputs
+from compressor.records import files
+from compressor.records.source import ReadSettings
 from tests.helpers import NO_MODEL, stored_texts, write_jsonl
 
 WET = b"WARC/1.0\r\nWARC-Type: warcinfo\r\nContent-Length: 0\r\n\r\n\r\n\r\n"
@@ -65,21 +68,69 @@ def test_data_is_never_left_out_unasked(name, content, wanted, is_wanted, data, 
         assert read(*shlex.split(re.search(r"--exclude \S+$", message)[0])) == ["A"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("b.csv", b"body\nB\n", "more than one format"),
+        ("part-00001", b'{"id": 1}\n{"text": "B"}\n', "has no suffix"),
+        ("part-00001.gz", b"", "has no suffix"),
+        ("a.jsonl.bak", b"", "--exclude '*.jsonl.bak'"),
+        ("a.jsonl.gz", b"", "has both a.jsonl and a.jsonl.gz"),
+        ("b.xlsx", b"", "a spreadsheet"),
+    ],
+)
+def test_a_doubt_is_refused_whatever_the_file_holds(name, content, said, data, refusal):
+    write(data / name, content)
+    assert said in refusal()
+
+
+@pytest.mark.parametrize("flags", [[], ["--on_bad_record", "skip"]])
+def test_a_json_file_without_text_is_not_passed_over(flags, ew, data, out):
+    write(data / "b.json", b'{"data": [{"text": "B"}]}')
+    said = ew.refuses("run", "--input_file", data, "--output_dir", out, *flags)
+    assert "'data' (an array)" in said and "--exclude b.json" in said
+    assert "b.jsonl is not complete" in ew.refuses("verify", "--input_file", out)
+
+
+def test_no_data_file_is_opened_to_choose(data, monkeypatch):
+    write(data / "b.json", b"{}")
+    monkeypatch.setattr(files.LocalFile, "open", lambda file: pytest.fail(file.label))
+    assert [one.path for one in inputs.expand(str(data), ReadSettings())] == ["a.jsonl", "b.json"]
+
+
+def test_sparks_leftovers_and_links_count_for_nothing(data, read):
+    write_jsonl(data / "_temporary" / "0" / "a.jsonl", [{"text": "A"}])
+    write(data / "_SUCCESS", b"")
+    (data / "symbolic.jsonl").symlink_to("a.jsonl")
+    (data / "hard.jsonl").hardlink_to(data / "a.jsonl")
+    assert read(name="**") == ["A"]
+
+
+@pytest.mark.parametrize("name", ["", "**", "*", "*/*.arrow"])
+def test_a_saved_dataset_below_the_folder_is_read_once(name, data, read):
+    (data / "a.jsonl").unlink()
+    datasets.Dataset.from_dict({"text": ["A", "B"]}).save_to_disk(data / "saved")
+    shutil.copy(next(data.glob("saved/data-*.arrow")), data / "saved" / "cache-1.arrow")
+    assert read(name=name) == ["A", "B"]
+
+
+def test_an_error_about_a_missing_text_says_what_is_there(ew, data, out, read):
+    (data / "a.jsonl").unlink()
+    write_jsonl(data / "documents" / "a.jsonl", [{"id": "1", "text": "A"}])
+    write_jsonl(data / "attributes" / "a.jsonl", [{"id": "1", "attributes": {}}])
+    write_jsonl(data / "chats" / "a.jsonl", [{"messages": [{"role": "user", "content": "Hi"}]}])
+    dolma, chat = ew.refuses("run", "--input_file", data, "--output_dir", out, *NO_MODEL).split("|")
+    assert "'id' (a string), 'attributes' (an object)" in dolma and "--exclude attributes" in dolma
+    assert "It is a chat" in chat and "--exclude chats" in chat and "--text_key" not in chat
+    assert read("--exclude", "attributes", "--exclude", "chats") == ["A"]
+
+
 def test_what_is_plainly_not_data_is_passed_over(data, read):
     write(data / "README.md", b"# About\n")
     write(data / "LICENSE.txt", b"Free\n")
-    write(data / "sizes.csv", b"file,bytes\na.jsonl,14\n")
+    write(data / "dataset_infos.json", b"{}")
     write(data / "pictures" / "logo.png", b"\x89PNG\r\n")
     assert read() == ["A"]
-
-
-@pytest.mark.parametrize("twin", ["a.parquet", "../parquet/a.parquet"])
-def test_a_converted_copy(twin, data, refusal):
-    (data / "jsonl").mkdir()
-    (data / "parquet").mkdir()
-    (data / "a.jsonl").rename(data / "jsonl" / "a.jsonl")
-    pq.write_table(pa.table({"text": ["A"]}), data / "jsonl" / twin)
-    assert re.search("may hold the same records.*--include or --exclude", refusal())
 
 
 def test_splits_beside_their_outputs(ew, data, tmp_path):
@@ -88,20 +139,10 @@ def test_splits_beside_their_outputs(ew, data, tmp_path):
     ew("compress", "--input_file", work / "splits", "--output_dir", work / "out")
     export = ["export", "--format", "bin", "--output_dir", tmp_path / "export", "--input_file"]
     for name in (work, work / "*" / "*.jsonl"):
-        assert re.search("has the same records.*--include or --exclude", ew.refuses(*export, name))
+        assert re.search(
+            "may hold the same records.*--include or --exclude", ew.refuses(*export, name)
+        )
     assert "1 documents" in ew(*export, work, "--exclude", "splits")
-
-
-def test_a_packed_copy_is_compared_to_its_end(data, read, refusal, monkeypatch):
-    same = (json.dumps({"text": "x" * 1000}) + "\n").encode() * 100
-    write(data / "a.jsonl", same + b'{"text": "A"}\n')
-    write(data / "a.jsonl.gz", gzip.compress(same + b'{"text": "B"}\n'))
-    assert "--include or --exclude" in refusal()
-    write(data / "a.jsonl.gz", gzip.compress((data / "a.jsonl").read_bytes()))
-    with monkeypatch.context() as patch:
-        patch.setattr(copies, "MOST_COMPARED_BYTES", 1000)
-        assert "--include or --exclude" in refusal()
-    assert len(read()) == 101
 
 
 def test_a_value_that_says_text_is_no_header(data, refusal, read):
