@@ -166,9 +166,8 @@ def test_the_tutorial(reader):
 
 def test_the_docs_name_every_flag():
     text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    commands = [c for name, c in main.program.commands.items() if name != "slurm_job"]
+    commands = [command for command in main.program.commands.values() if not command.hidden]
     flags = {option.opts[0] for command in commands for option in command.params}
-    flags.remove("--output_name")  # hidden, and passed only by `launch`
     assert [f for f in flags if f.startswith("--") and not re.search(rf"{f}\b", text)] == []
 
 

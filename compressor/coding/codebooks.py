@@ -165,8 +165,8 @@ def checked_prior(checkpoint: Checkpoint, path: str | None) -> priors.Prior | No
         fitting = [one.fingerprint for one in map(read, files) if one.about["source"] == source]
         require(
             checkpoint.codebook in fitting if checkpoint.codebook else fitting,
-            f"{checkpoint.folder} is damaged: its codebook is missing, or its {PRIOR} or weights "
-            f"are not those that the codebook was built from. Restore them; to build other codes, "
+            f"{checkpoint.folder} is damaged: its codebook is missing, or its {PRIOR} or {WEIGHTS} "
+            f"is not the one that the codebook was built from. Restore them; to build other codes, "
             f"pass a prior as {option('firstbyte_prob_path')}",
         )
     return prior

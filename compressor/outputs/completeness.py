@@ -53,7 +53,7 @@ class Expected(NamedTuple):
     def remedy(self) -> str:
         if self.entry is None:
             return "Run the command that made it again, or withdraw it"
-        words = ["entropy-window", self.declared.stage if self.declared else "COMMAND"]
+        words = ["entropy-window", self.declared.stage if self.declared else self.entry.stage]
         words += ["--input_file", self.entry.input_file, "--output_dir", str(self.home)]
         each = ""
         if (count := self.entry.num_processes) > 1:

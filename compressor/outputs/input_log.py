@@ -40,6 +40,7 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     num_processes: int = 1
     outputs: dict[str, Origin] = {}
     withdrawn: tuple[str, ...] = ()
+    stage: str = ""  # only where the folder has no declaration to tell it
 
 
 class Entry(NamedTuple):
@@ -49,6 +50,7 @@ class Entry(NamedTuple):
     number: int
     input_file: str
     num_processes: int
+    stage: str = ""
 
 
 @dataclass
@@ -97,7 +99,7 @@ def read(folder: Path, names: list[str]) -> Log:
         if change.input_file:
             log.flags[change.input_file] = added_up(log.flags.get(change.input_file), change.flags)
         for output, origin in change.outputs.items():
-            command = change.input_file or origin.input, change.num_processes
+            command = change.input_file or origin.input, change.num_processes, change.stage
             log.entries[output] = Entry(origin, _number(name), *command)
         for output in change.withdrawn:
             log.entries.pop(output, None)

@@ -73,7 +73,8 @@ def logged_change(stored: JsonObject) -> JsonObject:
         elif name in LOGGED_FLAGS:
             flags[name] = int(value) if name == "max_record_bytes" else value
     count = next((int(value) for name, value in given if name == "num_processes"), 1)
-    return stored | stored["selection"] | {"flags": flags, "num_processes": count}
+    stage = next(iter(stored["command"]), "")
+    return stored | stored["selection"] | {"flags": flags, "num_processes": count, "stage": stage}
 
 
 def faults(outputs: Sequence[tuple[Contents, Manifest | None]]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from compressor.settings import Options
 from compressor.storage import JsonObject
 
 _BATCH_ROWS, _HASHED_ROWS, _LONGEST_NAME = 256, 64, 255
+_EMPTY: dict[type, object] = {kind: kind() for kind in (str, int, float, bool, list, dict)}
 
 
 def is_dataset(value: object) -> bool:
@@ -86,11 +87,14 @@ class Rows(Source):
             yield from _rows_of(self._rows[first : min(first + _BATCH_ROWS, stop)])
 
     def _text_fields(self, row: Options) -> JsonObject:
-        """The row with only its text. Other fields keep just their names, which a message may
-        list."""
+        """The row with only its text. Other fields keep just their names and types, which a
+        message may list."""
         key = (self.settings.text_key or "").lower()
         wanted = (key, key.partition(".")[0]) if key else ("text", "content")
-        return {name: value if name.lower() in wanted else None for name, value in row.items()}
+        return {
+            name: value if name.lower() in wanted else _EMPTY.get(type(value))
+            for name, value in row.items()
+        }
 
 
 def _rows_of(batch: Any) -> Iterator[Any]:

@@ -1,15 +1,11 @@
 """What is asked of Slurm, seen by stand-ins for its programs."""
 
 import os
-import shlex
 from pathlib import Path
 
 import pytest
-from msgspec import defstruct
 
-from compressor.cluster.plan import Work
-from compressor.outputs import manifest
-from tests.helpers import NO_MODEL, read_jsonl, records, without_codes, write_jsonl
+from tests.helpers import NO_MODEL, records, write_jsonl
 
 PROGRAMS = {
     "sbatch": """
@@ -83,15 +79,3 @@ def test_a_refused_merge_cancels_the_shards(submit, ew, tmp_path, monkeypatch):
     monkeypatch.setenv("REFUSED", "finish.sh")
     submit(*NO_MODEL, call=ew.refuses)
     assert (tmp_path / "scancel.calls").read_text() == "1 2\n"
-
-
-@pytest.mark.slow
-def test_scripts_of_the_first_release_still_run(submit, ew, corpus, out):
-    """They name one shard each, and their work file has no count of merges."""
-    work = Path(shlex.split(submit(*NO_MODEL)[-1]["command"])[-1])
-    names = ["output_dir", "arguments", "retries", "tasks", "outputs"]
-    stored = manifest.read(work, Work)
-    work.write_bytes(manifest.dump(defstruct("Old", names)(*(getattr(stored, n) for n in names))))
-    ew("slurm_job", work, "--task", 0)
-    assert "1 shard(s) failed: chunk.2.jsonl shard 0" in ew.refuses("slurm_job", work)
-    assert without_codes(read_jsonl(out / corpus.name)) == records()

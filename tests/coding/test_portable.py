@@ -246,7 +246,7 @@ def test_surprisal_decides_the_joins(tmp_path):
         folder = fit(tmp_path, TEXTS[:40], "--vocab_size=4000", "--overwrite", *flags)
         return {s for s in Tokenizer.load(folder).token_bytes() if re.search(rb"\w \w", s)}
 
-    usual, by_model = joins(), joins("--entropy_model_path=bundled")
+    usual, by_model = joins(), joins("--entropy_model_path=code-v1")
     assert not joins("--max_surprisal=0") and by_model and by_model != usual
     assert joins("--max_surprisal=inf") - usual
 

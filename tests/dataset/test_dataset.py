@@ -24,9 +24,10 @@ DOCUMENTS = [f"{i}: {TEXTS[i % 40][: i * 53 % 300]}" for i in range(240)]
 LINES = Splitter.load(segmentation="lines")
 
 
-def compress(path, out, *flags):
-    arguments = ["run", "--input_file", path, "--output_dir", out, *NO_MODEL, *flags]
-    assert main.invoke(main.program, "", list(map(str, arguments))) == 0
+def compress(paths, out, *flags):
+    for path in paths:
+        arguments = ["run", "--input_file", path, "--output_dir", out, *NO_MODEL, *flags]
+        assert main.invoke(main.program, "", list(map(str, arguments))) == 0
     return out
 
 
@@ -39,7 +40,7 @@ def plain(tmp_path_factory):
         gzip.compress("\n".join(map(json.dumps, rows[150:235])).encode())
     )
     pq.write_table(pa.Table.from_pylist(rows[235:]), folder / "c.parquet")
-    return folder
+    return [folder / name for name in ("a.jsonl", "b.jsonl.gz", "c.parquet")]
 
 
 @pytest.fixture(scope="module")
@@ -245,7 +246,7 @@ def test_a_portable_recipe_is_unmixed_unless_asked(corpus):
     assert raw_share("general-v2") == 0 < raw_share("general-v2", compression_rate=0.9)
     assert raw_share("fast-v2") > 0 and raw_share("general-v2", mode="translation_random") > 0
     state = CompressedDataset(corpus, recipe="general-v2", compression_rate=0.9).state_dict()
-    with pytest.raises(CompressorError, match=r"saved with compression_rate=0\.9"):
+    with pytest.raises(CompressorError, match="other data or settings"):
         CompressedDataset(corpus, recipe="general-v2").load_state_dict(state)
 
 

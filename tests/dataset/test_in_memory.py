@@ -56,7 +56,7 @@ def test_the_users_transform_and_text_key_hold():
 def test_what_is_wrong_is_named():
     with pytest.raises(CompressorError, match="the given texts, row 2: 'text' is null"):
         stored_texts(["some words\n", None])
-    with pytest.raises(CompressorError, match=r"row 1: no 'text' .* 'id', 'body'"):
+    with pytest.raises(CompressorError, match=r"row 1: no 'text' .* 'body' \(a string"):
         stored_texts(table().rename_column("content", "body"))
     with pytest.raises((CompressorError, FileNotFoundError), match=r"my data/a\.jsonl"):
         CompressedDataset(["my data/a.jsonl"])

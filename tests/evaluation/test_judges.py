@@ -76,7 +76,7 @@ def test_the_transformer_finds_the_entropy_of_a_chain(vocabulary, device):
 def test_the_transformer_scores_every_symbol_once(length):
     rng = np.random.default_rng(0)
     model = Judge(replace(PRESETS["tiny"], steps=1), np.arange(64).repeat(9), 64, 0, CPU)
-    model._table.zero_()  # leaves the unigram, at 6 bits a symbol
+    model._embedding.zero_()  # leaves the unigram, at 6 bits a symbol
     test = [rng.integers(64, size=n) for n in (length, 5)]
     assert model.bits(test, given=1) == pytest.approx([6 * (length - 1), 6 * 4], rel=1e-5)
 

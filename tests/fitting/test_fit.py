@@ -204,7 +204,9 @@ def test_a_split_keeps_its_cuts_and_gets_a_better_codebook(ew, tmp_path):
     )
     (splits / "a.jsonl.manifest.json").unlink()
     shutil.rmtree(splits / ".inputs")
-    assert "line 1: it was split, but" in ew.refuses("fit", *flags, "--overwrite")
+    assert "line 1: it was split, but" in ew.refuses(
+        "fit", *flags, "--overwrite", "--include=a.jsonl"
+    )
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,9 @@ def test_splits_that_were_scored_in_chunks_go_on(ew, corpus, tmp_path, out):
     splits = tmp_path / "splits"
     split = ["split", "--input_file", corpus, "--output_dir", splits, "--num_processes", 2]
     ew(*split, "--entropy_model_path", STORED, "--scorer", "model")  # as in formats 1 to 3
-    ew(*split, "--entropy_model_path", STORED, "--process_id", 1)
+    said = ew.refuses(*split, "--entropy_model_path", STORED, "--process_id", 1)
+    assert "scorer was model and is now blt" in said and "leave out the flags" in said
+    ew(*split, "--process_id", 1)
     ew("compress", "--input_file", splits, "--output_dir", out, "--output_window_size", 9)
     ew("verify", "--input_file", splits)
     assert stored_texts(out) == texts_of(records())

@@ -140,6 +140,7 @@ DAMAGE = {
 def test_a_bad_model_file_is_refused_by_name(cause, tmp_path, corpus, out, ew, monkeypatch):
     folder = shutil.copytree(bundled.MODELS["fast-v1"], tmp_path / "model")
     DAMAGE[cause](folder / "model.safetensors")
+    (folder / "codebook-ow16.safetensors").unlink()  # which would show any change first
     monkeypatch.setattr(kernels, "score", None)
     for command in ("split", "run", "launch"):
         flags = "--input_file", corpus, "--output_dir", out, "--entropy_model_path", folder

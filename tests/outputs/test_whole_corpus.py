@@ -365,7 +365,7 @@ def test_the_stored_log_and_withdrawn_output(ew, tmp_path):
     """Its command was given a, b and c. Then b was withdrawn, and c's output was lost."""
     out = shutil.copytree(DATA / "format-4" / "logged", tmp_path / "out")
     message = ew.refuses("verify", "--input_file", out)
-    assert "c.jsonl is missing" in message and "--input_file /tmp/corpus" in message
+    assert "c.jsonl is missing" in message and "run --input_file /tmp/corpus" in message
     ew("withdraw", out / "c.jsonl")
     assert stored_texts(out) == texts("a")
     assert stored_texts(out / ".withdrawn" / "1" / "b.jsonl") == texts("b")
@@ -384,3 +384,19 @@ def test_no_empty_chunk_is_left_for_the_trainer(corpus):
         corpus.run(name="chunk.2.jsonl")
     corpus.mend(corpus.ew.refuses("merge", "--output_dir", corpus.out))
     assert [path.name for path in corpus.out.glob("*chunk.*.jsonl")] == ["chunk.1.jsonl"]
+
+
+def test_an_earlier_folder_of_two_codings_is_read_but_not_added_to(corpus, tmp_path):
+    """Without its declaration and log, a folder is as formats 1 to 3 wrote it."""
+    corpus.write(*"abc")
+    corpus.run(name="a.jsonl")
+    other = tmp_path / "other"
+    flags = ["--input_file", corpus.data / "b.jsonl", "--output_dir", other, *NO_MODEL]
+    corpus.ew("run", *flags, "--output_window_size", 10)
+    shutil.copytree(other, corpus.out, dirs_exist_ok=True)
+    for name in (".declared", ".inputs"):
+        shutil.rmtree(corpus.out / name)
+    assert corpus.ew("verify", "--input_file", corpus.out).count("Verified") == 2
+    assert "none can be added" in corpus.ew.refuses(*corpus.words(name="c.jsonl"))
+    corpus.run("--overwrite", "--recipe", "general-v2")
+    assert corpus.exported() == texts("abc")
