@@ -69,14 +69,9 @@ def merge(output_dir: Path, num_chunks: int | None, keep_parts: bool, overwrite:
 def withdraw(outputs: tuple[Path, ...]) -> None:
     """Take outputs, such as out/a.jsonl, out of their folder's corpus. Nothing is deleted."""
     from compressor.outputs import input_log
-    from compressor.outputs.layout import Output
-    from compressor.outputs.output_folder import OutputFolder
 
     for path in outputs:
-        folder = OutputFolder(path.parent.resolve()).lineage()[-1]
-        place = input_log.withdraw(
-            folder, folder.name_of(Output(path.parent.resolve() / path.name))
-        )
+        place = input_log.withdraw(path.parent.resolve() / path.name)
         say(f"Withdrew {path}" if place is None else f"Withdrew {path}; it is now {place}")
 
 

@@ -127,12 +127,18 @@ def add(folder: Path, number: int, change: Change) -> None:
     manifest.write(folder / layout.INPUT_LOG / f"{number:06}.{tags}.{mark}.json", change)
 
 
-def withdraw(folder: OutputFolder, name: str) -> Path | None:
+def withdraw(path: Path) -> Path | None:
     """Take an output out of the corpus. Returns its new place, if it had anything stored.
 
     The log changes last, so after a kill the folder is not whole until this is done again.
     """
-    names, output = file_names(folder.path), folder.output(name)
+    # An output that was logged but never begun may not have its subfolder yet.
+    homes = (OutputFolder(parent).lineage()[-1] for parent in path.parents)
+    folder = next(homes)
+    if not (folder.outputs() or file_names(folder.path)):
+        folder = next((home for home in homes if file_names(home.path)), folder)
+    output = layout.Output(path)
+    names, name = file_names(folder.path), folder.name_of(output)
     entry = read(folder.path, names).entries.get(name)
     require(entry or output in folder.outputs(), f"{output.path} is not an output of {folder.path}")
     folder.set_chunks_aside()

@@ -67,7 +67,7 @@ class Story:
             del self.files[name]
 
     def other_recipe(self):
-        self.recipe = self.rng.choice(RECIPES)
+        self.recipe, self.has_told_flags = self.rng.choice(RECIPES), False
 
     def call(self, *words):
         self.steps.append(" ".join(map(str, words)).replace(str(self.root), "."))

@@ -400,3 +400,10 @@ def test_an_earlier_folder_of_two_codings_is_read_but_not_added_to(corpus, tmp_p
     assert "none can be added" in corpus.ew.refuses(*corpus.words(name="c.jsonl"))
     corpus.run("--overwrite", "--recipe", "general-v2")
     assert corpus.exported() == texts("abc")
+
+
+def test_an_output_that_was_never_begun_is_withdrawn(corpus):
+    corpus.write("y/a")
+    corpus.run_until_file(3, name="**")
+    corpus.ew("withdraw", corpus.out / "y" / "a.jsonl")
+    assert corpus.exported() == texts("abc")
