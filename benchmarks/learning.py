@@ -141,6 +141,12 @@ def _row(key: str) -> tuple[str, Callable[[], Candidate], bool]:
     return ("GPT-2", _gpt2, True) if key == "gpt2" else ROWS[key]
 
 
+def _judge(*arguments) -> dict:
+    """These tables count the end of each document too, which `evaluate` leaves out."""
+    result = judge_base.judge(*arguments)
+    return asdict(result) | {"bits_per_byte": result.bits_per_byte + result.end_bits_per_byte}
+
+
 def judged(key: str, on_english: bool = False) -> dict:
     """Results are kept by a hash of the symbols, so a stopped run goes on where it was."""
     _, make, by_transformer = _row(key)
@@ -154,14 +160,10 @@ def judged(key: str, on_english: bool = False) -> dict:
     path = WORK / f"{key}-{hashed.hexdigest()[:16]}.json"
     if not path.exists():
         found = {"ratio": sum(map(len, texts)) / sum(map(len, coded[: len(texts)]))}
-        found["ngram"] = asdict(
-            judge_base.judge(candidate, train, texts[:: steps[0]], JudgeSettings())
-        )
+        found["ngram"] = _judge(candidate, train, texts[:: steps[0]], JudgeSettings())
         if by_transformer:
             settings = JudgeSettings(judge="transformer")
-            found["transformer"] = asdict(
-                judge_base.judge(candidate, train, texts[:: steps[1]], settings)
-            )
+            found["transformer"] = _judge(candidate, train, texts[:: steps[1]], settings)
         WORK.mkdir(exist_ok=True)
         path.write_text(json.dumps(found, default=np.ndarray.tolist))
     return json.loads(path.read_text())
@@ -177,9 +179,9 @@ def judged_in_the_mix(key: str) -> float:
         candidate = candidates.raw_bytes() if key == "raw" else ROWS[key][1]()
         settings = JudgeSettings(judge="transformer", seeds=1, compression_rate=0.9)
         tested = [text.encode() for text in common.texts()][::9]
-        found = judge_base.judge(candidate, training_texts(), tested, settings)
+        found = _judge(candidate, training_texts(), tested, settings)
         WORK.mkdir(exist_ok=True)
-        path.write_text(json.dumps(found.bits_per_byte))
+        path.write_text(json.dumps(found["bits_per_byte"]))
     return json.loads(path.read_text())
 
 
@@ -225,12 +227,19 @@ def on_english() -> Table:
     return _table(_judged_on_every_core(ENGLISH_ROWS, True), "gpt2", "GPT-2")
 
 
+def _paired_bits(tables: Sequence[np.ndarray]) -> list[float]:
+    """The mean bits after a prompt, up to the first byte where a symbol of every row ends."""
+    shared = np.isfinite(np.sum(tables, 0))
+    places = np.flatnonzero(shared.any(1))
+    return [float(table[places, shared[places].argmax(1)].mean()) for table in tables]
+
+
 def after_prompts() -> Table:
     keys, columns = ("fast-2", "regex", "general-2"), []
     for english, peer in ((False, "regex"), (True, "gpt2")):
         found = _judged_on_every_core([peer if key == "regex" else key for key in keys], english)
         tables = [row["transformer"]["after_prompts"] for row in found.values()]
-        columns += [prompts.mean_bits([np.array(t[end]) for t in tables]) for end in prompts.PLACES]
+        columns += [_paired_bits([np.array(t[end]) for t in tables]) for end in prompts.PLACES]
     cells = [[f"{bits:.1f} ({bits / column[1] - 1:+.1%})" for bits in column] for column in columns]
     titles = ["The BPE" if key == "regex" else ROWS[key][0] for key in keys]
     header = [f"{text}: a {end}" for text in ("Python", "English") for end in prompts.PLACES]

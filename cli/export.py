@@ -20,12 +20,13 @@ _HELP = {
     "input_file": "An output, or any input.",
     "output_dir": "A new folder, or an fsspec URL.",
     "num_processes": "How many processes divide the input.",
-    "format": "Megatron's .bin and .idx, datatrove's .ds, flat ids, a row for each sample, "
-    "or the text and entropies that BLT trains from.",
+    "format": "Whose files to write. bin is for nanoGPT, and llmc also for modded-nanogpt.",
+    "num_chunks": "For --format blt: best the world size, or else a number that divides it.",
     "compression_rate": "The share of documents that are compressed; the others are raw bytes.",
     "mode": "How the two forms mix: sentinel, or translation_* or parallel_* for pairs.",
     "shard_size": "A shard ends with the document that brings it to this many ids.",
-    "validation_share": "The share of documents to set aside, chosen by a hash of their text.",
+    "validation_share": "The share of documents to set aside, chosen by a hash of their text. For "
+    "nanochat the default is 1/16, up to about 200 MB.",
     "shuffle": "Shuffle the documents.",
     "shuffle_bytes": "The records that are held in memory and shuffled together.",
     "dtype": "uint32, for --format bin, which is otherwise refused past 65,536 ids.",
@@ -74,20 +75,20 @@ def export(**values: Any) -> None:
 
 
 def summary(work: "Work") -> str:
-    said = []
+    said, settings = [], work.job.settings
     for split in sorted({shard.split for shard in work.shards}):
         shards = [shard for shard in work.shards if shard.split == split]
         ids, documents = sum(s.ids for s in shards), sum(s.documents for s in shards)
-        said.append(
-            f"{split} has {documents:,} documents and {ids:,} ids in {len(shards)} shard(s)"
-        )
+        size = f"{ids:,} ids" if settings["dtype"] else "their text"
+        said.append(f"{split} has {documents:,} documents and {size} in {len(shards)} shard(s)")
     if work.skipped:
         said.append(f"{work.skipped:,} bad record(s) skipped")
-    settings = work.job.settings
     if settings["format"] == "blt":
-        nats = settings["threshold"]
-        cut = (
+        nats, chunks = settings["threshold"], settings.get("num_chunks", 1)
+        said += [f"the world size must be a multiple of {chunks}"] if chunks > 1 else []
+        said.append(
             f"BLT's threshold is {nats}" if nats else "for a threshold, use calibrate --patch_size"
         )
-        return "; ".join([*said, cut])
-    return "; ".join([*said, f"ids are {settings['dtype']}, below {settings['vocab_size']:,}"])
+    elif settings["dtype"]:
+        said.append(f"ids are {settings['dtype']}, below {settings['vocab_size']:,}")
+    return "; ".join(said)

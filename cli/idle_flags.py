@@ -126,6 +126,10 @@ def _export(values: Options) -> Rules:
     if values["format"] == "blt":
         coding = {"recipe", "entropy_model_path", "firstbyte_prob_path", "device"}
         yield {"compression_rate", *coding}, "with --format blt"
+    else:
+        yield {"num_chunks"}, "without --format blt"
+    if values["format"] == "nanochat":
+        yield {"compression_rate"}, "with --format nanochat"
     if not is_mixed:
         yield {"mode"}, "unless --compression_rate is between 0 and 1"
     if not values["shuffle"]:

@@ -9,6 +9,7 @@ from compressor.kernels.arrays import Frame
 PAD, BOS, EOS = 0, 1, 2
 RAW_OPEN, RAW_CLOSE, COMPRESSED_OPEN, COMPRESSED_CLOSE = 12, 13, 14, 15
 TURN_END = 17
+IGNORED_LABEL = -100  # torch's ignore_index
 FIRST_FREE = 22  # from here, the user may name them
 FIRST_SYMBOL = 64
 FIRST_CODE = FIRST_SYMBOL + 256

@@ -158,7 +158,7 @@ class Documents:
         self, records: Sequence[tuple[Source, RawRecord]], threads: int | None = None
     ) -> list[Document | None]:
         """None stands for a bad record that was skipped."""
-        documents = [self._stored(*where) for where in records]
+        documents = [self.stored(*where) for where in records]
         plain = [d for d in documents if d is not None and self.codec.field_name not in d.fields]
         coded = self._coded(plain, threads) if plain else []
         for document, symbols in zip(plain, coded, strict=True):
@@ -178,9 +178,9 @@ class Documents:
 
     def code_plain(
         self, records: Sequence[tuple[Source, RawRecord]], dtype: DTypeLike
-    ) -> tuple[Iterator[bytes], Ragged] | None:
-        """The texts, and the ids of their samples, from one call of the coder. None unless all
-        are good records of plain text, and one kernel can both cut and code them."""
+    ) -> tuple[Iterator[bytes], Array, Ragged] | None:
+        """The texts, their sizes and their samples' ids, from one call of the coder. None unless
+        all are good records of plain text, and one kernel can both cut and code them."""
         has_outputs = any(isinstance(source, OutputSource) for source, _ in records)
         if has_outputs or (direct := self.tokenizer.direct) is None:
             return None
@@ -194,9 +194,12 @@ class Documents:
             return None
         data = joined.tobytes()
         texts = (data[start:stop] for start, stop in pairwise(bounds.tolist()))
-        return texts, Ragged(direct.encode(data, self.codec.usage.frame, bounds, dtype), bounds)
+        sizes = bounds[1:] - bounds[:-1]  # before the coder makes them the bounds of the ids
+        ids = direct.encode(data, self.codec.usage.frame, bounds, dtype)
+        return texts, sizes, Ragged(ids, bounds)
 
-    def _stored(self, source: Source, raw: RawRecord) -> Document | None:
+    def stored(self, source: Source, raw: RawRecord) -> Document | None:
+        """As `read`, but plain text gets no symbols."""
         _check_codebook(source, self.codec)  # it may have been overwritten since it was chosen
         return reading.extract(source, raw, partial(self._take, (source, raw)))
 

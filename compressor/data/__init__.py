@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from compressor.data.mixing import Schedule
+from compressor.data.mix import Schedule
 
 if TYPE_CHECKING:
     from compressor.data.dataset import CompressedDataset

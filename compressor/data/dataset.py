@@ -1,8 +1,9 @@
 """CompressedDataset: files to packed training samples."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -14,23 +15,18 @@ from torch.utils.data import IterableDataset, get_worker_info
 from compressor import storage
 from compressor.coding.coder import AS_PROXY
 from compressor.corpus import inputs
-from compressor.corpus.documents import Document, documents_for, documents_without_recipe
-from compressor.corpus.file_choice import Input
-from compressor.data import mixing
-from compressor.data.batches import KEYS, Sample
-from compressor.data.keeping_step import Peers
+from compressor.corpus.documents import documents_for, documents_without_recipe
+from compressor.data.batches import Sample
 from compressor.data.lengths import Lengths
-from compressor.data.mixing import Schedule
-from compressor.data.order import START, Cursor, Order
-from compressor.data.ranks import Place, Surroundings
-from compressor.data.weighting import WeightedOrder, record_rates
+from compressor.data.mix import Schedule
+from compressor.data.paths import groups_of
+from compressor.data.peers import Mark, Peers
+from compressor.data.ranks import Callers, Place, Surroundings
+from compressor.data.stream import Position, Stream
 from compressor.errors import require
-from compressor.ids import FIRST_SYMBOL, PAD
-from compressor.kernels.arrays import Array
-from compressor.outputs import completeness
+from compressor.ids import FIRST_SYMBOL
 from compressor.outputs.manifest import Counts
 from compressor.recipes.recipe_folder import refuse_added_tokens
-from compressor.records import in_memory
 from compressor.records.source import ReadSettings, Source
 from compressor.settings import check_at_least, given_options, shares_of
 from compressor.storage import JsonObject
@@ -41,45 +37,51 @@ from compressor.tokenizing.resolver import resolve
 from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
 
-IGNORED_LABEL = -100
-STATE_VERSION = 2
-_FIRST_CODE = FIRST_SYMBOL + 256
-_PADDING_LENGTH = 2  # of a sample of padding without `seq_len`: one id to predict, which is ignored
-_GROUP = 32  # documents parsed, and if need be scored, together
-
-
-@dataclass
-class _Position:
-    epoch: int
-    first_step: int
-    yielded: int = 0
-    buffer: int = 0
-    cursor: Cursor = START  # where that buffer begins
-    document: int = 0  # its place in the shuffled buffer
-    yielded_before: int = 0  # when that document was mixed, which fixes its place in the schedule
-    used: int = 0  # how many of its ids are already out
-    divides_groups: bool = True  # False to the end of an epoch that a state of version 1 began
+log = logging.getLogger(__name__)
+STATE_VERSION = 3
+_keys: list[str] = []  # of the datasets that this process has made, and may divide
 
 
 class CompressedDataset(IterableDataset[Sample]):
-    """Samples for proxy-compression training, from outputs of ours, files of text, a dataset of
-    `datasets` or a list of texts.
+    """Packed training samples, from outputs of ours or from plain text.
 
     A sample has `input_ids`, `labels` (unshifted; -100 on padding), `position_ids` (0 where a
-    document or the sample begins) and `document_ids` (from 0; -1 on padding). Each is [seq_len], or
-    one whole sample from bos to eos if `seq_len` is None. Every document is read once an epoch, by
-    one worker of one rank.
+    document or the sample begins), `document_ids` (from 0; -1 on padding) and the flag `is_repeat`.
+    Every document is read once an epoch, by one worker of one rank. A rank that runs out first goes
+    on with samples that are marked as repeats, so that no rank hangs.
 
-    With `weights`, each of `paths` gives that share of the text, and an epoch has as much text as
-    they all hold. So some are repeated, and others read in part.
-
-    A rank that runs out first goes on with samples of padding, so that DDP cannot hang. With
-    `equal_length`, each yields `len(dataset)` samples instead: the expected number for True, or
-    that many for an integer. A worker with more leaves the rest of this epoch unread, and one with
-    fewer repeats documents. With False, each rank just ends.
-
-    `recipe` or `tokenizer`, or else `codec` and `splitter`, encode plain text. The options after
-    them are the reading flags.
+    Args:
+        paths: One input or a list of them. Each is a path, a dataset of `datasets`, or a list of
+            texts.
+        seq_len: The length of a sample. With None, each is one whole document.
+        weights: Each path's share of the text. Some paths are then repeated, and others are read
+            over several epochs.
+        compression_rate: The share of documents that are compressed; the others are raw bytes. It
+            is 0.9 by default, and 1 for a portable recipe.
+        mode: How the two forms mix: "sentinel", or "translation_*" or "parallel_*" for pairs.
+        schedule: A rate and mode for each training step, in place of those two.
+        pack_bits: The width of a symbol, for codes that take several.
+        rank: This process's place among those that divide the data; by default its rank.
+        world_size: How many processes divide the data; by default all that were given the same.
+        equal_length: True gives each rank the expected number of samples, and an integer that many;
+            `len` then works. With False, each rank ends when its documents do.
+        shuffle: Whether to shuffle the documents.
+        shuffle_bytes: The records that are held in memory and shuffled together.
+        seed: For the order and the mix.
+        recipe: What encodes plain text; by default the outputs' recipe, else fast-v2.
+        tokenizer: The same, as an object.
+        codec: With `splitter`, the same in two parts.
+        splitter: See `codec`.
+        input_format: This and the arguments below are the reading flags of the commands.
+        include: Patterns of the files to read.
+        exclude: Patterns of the files to leave out.
+        text_key: The field that holds the text.
+        encoding: That of text files, if it is not UTF-8.
+        split: The split of a saved or `hf:` dataset.
+        dataset_config: The configuration of an `hf:` dataset.
+        revision: The revision of an `hf:` dataset.
+        max_record_bytes: A longer record is a bad one.
+        on_bad_record: "stop" or "skip".
     """
 
     def __init__(
@@ -121,7 +123,7 @@ class CompressedDataset(IterableDataset[Sample]):
         require(seq_len is None or seq_len > 0, f"seq_len must be above 0 or None, not {seq_len}")
         check_at_least(0, seed=seed, equal_length=equal_length or 0, shuffle_bytes=shuffle_bytes)
         self._reading = ReadSettings(**given_options(ReadSettings, locals()))
-        self._groups = _groups_of(paths, self._reading)
+        self._groups = groups_of(paths, self._reading)
         self._shares = None
         if weights is not None:
             require(len(weights) == len(self._groups), "give one weight for each of the paths")
@@ -148,19 +150,20 @@ class CompressedDataset(IterableDataset[Sample]):
             self._documents = documents_for(sources, tokenizer)
         self._documents.refuse_unreadable(sources)
         self.codec = self._documents.codec
-        if compression_rate is None:
-            usage = self.codec.usage if mode == "sentinel" else AS_PROXY
-            compression_rate = usage.compression_rate
-        self._schedule = schedule or Schedule(((0, compression_rate, mode),))
-        self._per_code = self.codec.symbols_per_code
+        usual_rate = (self.codec.usage if mode == "sentinel" else AS_PROXY).compression_rate
+        rate = usual_rate if compression_rate is None else compression_rate
+        self._schedule = schedule or Schedule(((0, rate, mode),))
+        is_unasked = compression_rate is None and schedule is None and rate < 1
+        log.log(logging.WARNING if is_unasked else logging.INFO, "%s", self._schedule.describe())
+        per_code = self.codec.symbols_per_code
         require(
-            (seq_len or self._per_code) >= self._per_code,
-            f"seq_len must be at least {self._per_code}, the number of symbols in one code",
+            (seq_len or per_code) >= per_code,
+            f"seq_len must be at least {per_code}, the number of symbols in one code",
         )
         if equal_length or self._shares:  # counted here, so that each worker need not
             require(sum(self._totals, Counts()).records, "equal_length needs some documents")
         identities = map_files(lambda one: one.identity(), sources, sources[0].label)
-        self._key = storage.digest(
+        key = storage.digest(
             [
                 identities,
                 asdict(self._schedule),
@@ -175,12 +178,19 @@ class CompressedDataset(IterableDataset[Sample]):
                 *([self._shares, list(map(len, groups))] if self._shares else []),
             ]
         )
-        self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # reaches live workers too
-        self._known_step = (0, 0)  # the last epoch and step that `set_epoch` was given
-        self._position: _Position | None = None
+        self._mark = Mark(len(_keys), storage.digest(sorted(identities)), key)
+        _keys.extend([key] if world_size != 1 else [])
+        # These two are in shared memory, so that they are the same in every live worker.
+        self._epoch = torch.zeros(2, dtype=torch.int64).share_memory_()  # and its first step
+        self._has_warned = torch.zeros((), dtype=torch.bool).share_memory_()
+        self._loader_passes: int | None = None  # the last count of one of Accelerate's loaders
+        self._is_epoch_given = False  # by the program, since that count
+        self._position: Position | None = None
         self._resuming = False
         self._reader: tuple[int, int] | None = None  # of that position: its number, and how many
         self._inherited: tuple[int, Surroundings] | None = None  # with the process that it is for
+        if peers := self._place().peers:
+            Peers(*peers).announce(_keys)
 
     @property
     def vocab_size(self) -> int:
@@ -188,16 +198,27 @@ class CompressedDataset(IterableDataset[Sample]):
         return FIRST_SYMBOL + self.codec.vocab_size
 
     def set_epoch(self, epoch: int, step: int | None = None) -> None:
-        """Choose the order and mix. With a schedule, `step` is where training stands now.
+        """Choose the order and the mix. A loader that Accelerate has prepared counts on from here.
 
-        Without it, the step is counted on from the last one given, by the epochs' expected lengths.
+        Args:
+            epoch: Each gives another order.
+            step: Where training stands, for a schedule. By default it is estimated from the
+                lengths of the epochs.
         """
-        if step is not None:
-            self._known_step = epoch, step
-        elif len(self._schedule.points) > 1:
-            known, step = self._known_step if self._known_step[0] <= epoch else (0, 0)
+        current, current_step = self._epoch.tolist()
+        is_given = Callers.of(self).batch_size is None
+        if not is_given:  # that loader passes its own count of passes, which starts at 0
+            passes, before = epoch, self._loader_passes
+            if before is None:
+                epoch = max(current, passes)
+            else:
+                epoch = current if self._is_epoch_given else max(0, current + passes - before)
+            self._loader_passes = passes
+        self._is_epoch_given = is_given
+        if step is None and len(self._schedule.points) > 1:
+            known, step = (current, current_step) if current <= epoch else (0, 0)
             if epoch > known:
-                step = self._lengths(self._place()).step_after(epoch - known, step)
+                step = self._lengths(self._agreed_place()[0]).step_after(epoch - known, step)
         self._epoch[0], self._epoch[1] = epoch, step or 0
 
     def __len__(self) -> int:
@@ -210,61 +231,84 @@ class CompressedDataset(IterableDataset[Sample]):
         return True
 
     def decode(self, ids: ArrayLike) -> list[str]:
-        """The text of each run of symbols between special ids; cut characters are replaced."""
+        """The text of each run of symbols between special ids. Cut characters are replaced."""
         array = as_integers(ids, "ids")
         runs = np.split(array, np.flatnonzero(array < FIRST_SYMBOL))
-        symbols = (run[run >= FIRST_SYMBOL] - FIRST_SYMBOL for run in runs)
-        return self.codec.decode_batch([run for run in symbols if len(run)], errors="replace")
+        symbols = (run[run >= FIRST_SYMBOL] for run in runs)
+        return self._documents.tokenizer.decode_batch(run for run in symbols if len(run))
 
     def state_dict(self) -> JsonObject:
-        position = self._position or _Position(*self._epoch.tolist())
-        return {
-            "version": STATE_VERSION,
-            "key": self._key,
-            "reader": self._reader or _reader_at(self._place()),
-            **vars(position),
-        }
+        """Where this worker stands, as torchdata's `StatefulDataLoader` saves it."""
+        position = self._position or Position(*self._epoch.tolist())
+        reader = self._reader or _reader_at(self._place())
+        return {"version": STATE_VERSION, "key": self._mark.key, "reader": reader, **vars(position)}
 
     def load_state_dict(self, state: JsonObject) -> None:
-        """The next iteration goes on from this state, unless `set_epoch` names a later epoch."""
-        state = dict(state)
-        version = state.pop("version", None)
-        require(version in (1, STATE_VERSION), "this is not a state that this release can read")
-        state.setdefault("divides_groups", False)
-        require(state.pop("key") == self._key, "this state was saved with other data or settings")
+        """The next iteration goes on from `state`, unless `set_epoch` names a later epoch."""
+        state = {"divides_groups": False, "has_quotas": True} | state  # as in version 1
+        is_known = state.pop("version", None) in range(1, STATE_VERSION + 1)
+        require(is_known, "this is not a state that this release can read")
+        is_ours = state.pop("key") == self._mark.key
+        require(is_ours, "this state was saved with other data or settings")
         self._reader = cast(tuple[int, int], tuple(state.pop("reader")))
-        self._position, self._resuming = _Position(**state), True
+        self._position, self._resuming = Position(**state), True
 
     def __iter__(self) -> Iterator[Sample]:
-        place, fresh = self._place(), _Position(*self._epoch.tolist())
-        require(not place.fault, place.fault)
-        require(
-            not self._resuming or self._reader == _reader_at(place),
-            "this state was saved with another rank, world_size or num_workers",
+        (place, peers), (worker, workers) = self._agreed_place(), _worker()
+        at = self._start(_reader_at(place))
+        stream = Stream(
+            self._documents,
+            self._sources(),
+            (self._totals, self._shares) if self._shares else None,
+            self._schedule,
+            self.seq_len,
+            self._shuffle,
+            self._seed,
+            self._buffer_bytes,
+            _reader_at(place),
+            self._schedule.samples_per_step * place.fed_ranks / workers,
+            at,
         )
-        if self._position is None or not self._resuming or fresh.epoch > self._position.epoch:
-            self._position = fresh
-        self._position, self._resuming = replace(self._position), False
-        self._reader = _reader_at(place)
-        if self._equal_length is None:
-            return self._padded(self._position, place)
-        return self._samples(self._position, place)
+        # `Trainer` resumes by skipping batches, and takes a pass to be as long as it has planned.
+        if self._surroundings().callers.is_trainer and type(self._equal_length) is not int:
+            return stream.exactly(None) if self._equal_length else stream.epoch_after_epoch()
+        if self._equal_length:
+            each, rest = divmod(self._lengths(place).of_rank(at.first_step), workers)
+            return stream.exactly(each + (worker < rest) if at.divides_groups else max(1, each))
+        if self._equal_length is not None:
+            return stream.once()
+        if peers:
+            peers.topic += f"/{at.epoch}/{at.first_step}/{at.has_quotas}/{worker} of {workers}"
+        return stream.in_step(peers, place.round_size)
 
     def __getstate__(self) -> JsonObject:
         """A spawned worker has no process group and no callers, so it is told of its parent's."""
-        return {**vars(self), "_surroundings": Surroundings.here()}
+        return {**vars(self), "parent": (Surroundings.of(self), _keys)}
 
     def __setstate__(self, state: JsonObject) -> None:
         """A copy needs shared memory of its own. A spawned worker's arrives already shared."""
         vars(self).update(state)
-        if surroundings := vars(self).pop("_surroundings", None):
-            self._inherited = os.getpid(), surroundings
+        if parent := vars(self).pop("parent", None):
+            self._inherited = os.getpid(), parent[0]
+            _keys.extend([] if _keys else parent[1])
         self._epoch.share_memory_()
 
     def __copy__(self) -> "CompressedDataset":
         twin = object.__new__(type(self))
         twin.__setstate__({**vars(self), "_epoch": self._epoch.clone()})
         return twin
+
+    def _start(self, reader: tuple[int, int]) -> Position:
+        """The position of a loaded state, or else the start of the epoch."""
+        at = Position(*self._epoch.tolist())
+        if self._resuming and self._position is not None:
+            is_ours = self._reader == reader
+            require(is_ours, "this state was saved with another rank, world_size or num_workers")
+            if self._position.epoch >= at.epoch:
+                at = replace(self._position)
+                self._epoch[0], self._epoch[1] = at.epoch, at.first_step
+        self._position, self._reader, self._resuming = at, reader, False
+        return at
 
     def _sources(self) -> list[list[Source]]:
         """The opened sources of each of the paths."""
@@ -283,10 +327,45 @@ class CompressedDataset(IterableDataset[Sample]):
             )
         return totals
 
-    def _place(self) -> Place:
+    def _surroundings(self) -> Surroundings:
         if get_worker_info() and self._inherited and self._inherited[0] == os.getpid():
-            return self._inherited[1].place(*self._asked_place)
-        return Surroundings.here().place(*self._asked_place)
+            return self._inherited[1]
+        return Surroundings.of(self)
+
+    def _place(self) -> Place:
+        return self._surroundings().place(*self._asked_place)
+
+    def _agreed_place(self) -> tuple[Place, Peers | None]:
+        """Only ranks that were given the same data divide it. Also gives those to keep in step
+        with."""
+        place = self._place()
+        require(not place.fault, place.fault)
+        if place.peers is None:
+            if place.world_size > 1 and _worker()[0] == 0 and not self._has_warned:
+                self._has_warned.fill_(True)
+                log.warning(
+                    "Rank %d reads only its share of the data, one of %d. If each rank was given "
+                    "data of its own, pass rank=0 and world_size=1",
+                    *place[:2],
+                )
+            return place, None
+        peers = Peers(*place.peers)
+        peers.announce({*_keys, self._mark.key})
+        keys = peers.keys(self._mark)
+        peers.topic = storage.digest(keys)
+        alike = [rank for rank, key in enumerate(keys) if key == self._mark.key]
+        if place.fed_ranks > 1:
+            require(
+                len(alike) == len(keys),
+                "the ranks have different data, but Accelerate and Trainer divide one stream among "
+                "them, so most would be left out; give every rank all of it",
+            )
+            return place, None
+        require(
+            len(alike) == len(keys) or self._equal_length is not True,
+            "the ranks have different data, so give equal_length as a number, or leave it out",
+        )
+        return place._replace(rank=alike.index(peers.rank), world_size=len(alike)), peers
 
     def _lengths(self, place: Place) -> Lengths:
         in_step = self._schedule.samples_per_step * place.fed_ranks
@@ -300,130 +379,6 @@ class CompressedDataset(IterableDataset[Sample]):
             self.codec.usage.frame,
         )
 
-    def _quota(self, at: _Position, place: Place) -> float:
-        if not self._equal_length:
-            return float("inf")
-        worker, workers = _worker()
-        each, rest = divmod(self._lengths(place).of_rank(at.first_step), workers)
-        if not at.divides_groups:  # an epoch of version 1 goes on with its own rounding
-            return max(1, each)
-        return each + 1 if worker < rest else each
-
-    def _padded(self, at: _Position, place: Place) -> Iterator[Sample]:
-        """The samples, and then padding for as long as another rank has any. Accelerate gets whole
-        rounds, since it would drop some samples of a short one, or repeat others."""
-        peers = None
-        if place.store is not None:
-            topic = [self._key, at.epoch, at.first_step, at.divides_groups, _worker()]
-            topic.append(place.world_size)
-            peers = Peers(place.store, storage.digest(topic), place.rank, place.world_size)
-        for sample in self._samples(at, place):
-            if peers:
-                peers.tell(at.yielded)
-            yield sample
-        if peers:
-            peers.tell(at.yielded, is_total=True)
-        while at.yielded % place.round_size or (peers and peers.have_more_than(at.yielded)):
-            at.yielded += 1
-            yield _tensors([], self.seq_len or _PADDING_LENGTH)
-
-    def _samples(self, at: _Position, place: Place) -> Iterator[Sample]:
-        """Pack the documents' ids. At every yield, `at` says exactly where to go on from."""
-        quota, held, filled = self._quota(at, place), [], 0
-        if at.yielded >= quota:
-            return
-        for ids in self._unused(at, place):
-            while len(ids):
-                room = len(ids) if self.seq_len is None else self.seq_len - filled
-                is_full = len(ids) >= room
-                size = self._whole_codes(ids, room)
-                taken, ids = ids[:size], ids[size:]
-                held += [taken] if len(taken) else []
-                at.used += len(taken)
-                filled += len(taken)
-                if is_full:
-                    at.yielded += 1
-                    yield _tensors(held, self.seq_len)
-                    if at.yielded >= quota:
-                        return
-                    held, filled = [], 0
-        if held:
-            at.yielded += 1
-            yield _tensors(held, self.seq_len)
-
-    def _whole_codes(self, ids: Array, most: int) -> int:
-        """How many of these ids, up to `most`, can be taken without cutting a code in two."""
-        if self._per_code == 1 or most >= len(ids):
-            return most
-        return most - int(np.count_nonzero(ids[:most] >= _FIRST_CODE)) % self._per_code
-
-    def _unused(self, at: _Position, place: Place) -> Iterator[Array]:
-        workers, in_step = _worker()[1], self._schedule.samples_per_step * place.fed_ranks
-        for document, draws in self._shuffled(at, place):
-            if not at.used:
-                at.yielded_before = at.yielded
-            step = at.first_step + at.yielded_before * workers / in_step
-            forms = document.raw, lambda: document.symbols  # noqa: B023 (called at once)
-            skip = at.used
-            for sample in mixing.samples(
-                *forms, *self._schedule.at(step), draws, self.codec.usage.frame
-            ):
-                start = self._whole_codes(sample, skip)  # a state of version 1 may be inside one
-                at.used -= skip - start
-                yield sample[start:]
-                skip = max(0, skip - len(sample))
-            at.used = 0
-
-    def _shuffled(self, at: _Position, place: Place) -> Iterator[tuple[Document, Array]]:
-        groups, (reader, readers) = self._sources(), _reader_at(place)
-        sources = [source for group in groups for source in group]
-        seed = [self._seed, at.epoch] if self._shuffle else None
-        order: Order | WeightedOrder
-        if self._shares:
-            rates = record_rates(self._totals, self._shares)
-            order = WeightedOrder(groups, rates, reader, readers, seed)
-        else:
-            order = Order(sources, reader, readers, seed, at.divides_groups)
-        for buffer, cursor in order.buffers(
-            at.cursor, self._buffer_bytes, bool(self._equal_length)
-        ):
-            rng = np.random.default_rng([self._seed, at.epoch, reader, at.buffer])
-            draws = rng.random((len(buffer), 2))
-            if self._shuffle:
-                buffer = [buffer[i] for i in rng.permutation(len(buffer))]
-            for first in range(at.document // _GROUP * _GROUP, len(buffer), _GROUP):
-                group = self._documents.read(buffer[first : first + _GROUP])
-                for document in group[at.document - first :]:
-                    if document is not None:
-                        yield document, draws[at.document]
-                    at.document += 1
-            at.buffer, at.cursor, at.document = at.buffer + 1, cursor, 0
-
-
-def _groups_of(paths: Any, how: ReadSettings) -> list[list[Input] | Source]:
-    """The inputs of each of the paths. A path may also be a dataset or a list of texts."""
-    is_one = isinstance(paths, str | os.PathLike) or in_memory.is_dataset(paths)
-    given = [paths] if is_one else list(paths)
-    require(given, "paths is empty")
-    if not is_one and in_memory.are_texts(given):
-        given = [given]
-    names = [os.fspath(one) for one in given if isinstance(one, str | os.PathLike)]
-    if names:
-        inputs.refuse_idle_settings(names, how)
-    groups: list[list[Input] | Source] = []
-    for one in given:
-        if isinstance(one, str | os.PathLike):
-            found = inputs.expand(os.fspath(one), how)
-            completeness.refuse(inputs.faults(found))
-            groups.append(found)
-        else:
-            require(
-                isinstance(one, list | tuple) or in_memory.is_dataset(one),
-                f"paths takes names, datasets and lists of texts, not {type(one).__name__}",
-            )
-            groups.append(in_memory.Rows(one, how))
-    return groups
-
 
 def _worker() -> tuple[int, int]:
     """This DataLoader worker's number, and how many there are."""
@@ -434,17 +389,3 @@ def _worker() -> tuple[int, int]:
 def _reader_at(place: Place) -> tuple[int, int]:
     worker, workers = _worker()
     return place.rank + worker * place.world_size, workers * place.world_size
-
-
-def _tensors(runs: list[Array], seq_len: int | None) -> Sample:
-    lengths = [len(taken) for taken in runs]
-    used = sum(lengths)
-    ids, labels, positions, documents = (
-        np.full(seq_len or used, fill, np.int64) for fill in (PAD, IGNORED_LABEL, 0, -1)
-    )
-    if runs:
-        ids[:used] = labels[:used] = np.concatenate(runs)
-        documents[:used] = np.arange(len(runs)).repeat(lengths)
-        positions[:used] = np.concatenate([np.arange(length) for length in lengths])
-    tensors = map(torch.from_numpy, (ids, labels, positions, documents))
-    return Sample(zip(KEYS, tensors, strict=True))

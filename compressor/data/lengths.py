@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from compressor.data import mixing
-from compressor.data.mixing import Schedule
-from compressor.data.weighting import record_rates
+from compressor.data import mix
+from compressor.data.mix import Schedule
+from compressor.data.weighted_order import records_per_epoch
 from compressor.ids import COMPRESSED
 from compressor.kernels.arrays import Frame
 from compressor.outputs.manifest import Counts
@@ -25,7 +25,7 @@ class Lengths:
     ) -> None:
         self.totals = sum(totals, Counts())
         if shares:
-            rates = record_rates(totals, shares)
+            rates = records_per_epoch(totals, shares)
             symbols = (
                 n * counts.symbols // counts.records
                 for n, counts in zip(rates, totals, strict=True)
@@ -58,7 +58,7 @@ class Lengths:
     def _expected(self, step: float) -> float:
         """A rank's samples in an epoch, at this step's mix."""
         totals, (rate, mode) = self.totals, self._schedule.at(step)
-        alone, paired = mixing.chances(rate, mode)
+        alone, paired = mix.chances(rate, mode)
         # The special ids are counted as if every form were marked, less what `frame` leaves out.
         apart = paired if mode.startswith("parallel") else 0.0
         samples = totals.records * (1 + apart)

@@ -1,19 +1,22 @@
 """`entropy-window evaluate`: divide a corpus, and put every candidate before the same judge."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from compressor.corpus import inputs
 from compressor.errors import require
-from compressor.evaluation import candidates, other_tokenizers, prompts
+from compressor.evaluation import candidates, other_tokenizers
 from compressor.evaluation.candidates import Candidate
 from compressor.evaluation.judge_base import Result, judge
 from compressor.evaluation.settings import MOST_BPE_SIZE, EvaluateSettings, JudgeSettings
 from compressor.records import holdout, sampling
+from compressor.records.reading import text as text_of
 from compressor.records.source import ReadSettings
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 DEFAULT_RECIPES, DEFAULT_BPE_SIZE = ("fast-v2", "general-v2"), 65_536
@@ -27,10 +30,16 @@ class Evaluation:
     test_documents: int
     test_bytes: int
     results: list[Result]
+    # By input file: the numbers of its test documents, and their bytes.
+    inputs: dict[str, tuple[list[int], int]] = field(default_factory=dict)
 
-    def prompt_bits(self, kind: str) -> list[float | None]:
-        """For each result, the bits of the 30 bytes or so after a prompt that ends such a place."""
-        return prompts.mean_bits([result.after_prompts[kind] for result in self.results])
+    def by_input(self, result: Result) -> dict[str, dict[str, float]]:
+        found = {}
+        for name, (documents, size) in self.inputs.items():
+            bits, symbols = result.by_document[documents].sum(0).tolist()
+            ratios = {"bytes_per_symbol": size / max(1, symbols), "bits_per_byte": bits / size}
+            found[name] = {"test_bytes": size, **ratios}
+        return found
 
 
 def evaluate(
@@ -55,9 +64,13 @@ def evaluate(
 
         choose_device(judged.device)
 
+    origins: dict[bytes, str] = {}
+
     def read(name: str, most: int) -> list[bytes]:
-        batches = sampling.text_batches(inputs.find(name, reading), most or None)
-        return [text for batch in batches for text in batch if text]
+        records = sampling.sample(inputs.find(name, reading), most or None)
+        texts = [(text, source) for source, raw in records if (text := text_of(source, raw))]
+        origins.update({text: source.label for text, source in texts if text not in origins})
+        return [text for text, _ in texts]
 
     given_test = (
         None if settings.test_file is None else read(settings.test_file, settings.test_bytes)
@@ -69,7 +82,11 @@ def evaluate(
         chosen.append(other_tokenizers.from_tokenizer(f"BPE by {within}", bpe))
     if settings.raw_bytes or judged.compression_rate is not None:
         chosen.append(candidates.raw_bytes())
-    return compare(chosen, train, test, judged)
+    numbers = defaultdict(list)
+    for number, text in enumerate(test):
+        numbers[without_secrets(origins[text])].append(number)
+    by_input = {name: (own, sum(len(test[n]) for n in own)) for name, own in numbers.items()}
+    return replace(compare(chosen, train, test, judged), inputs=by_input)
 
 
 def compare(

@@ -10,7 +10,7 @@ import numpy as np
 
 from compressor.evaluation import ngram
 from compressor.evaluation.candidates import Candidate
-from compressor.evaluation.prompts import Prompted
+from compressor.evaluation.prompts import Prompted, mean_bits
 from compressor.evaluation.settings import PRESETS, JudgeSettings
 from compressor.ids import BOS, COMPRESSED_OPEN, FIRST_SYMBOL
 from compressor.kernels.arrays import Array
@@ -30,8 +30,15 @@ class Result:
     by_seed: list[float]
     passes: float  # how often the judge read its training symbols
     lossless: bool
+    end_bits_per_byte: float  # for the special tokens at the documents' ends; not in the others
+    # For each test document: the bits of its text, as the mean over the seeds, and its symbols.
+    by_document: Array = field(compare=False, repr=False)
     # By kind of place: `Prompted.bits_by_end`, the mean over the seeds.
     after_prompts: dict[str, Array] = field(default_factory=dict, compare=False, repr=False)
+
+    def prompt_bits(self, kind: str) -> float | None:
+        """The bits of 30 bytes after a prompt that ends such a place."""
+        return mean_bits(self.after_prompts[kind])
 
     @property
     def spread(self) -> float:
@@ -55,17 +62,20 @@ def judge(
     prompted = Prompted.of(test if settings.compression_rate is None else [], candidate)
     if settings.judge == "ngram":
         costs = ngram.costs(trained, [*tested, *prompted.symbols], candidate.vocab_size)
-        totals, passes = [sum(document.sum() for document in costs[: len(tested)])], 1.0
+        bits = np.array([[(each[:-1].sum(), each[-1]) for each in costs[: len(tested)]]])
+        passes = 1.0
         scored = zip(costs[len(tested) :], prompted.ends, strict=True)
-        following = [bits[-1 - len(ends) : -1] for bits, ends in scored]
+        following = [each[-1 - len(ends) : -1] for each, ends in scored]
     else:
         texts = (train, trained), (test, tested)
-        totals, passes, following = _transformer(candidate, *texts, prompted, settings)
-    by_seed = [float(total / size) for total in totals]
+        bits, passes, following = _transformer(candidate, *texts, prompted, settings)
+    of_text, of_ends = bits[..., 0], bits[..., 1]  # as in `bits_per_byte`, only the first counts
+    by_seed = (of_text.sum(1) / size).tolist()
+    details = float(of_ends.mean(0).sum() / size), np.c_[of_text.mean(0), list(map(len, tested))]
     ratio = size / max(1, sum(map(len, tested)))
     after = prompted.bits_by_end(following)
     about = candidate.name, candidate.is_recipe, candidate.vocab_size
-    return Result(*about, ratio, speed, fmean(by_seed), by_seed, passes, lossless, after)
+    return Result(*about, ratio, speed, fmean(by_seed), by_seed, passes, lossless, *details, after)
 
 
 def _transformer(
@@ -74,10 +84,10 @@ def _transformer(
     test: tuple[Sequence[bytes], list[Array]],
     prompted: Prompted,
     settings: JudgeSettings,
-) -> tuple[list[float], float, list[Array]]:
-    """The test's bits for each seed, the passes, and the mean bits of the symbols after each
-    prompt. Texts come with their symbols."""
-    from compressor.data import mixing
+) -> tuple[Array, float, list[Array]]:
+    """The bits [seeds, test documents, text or end], the passes, and the mean bits of the symbols
+    after each prompt. Texts come with their symbols."""
+    from compressor.data import mix
     from compressor.evaluation.transformer import Judge
     from compressor.models.devices import choose_device
 
@@ -90,7 +100,7 @@ def _transformer(
     def samples(texts: Sequence[bytes], coded: list[Array], share: float) -> list[Array]:
         draws = np.random.default_rng(0).random((len(texts), 2))  # alike for every candidate
         return [
-            mixing.samples(raw.view, (symbols + shift).view, share, "sentinel", draw)[0]
+            mix.samples(raw.view, (symbols + shift).view, share, "sentinel", draw)[0]
             for raw, symbols, draw in zip(map(as_array, texts), coded, draws, strict=True)
         ]
 
@@ -105,7 +115,8 @@ def _transformer(
     for seed in range(settings.seeds):
         model = Judge(preset, stream, vocab_size, seed, device)
         model.train(f"{candidate.name}, seed {seed}")
-        totals.append(model.bits(tested, given=2).sum())  # bos and the opener are given
+        costs = model.costs(tested, [2] * len(tested))  # bos and the opener are given
+        totals.append([(each[:-2].sum(), each[-2:].sum()) for each in costs])
         following.append(model.costs(opened, given) if opened else [])
     passes = preset.steps * preset.batch * preset.context / len(stream)
-    return totals, passes, [np.mean(seeds, 0) for seeds in zip(*following, strict=True)]
+    return np.array(totals), passes, [np.mean(seeds, 0) for seeds in zip(*following, strict=True)]

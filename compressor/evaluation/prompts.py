@@ -52,14 +52,13 @@ class Prompted:
         return {kind: table[self.kinds == kind, LEAST_BYTES:] for kind in PLACES}
 
 
-def mean_bits(tables: Sequence[Array]) -> list[float | None]:
-    """Each candidate's mean bits after a prompt, up to the first byte where a symbol of every
-    candidate ends."""
-    stacked = np.array([table for table in tables if len(table)] or tables)
-    shared = np.isfinite(stacked.sum(0))
-    places = np.flatnonzero(shared.any(1))
-    ends = shared[places].argmax(1)
-    return [float(t[places, ends].mean()) if len(t) and len(places) else None for t in tables]
+def mean_bits(table: Array) -> float | None:
+    """The mean bits of LEAST_BYTES bytes after a prompt, scaled from the fewest whole symbols that
+    cover them."""
+    rows = table[np.isfinite(table).any(1)]
+    ends = np.isfinite(rows).argmax(1)
+    bits = rows[np.arange(len(rows)), ends] * LEAST_BYTES / (LEAST_BYTES + ends)
+    return float(bits.mean()) if len(bits) else None
 
 
 def _places(test: Sequence[bytes], kind: str) -> list[tuple[bytes, int]]:

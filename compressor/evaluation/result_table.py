@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 CAVEAT = "A small judge only indicates what a large model will do."
 LOSSY = "does not decode to the same text, so its bits per byte are too low to compare"
+MOST_INPUTS, _CELL = 12, "{bytes_per_symbol:.2f}; {bits_per_byte:.3f}"
 
 
 def judge_name(evaluation: Evaluation) -> str:
@@ -41,7 +42,8 @@ def table(evaluation: Evaluation) -> str:
         ]
 
     header = ["Symbols", "Entries", "Bytes/symbol", "Bits/byte"]
-    prompted = {f"After a {kind}": evaluation.prompt_bits(kind) for kind in PLACES}
+    results = evaluation.results
+    prompted = {f"After a {kind}": [one.prompt_bits(kind) for one in results] for kind in PLACES}
     prompted = {title: column for title, column in prompted.items() if any(column)}
     header += [*(["Spread", "Passes"] if trained else []), *prompted, "Encoding MB/s"]
     lines = [
@@ -50,12 +52,11 @@ def table(evaluation: Evaluation) -> str:
         "",
         columns([header, *map(row, evaluation.results, *prompted.values())]),
         "",
+        *_by_input(evaluation),
         "More bytes per symbol make shorter sequences. Fewer bits per byte mean better learning.",
     ]
     if prompted:
-        lines.append(
-            "After a line or word: the bits of the next 30 bytes or so, where a prompt ends."
-        )
+        lines.append("After a line or word: the bits of the next 30 bytes, where a prompt ends.")
     if not all(result.lossless for result in evaluation.results):
         lines.append(f"* This {LOSSY}.")
     if evaluation.settings.compression_rate is not None:
@@ -66,12 +67,23 @@ def table(evaluation: Evaluation) -> str:
     return "\n".join([*lines, CAVEAT + closer])
 
 
+def _by_input(evaluation: Evaluation) -> list[str]:
+    sizes = {name: size for name, (_, size) in evaluation.inputs.items()}
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:MOST_INPUTS]
+    rows = [["Bytes/symbol; bits/byte", "Bytes", *(result.name for result in evaluation.results)]]
+    found, cell = list(map(evaluation.by_input, evaluation.results)), _CELL.format_map
+    rows += [[name, f"{sizes[name]:,}", *(cell(one[name]) for one in found)] for name in largest]
+    more = [f"--json has all {len(sizes):,} inputs."] if len(sizes) > MOST_INPUTS else []
+    return [columns(rows), *more, ""] if len(sizes) > 1 else []
+
+
 def as_json(evaluation: Evaluation) -> str:
     body = asdict(evaluation)
-    prompted = {kind: evaluation.prompt_bits(kind) for kind in PLACES}
-    for index, entry in enumerate(body["results"]):
-        entry["spread"] = evaluation.results[index].spread
-        entry["after_prompts"] = {kind: column[index] for kind, column in prompted.items()}
+    del body["inputs"]
+    for result, entry in zip(evaluation.results, body["results"], strict=True):
+        del entry["by_document"]
+        entry["spread"], entry["by_input"] = result.spread, evaluation.by_input(result)
+        entry["after_prompts"] = {kind: result.prompt_bits(kind) for kind in PLACES}
     return json.dumps({**body, "note": CAVEAT}, indent=1)
 
 

@@ -118,10 +118,6 @@ class Judge:
     def _rows_at_once(self, width: int) -> int:
         return max(64, (1 << (19 if self._device.type == "cpu" else 28)) // width)
 
-    def bits(self, test: Sequence[Array], given: int) -> Array:
-        """Each document's bits by the full softmax, but for its first `given` ids."""
-        return np.array([costs.sum() for costs in self.costs(test, [given] * len(test))])
-
     @torch.inference_mode()
     def costs(self, test: Sequence[Array], given: Sequence[int]) -> list[Array]:
         """The bits of each id of each document, after as many as are `given`, at least one.

@@ -1,21 +1,23 @@
 """--format blt: text and its kept entropies, as facebookresearch/blt trains from them.
 
-BLT's loader drops the chunks beyond its world size, so all shards belong to one chunk.
+Each rank of BLT decodes every row of its chunk, so a large job wants many chunks. But it drops the
+chunks beyond its world size, so by default there is one.
 """
 
 import math
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from compressor.errors import require
+from compressor.exporting.export_folder import Work
 from compressor.exporting.samples import Coded, Group, Samples
 from compressor.exporting.settings import ExportSettings
-from compressor.exporting.writers import Writer
+from compressor.exporting.writers import Spooled
 from compressor.kernels.arrays import Array
 from compressor.outputs import kept_scores
 from compressor.outputs.sources import settings_of
@@ -28,6 +30,7 @@ MODEL_NAME = "transformer_100m"  # the default of BLT's entropy_model_name
 # A document is one of these for each of BLT's ids: the byte that it predicts, and the entropy in
 # nats. The last two, which predict eos and nothing, are zeros.
 ENTRY, EXTRA = np.dtype([("byte", np.uint8), ("entropy", "<f2")]), 2
+_BATCH_ROWS = 100
 
 
 def described(sources: Sequence[Source]) -> Flags:
@@ -61,12 +64,13 @@ class Entropies(Samples):
             for source, raw in group.records
         ]
         good = [entries for entries in found if entries is not None]
-        texts = (b"" if one is None else one["byte"][:-EXTRA].tobytes() for one in found)
+        texts = [b"" if one is None else one["byte"][:-EXTRA].tobytes() for one in found]
         return Coded(
             np.concatenate([np.zeros(0, ENTRY), *good]),
             np.array(list(map(len, good)), np.int64),
             np.array([entries is not None for entries in found], np.int64),
             self._are_validation(map(zlib.crc32, texts), len(found)),
+            np.array(list(map(len, texts))),
             group.next,
         )
 
@@ -92,35 +96,47 @@ class Entropies(Samples):
         return np.where(is_cut, np.maximum(nats, above), np.minimum(nats, below))
 
 
-class Arrow(Writer):
-    """The split's folder is both BLT's source and its dataset."""
+class Arrow(Spooled):
+    """The split's folder is both BLT's source and its dataset. Each chunk gets a part of each
+    shard."""
 
-    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
-        import pyarrow as pa
-
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic], chunks: int) -> None:
         super().__init__(stem, dtype)
-        self._chunk = stem.with_name(f"{stem.parent.name}.chunk.00.jsonl")
-        number = stem.name.replace("-", "")
-        self._path = stem.with_name(MODEL_NAME) / f"{self._chunk.name}.shard_{number}.arrow"
-        self._path.parent.mkdir(exist_ok=True)
-        types = {"sample_id": pa.string(), "text": pa.string(), "entropies": pa.list_(pa.float16())}
-        self._schema = pa.schema(pa.field(name, kind, False) for name, kind in types.items())
-        self._stream = pa.OSFile(os.fsencode(self._path), "wb")
-        self._file = pa.ipc.new_file(self._stream, self._schema)
+        self._chunks = chunks
 
-    def _write(self, ids: Array, lengths: Array) -> None:
+    def _lay_out(self, sample: Callable[[int], Array]) -> list[Path]:
+        folder, shard, paths = self.stem.parent, self.stem.name.replace("-", ""), list[Path]()
+        (folder / MODEL_NAME).mkdir(exist_ok=True)
+        for number in range(min(self._chunks, self.samples)):
+            chunk = folder / f"{folder.name}.chunk.{number:02}.jsonl"
+            path = folder / MODEL_NAME / f"{chunk.name}.shard_{shard}.arrow"
+            self._write_rows(sample, range(number, self.samples, self._chunks), path)
+            paths += [path, path.with_name(f"{path.name}.complete"), chunk]
+            for mark in paths[-2:]:
+                mark.touch()
+        return paths
+
+    def _write_rows(self, sample: Callable[[int], Array], numbers: range, path: Path) -> None:
         import pyarrow as pa
 
-        bounds = np.append(0, lengths.cumsum())
-        names = [f"{self.stem.name}-{self.samples + row}" for row in range(len(lengths))]
-        texts = [one[:-EXTRA].tobytes().decode() for one in np.split(ids["byte"], bounds[1:-1])]
-        entropies = pa.ListArray.from_arrays(bounds, np.ascontiguousarray(ids["entropy"]))
-        self._file.write(pa.record_batch([names, texts, entropies], self._schema))
+        types = {"sample_id": pa.string(), "text": pa.string(), "entropies": pa.list_(pa.float16())}
+        schema = pa.schema(pa.field(name, kind, False) for name, kind in types.items())
+        with pa.OSFile(os.fsencode(path), "wb") as stream, pa.ipc.new_file(stream, schema) as file:
+            for first in range(0, len(numbers), _BATCH_ROWS):
+                some = numbers[first : first + _BATCH_ROWS]
+                rows = list(map(sample, some))
+                names = [f"{self.stem.name}-{number}" for number in some]
+                texts = [row["byte"][:-EXTRA].tobytes().decode() for row in rows]
+                bounds = np.cumsum([0, *map(len, rows)])
+                values = np.concatenate([row["entropy"] for row in rows])
+                entropies = pa.ListArray.from_arrays(bounds, values)
+                file.write(pa.record_batch([names, texts, entropies], schema))
 
-    def finish(self) -> list[Path]:
-        self._file.close()
-        self._stream.close()
-        marks = [self._path.with_name(f"{self._path.name}.complete"), self._chunk]
-        for mark in marks:
-            mark.touch()
-        return [self._path, *marks]
+
+def require_every_chunk(whole: Work, chunks: int) -> None:
+    most = max((shard.documents for shard in whole.shards if shard.split == "train"), default=1)
+    require(
+        most >= chunks,
+        f"no shard has more than {most:,} documents, so some of the {chunks:,} chunks are missing; "
+        "export fewer, to another folder",
+    )

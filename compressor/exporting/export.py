@@ -1,9 +1,9 @@
 """Run one process of an export: skip it, resume it or start it."""
 
+import dataclasses
 import logging
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -17,7 +17,7 @@ from compressor.corpus import inputs
 from compressor.corpus.documents import documents_for, stored_recipe
 from compressor.data.order import START
 from compressor.errors import CompressorError, require
-from compressor.exporting import blt, export_check, writers
+from compressor.exporting import blt, export_check, nanochat, writers
 from compressor.exporting.export_folder import ExportFolder, Place, Shard, Work
 from compressor.exporting.samples import Coded, Ids, Samples
 from compressor.exporting.settings import ExportSettings
@@ -31,7 +31,7 @@ from compressor.progress import Progress
 from compressor.recipes.recipe_folder import holds_recipe, refuse_added_tokens
 from compressor.records import reading
 from compressor.records.source import ReadSettings, Source
-from compressor.settings import Options, default_pack_bits
+from compressor.settings import Flags, Options, default_pack_bits
 from compressor.threads import map_files
 from compressor.tokenizing.recipe_names import bundled_recipe_name, find
 from compressor.tokenizing.resolver import resolve
@@ -65,39 +65,30 @@ def _export(
         "--output_dir is the input's own folder; give the export another",
     )
     sources = inputs.find(shard.input_file, how, folder.path if folder.is_local else None)
-    samples: Samples
-    writer: Callable[[Path], writers.Writer]
-    if settings.format == "blt":
-        about, tokenizer, writer = blt.described(sources), None, partial(blt.Arrow, dtype=blt.ENTRY)
-        samples = blt.Entropies(settings, about)
-    else:
-        tokenizer = _tokenizer_for(sources, folder, flags)
-        documents = documents_for(sources, tokenizer)
-        documents.refuse_unreadable(sources)
-        dtype = _integer_type(settings, tokenizer.vocab_size)
-        samples = Ids(documents, settings, dtype)
-        writer = partial(writers.WRITERS[settings.format], dtype=dtype)
-        about = {"dtype": dtype.name, "vocab_size": tokenizer.vocab_size}
-        about["recipe"] = tokenizer.fingerprint
-        if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
-            about["pack_bits"] = codec.pack_bits
-    about, versions = about | how.recorded(), _versions(sources)
+    if settings.format == "nanochat" and not settings.validation_share:
+        settings = dataclasses.replace(
+            settings, validation_share=nanochat.validation_share(sources)
+        )
+    about, tokenizer, samples, writer = _parts_of_format(settings, sources, folder, flags)
+    about, versions = dataclasses.asdict(settings) | about | how.recorded(), _versions(sources)
+    if about["num_chunks"] in (None, 1):
+        del about["num_chunks"]  # as in the jobs of formats 2 to 4
     if shard.num_processes > 1 and not settings.shuffle:
         about["in_order"] = True  # in formats 2 and 3 the processes took turns
-    job = Job("export", storage.digest(versions), shard.num_processes, asdict(settings) | about)
+    job = Job("export", storage.digest(versions), shard.num_processes, about)
     if folder.holds(earlier := replace(job, input=old_formats.export_input(versions))):
         job = earlier
 
+    readers = permissions.common(source.readers() for source in sources)
+    finish = partial(_finish, folder, job, index, tokenizer, readers)
     work = folder.claim(Work(job, [], 0, Place(0, START, 0)), index)
     folder.check(work, thorough=False)
     if work.next is None:
         if index == 0:
             export_check.check_tokenizer(folder, work)
-        folder.clear_staging(index)
-        return Exported(work, folder.finish(job), True)
+        return Exported(work, finish(), True)
     if work.shards:
         log.info("Resuming after %d shard(s)", len(work.shards))
-    readers = permissions.common(source.readers() for source in sources)
     workers = USUAL_WORKERS if shard.num_workers is None else shard.num_workers
     size = sum(source.size() for source in sources) // job.num_processes
     is_known = not work.shards and all(s.seeks and s.unit == "B" for s in sources)
@@ -127,8 +118,51 @@ def _export(
             if is_due:
                 work, unsaved = Work(job, work.shards + unsaved, skipped, place), []
                 folder.save(work, index)
+    return Exported(work, finish(), False)
+
+
+def _parts_of_format(
+    settings: ExportSettings, sources: Sequence[Source], folder: ExportFolder, flags: Options
+) -> tuple[Flags, Tokenizer | None, Samples, Callable[[Path], writers.Writer]]:
+    """What the job records of the format, the tokenizer, what codes, and what opens a shard."""
+    if settings.format == "blt":
+        about, chunks = blt.described(sources), settings.num_chunks or 1
+        arrow = partial(blt.Arrow, dtype=blt.ENTRY, chunks=chunks)
+        return about, None, blt.Entropies(settings, about), arrow
+    tokenizer = _tokenizer_for(sources, folder, flags)
+    documents = documents_for(sources, tokenizer)
+    documents.refuse_unreadable(sources)
+    about = {"vocab_size": tokenizer.vocab_size, "recipe": tokenizer.fingerprint}
+    if (codec := tokenizer.codec).pack_bits != default_pack_bits(codec.bits):
+        about["pack_bits"] = codec.pack_bits
+    if settings.format == "nanochat":
+        table = partial(nanochat.TextTable, dtype=np.dtype(np.uint8))
+        texts = nanochat.Texts(documents, settings)
+        return about, nanochat.with_chat_tokens(tokenizer), texts, table
+    dtype = _integer_type(settings, tokenizer.vocab_size)
+    writer = partial(writers.WRITERS[settings.format], dtype=dtype)
+    return about | {"dtype": dtype.name}, tokenizer, Ids(documents, settings, dtype), writer
+
+
+def _finish(
+    folder: ExportFolder,
+    job: Job,
+    index: int,
+    tokenizer: Tokenizer | None,
+    readers: permissions.Readers,
+) -> Work | None:
+    """Write the folder's last files and its manifest, if every process is done."""
     folder.clear_staging(index)
-    return Exported(work, folder.finish(job), False)
+    if (whole := folder.whole_work(job)) is None:
+        return None
+    blt.require_every_chunk(whole, job.settings.get("num_chunks", 1))
+    if tokenizer and job.settings["format"] == "nanochat":
+        with folder.staging(index) as staging:
+            paths = nanochat.last_files(tokenizer, folder, whole, Path(staging))
+            permissions.restrict(paths[0], readers)
+            whole.shards[-1].files.update(folder.publish_all(paths, Path(staging)))
+    folder.finish(whole)
+    return whole
 
 
 def _integer_type(settings: ExportSettings, vocab_size: int) -> np.dtype[np.generic]:
@@ -136,6 +170,10 @@ def _integer_type(settings: ExportSettings, vocab_size: int) -> np.dtype[np.gene
     dtype = writers.integer_type(writers.WRITERS[settings.format], vocab_size)
     if settings.dtype is not None:
         return np.dtype(settings.dtype).newbyteorder("<")
+    require(
+        settings.format != "llmc" or dtype.name == "uint16",
+        f"this recipe has {vocab_size:,} ids, and llm.c's files hold 65,536 at most",
+    )
     require(
         settings.format != "bin" or dtype.name == "uint16",
         f"this recipe has {vocab_size:,} ids, which need uint32, and nanoGPT would read them as "
@@ -215,9 +253,7 @@ def _save_tokenizer(tokenizer: Tokenizer, folder: ExportFolder, staged: Path, fo
     tokenizer.save(staged)
     if format == "bin":
         (staged / NANOGPT_SIZE).write_bytes(pickle.dumps({"vocab_size": tokenizer.vocab_size}, 4))
-    for path in sorted(staged.rglob("*")):
-        if path.is_file():
-            folder.publish(path, path.relative_to(staged).as_posix())
+    folder.publish_all([path for path in sorted(staged.rglob("*")) if path.is_file()], staged)
 
 
 class _Split:
@@ -230,24 +266,24 @@ class _Split:
         folder: ExportFolder,
         readers: permissions.Readers,
     ) -> None:
-        self._readers = readers
+        self._readers, self._text_bytes = readers, 0
         self._open_writer, self._folder, self._stem, self._documents = open_writer, folder, stem, 0
         self.writer: writers.Writer | None = None
 
-    def add(self, ids: Array, lengths: Array, documents: int) -> None:
+    def add(self, ids: Array, lengths: Array, documents: int, text_bytes: int) -> None:
         if documents:
             if self.writer is None:
                 self._stem.parent.mkdir(exist_ok=True)
                 self.writer = self._open_writer(self._stem)
             self.writer.add(ids, lengths)
             self._documents += documents
+            self._text_bytes += text_bytes
 
     def publish(self) -> Shard:
         assert self.writer is not None
-        split = self._stem.parent.name
-        staging = self._stem.parent.parent
-        paths = {path.relative_to(staging).as_posix(): path for path in self.writer.finish()}
-        for path in paths.values():
+        paths, folder = self.writer.finish(), self._stem.parent
+        for path in paths:
             permissions.restrict(path, self._readers)
-        files = {name: self._folder.publish(path, name) for name, path in paths.items()}
-        return Shard(split, self.writer.ids, self.writer.samples, self._documents, files)
+        counts = self.writer.ids, self.writer.samples, self._documents
+        files = self._folder.publish_all(paths, folder.parent)
+        return Shard(folder.name, *counts, files, self._text_bytes)

@@ -17,7 +17,7 @@ from compressor.errors import CompressorError, first_line, require
 from compressor.outputs import kinds, manifest
 from compressor.outputs.kinds import FolderKind
 from compressor.outputs.layout import EXPORT_MANIFEST as MANIFEST
-from compressor.outputs.layout import NANOGPT_SIZE, PROGRESS, SPLITS, STAGING
+from compressor.outputs.layout import NANOCHAT_DATA, NANOGPT_SIZE, PROGRESS, SPLITS, STAGING
 from compressor.outputs.manifest import Content, Job
 from compressor.recipes import recipe_folder
 
@@ -29,6 +29,7 @@ _OUR_NAMES = {
     recipe_folder.CONFIG,
     recipe_folder.STOCK,
     NANOGPT_SIZE,
+    NANOCHAT_DATA,
 }
 
 
@@ -38,6 +39,7 @@ class Shard(msgspec.Struct, frozen=True):
     samples: int
     documents: int
     files: dict[str, Content]  # by their paths in the folder
+    text_bytes: int | None = None  # of its documents. Formats 2 to 4 did not count them
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -105,8 +107,8 @@ class ExportFolder:
     def save(self, work: Work, index: int) -> None:
         self._write(self._progress(work.job, index), manifest.dump(work))
 
-    def finish(self, job: Job) -> Work | None:
-        """Write the folder's manifest, if every process is done."""
+    def whole_work(self, job: Job) -> Work | None:
+        """That of all processes, if they are done."""
         if len(self._claims()) < job.num_processes:
             return None
         works = []
@@ -115,9 +117,10 @@ class ExportFolder:
             if works[-1].next is not None:
                 return None
         shards = [shard for work in reversed(works) for shard in work.shards]
-        whole = Work(job, shards, sum(work.skipped for work in works), None)
+        return Work(job, shards, sum(work.skipped for work in works), None)
+
+    def finish(self, whole: Work) -> None:
         self._write(self.path / MANIFEST, manifest.dump(whole))
-        return whole
 
     def whole(self) -> Work:
         require(
@@ -143,7 +146,12 @@ class ExportFolder:
         for old in self.path.glob(f"{STAGING}{index:05}-*") if self.is_local else ():
             shutil.rmtree(old, ignore_errors=True)
 
-    def publish(self, staged: Path, name: str) -> Content:
+    def publish_all(self, paths: list[Path], root: Path) -> dict[str, Content]:
+        """Move files, in this order, to the places that they have below `root`."""
+        names = {path.relative_to(root).as_posix(): path for path in paths}
+        return {name: self._publish(path, name) for name, path in names.items()}
+
+    def _publish(self, staged: Path, name: str) -> Content:
         with staged.open("rb") as file, ThreadPoolExecutor(1) as pool:
             digest = pool.submit(storage.file_digest, staged)  # while we wait for the disk
             storage.sync(file)

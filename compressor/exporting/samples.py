@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
 from compressor.corpus.documents import Document, Documents
-from compressor.data import mixing
-from compressor.data.mixing import Schedule
+from compressor.data import mix
+from compressor.data.mix import Schedule
 from compressor.data.order import Buffer, Order
 from compressor.exporting.export_folder import Place
 from compressor.exporting.settings import ExportSettings
@@ -32,6 +32,7 @@ class Coded(NamedTuple):
     lengths: Array  # of each sample
     samples: Array  # how many each record has
     is_validation: Array  # by record
+    text_bytes: Array  # by record
     next: Place  # after the last record
 
     def sizes(self) -> Array:
@@ -44,19 +45,21 @@ class Coded(NamedTuple):
         ids = np.split(self.ids, [self.lengths[:samples].sum()])
         lengths, counts = np.split(self.lengths, [samples]), np.split(self.samples, [count])
         places = replace(self.next, document=self.next.document - later), self.next
-        head, rest = map(Coded, ids, lengths, counts, np.split(self.is_validation, [count]), places)
+        by_record = (np.split(each, [count]) for each in (self.is_validation, self.text_bytes))
+        head, rest = map(Coded, ids, lengths, counts, *by_record, places)
         return head, rest
 
-    def of_split(self, is_validation: bool) -> tuple[Array, Array, int]:
-        """The ids of the training or the validation records, their samples' lengths, and their
-        number."""
+    def of_split(self, is_validation: bool) -> tuple[Array, Array, int, int]:
+        """The ids of the training or the validation records, their samples' lengths, their number
+        and their bytes of text."""
         chosen = self.is_validation == is_validation
-        documents = np.count_nonzero(self.samples[chosen])
+        documents = int(np.count_nonzero(self.samples[chosen]))
+        size = int(self.text_bytes[chosen].sum())
         if chosen.all():
-            return self.ids, self.lengths, int(documents)
+            return self.ids, self.lengths, documents, size
         kept = chosen.repeat(self.samples)
         ids = self.ids[kept.repeat(self.lengths)] if documents else self.ids[:0]
-        return ids, self.lengths[kept], int(documents)
+        return ids, self.lengths[kept], documents, size
 
 
 class Group(NamedTuple):
@@ -90,8 +93,8 @@ class Samples(ABC):
         """The order and the draws depend only on the place, so a resumed run has the same."""
         settings = self._settings
         number, cursor, at = start.buffer, start.cursor, start.document
-        seed = [settings.seed] if settings.shuffle else None
-        order = Order(sources, index, count, seed, True, in_runs=count > 1 and not settings.shuffle)
+        seed = settings.seed if settings.shuffle else None
+        order = Order(sources, index, count, seed, in_runs=count > 1 and not settings.shuffle)
         size = settings.shuffle_bytes if settings.shuffle else _GROUP_BYTES
         for buffer, after in order.buffers(cursor, size, endless=False):
             rng = np.random.default_rng([settings.seed, index, number])
@@ -128,16 +131,18 @@ class Ids(Samples):
 
     def _code(self, group: Group) -> Coded:
         """Plain text that is all compressed stays in arrays. Anything else goes one by one."""
-        is_all_compressed = mixing.chances(*self._mix)[0] == 1
+        is_all_compressed = mix.chances(*self._mix)[0] == 1
         plain = None
         if is_all_compressed:
             plain = self._documents.code_plain(group.records, self._dtype)
         if plain is None:
             return self._code_each(group)
-        texts, samples = plain
+        texts, sizes, samples = plain
         lengths = np.diff(samples.bounds)
         is_validation = self._are_validation(map(zlib.crc32, texts), len(lengths))
-        return Coded(samples.values, lengths, np.ones_like(lengths), is_validation, group.next)
+        return Coded(
+            samples.values, lengths, np.ones_like(lengths), is_validation, sizes, group.next
+        )
 
     def _code_each(self, group: Group) -> Coded:
         documents, by_record = self._documents.read(group.records, threads=1), []
@@ -146,14 +151,17 @@ class Ids(Samples):
         samples = [ids for found in by_record for ids in found]
         ids = np.concatenate([np.zeros(0, np.int64), *samples], dtype=self._dtype, casting="unsafe")
         lengths, counts = (np.fromiter(map(len, each), np.int64) for each in (samples, by_record))
-        checksums = (_checksum(document) if document else 0 for document in documents)
-        return Coded(ids, lengths, counts, self._are_validation(checksums, len(counts)), group.next)
+        sizes, checksums = np.array(list(map(_size_and_checksum, documents))).T
+        is_validation = self._are_validation(iter(checksums), len(counts))
+        return Coded(ids, lengths, counts, is_validation, sizes, group.next)
 
     def _samples_of(self, document: Document, draws: Array) -> list[Array]:
         forms = document.raw, lambda: document.symbols
-        return mixing.samples(*forms, *self._mix, draws, document.codec.usage.frame)
+        return mix.samples(*forms, *self._mix, draws, document.codec.usage.frame)
 
 
-def _checksum(document: Document) -> int:
-    note = added_fields.dropped(document.fields)
-    return note.crc32 if note else zlib.crc32(document.raw().data)
+def _size_and_checksum(document: Document | None) -> tuple[int, int]:
+    if document and (note := added_fields.dropped(document.fields)):
+        return note.bytes, note.crc32
+    text = document.raw().data if document else b""
+    return len(text), zlib.crc32(text)

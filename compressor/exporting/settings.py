@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from compressor.errors import require
 from compressor.settings import check_at_least, check_choice
 
-FORMATS = ("megatron", "nanotron", "bin", "parquet", "blt")
+FORMATS = ("megatron", "nanotron", "bin", "llmc", "parquet", "nanochat", "blt")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,7 @@ class ExportSettings:
     shuffle_bytes: int = 128 << 20
     seed: int = 0
     dtype: str | None = None
+    num_chunks: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, FORMATS)
@@ -29,6 +30,11 @@ class ExportSettings:
             "--dtype can only be uint32, and is for --format bin; other formats state their type",
         )
         check_at_least(1, shard_size=self.shard_size)
+        check_at_least(1, num_chunks=1 if self.num_chunks is None else self.num_chunks)
+        require(
+            self.format != "llmc" or self.shard_size <= 2_000_000_000,
+            "llm.c counts a shard's ids in 32 bits, so --shard_size can be 2000000000 at most",
+        )
         check_at_least(0, shuffle_bytes=self.shuffle_bytes, seed=self.seed)
         require(
             0 <= self.validation_share < 1,

@@ -4,6 +4,7 @@ import os
 import struct
 from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,35 @@ class Flat(Writer):
     def finish(self) -> list[Path]:
         self._file.close()
         return [self._path]
+
+
+class Spooled(Flat):
+    """For a format that is laid out once the whole shard is known. Until then it is on disk."""
+
+    suffix = ".spool"
+
+    def finish(self) -> list[Path]:
+        self._file.write(bytes(self.dtype.itemsize))  # an empty file cannot be mapped
+        (spool,), bounds = super().finish(), np.append(0, np.cumsum(self._lengths))
+        values = np.asarray(np.memmap(spool, self.dtype, "r"))
+        spool.unlink()
+        return self._lay_out(lambda number: values[bounds[number] : bounds[number + 1]])
+
+    @abstractmethod
+    def _lay_out(self, sample: Callable[[int], Array]) -> list[Path]: ...
+
+
+class Llmc(Flat):
+    """The ids after a header of 256 int32, as llm.c and modded-nanogpt read them."""
+
+    def __init__(self, stem: Path, dtype: np.dtype[np.generic]) -> None:
+        super().__init__(stem, dtype)
+        self._file.write(bytes(256 * 4))
+
+    def finish(self) -> list[Path]:
+        self._file.seek(0)
+        self._file.write(struct.pack("<3i", 20240520, 1, self.ids))  # its mark and version
+        return super().finish()
 
 
 class Megatron(Flat):
@@ -129,6 +159,7 @@ WRITERS: dict[str, type[Writer]] = {
     "megatron": Megatron,
     "nanotron": Nanotron,
     "bin": Flat,
+    "llmc": Llmc,
     "parquet": Parquet,
 }
 

@@ -3,11 +3,13 @@
 import inspect
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
+from jinja2 import TemplateError
 from transformers import AddedToken, PreTrainedTokenizer
 
 from compressor import ids as special
@@ -193,7 +195,7 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         rendered chat, and TRL appends eos. Other added tokens are always found."""
         as_text = options.get("split_special_tokens", self.split_special_tokens)
         if as_text == _UNLESS_MARKED_UP:
-            as_text = not text.startswith((self.bos_token, "<|im_start|>"))
+            as_text = not self._is_rendered_chat(text)
             if as_text and text.endswith(self.eos_token):
                 rest = text.removesuffix(self.eos_token)
                 return [*self.tokenize(rest, split_special_tokens=True), self.eos_token]
@@ -203,6 +205,18 @@ class EntropyWindowTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         return [
             t for i, stretch in stretches for t in ([stretch] if i % 2 else self._tokenize(stretch))
         ]
+
+    def _is_rendered_chat(self, text: str) -> bool:
+        """Whether it opens as the chat template does: with all that comes before a first message,
+        up to the end of the first line."""
+        if self.chat_template and text.startswith(tuple(self.all_special_tokens)):
+            for role in ("user", "system", "assistant"):
+                with suppress(TemplateError):  # a template may not allow that role first
+                    chat = [{"role": role, "content": _GUARD}]
+                    opening = str(self.apply_chat_template(chat, tokenize=False)).split(_GUARD)[0]
+                    if opening and text.startswith(opening.splitlines(keepends=True)[0]):
+                        return True
+        return False
 
     def _tokenize(self, text: str, **options: Any) -> list[str]:
         text = text.replace(_GUARD, "")

@@ -19,6 +19,7 @@ CHUNKS = re.compile(r"chunks-\d+")
 # An export's folder.
 EXPORT_MANIFEST, PROGRESS, SPLITS = "manifest.json", "progress", ("train", "validation")
 STAGING = ".work-"  # opens the name of a process's unfinished files
+NANOCHAT_DATA = "base_data_climbmix"  # where nanochat looks for its text
 NANOGPT_SIZE = "meta.pkl"  # without it, nanoGPT takes GPT-2's number of ids
 EXPORT_ENTRIES = (EXPORT_MANIFEST, PROGRESS, NANOGPT_SIZE, *SPLITS)
 EXPORT_CLAIM = re.compile(r"\d{5,}\.[0-9a-f]{12}\.json")

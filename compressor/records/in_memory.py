@@ -8,33 +8,17 @@ from itertools import islice
 from typing import Any
 
 from compressor import storage
-from compressor.errors import require
 from compressor.records.source import END, RawRecord, ReadSettings, Source, even_share
 from compressor.settings import Options
 from compressor.storage import JsonObject
 
-_BATCH_ROWS, _HASHED_ROWS, _LONGEST_NAME = 256, 64, 255
+_BATCH_ROWS, _HASHED_ROWS = 256, 64
 _EMPTY: dict[type, object] = {kind: kind() for kind in (str, int, float, bool, list, dict)}
 
 
 def is_dataset(value: object) -> bool:
     datasets = sys.modules.get("datasets")  # whoever has one has imported it
     return datasets is not None and isinstance(value, datasets.Dataset | datasets.IterableDataset)
-
-
-def are_texts(values: Sequence[object]) -> bool:
-    """Whether these are texts and not paths: one cannot be a path, or reads as words and names no
-    file."""
-
-    def is_text(value: object) -> bool:
-        if not isinstance(value, str):
-            return isinstance(value, bytes)
-        if "\n" in value or (len(value) > _LONGEST_NAME and "/" not in value):
-            return True
-        is_name = any(mark in value for mark in "/*") or value.endswith((".jsonl", ".parquet"))
-        return " " in value and not is_name and not storage.path_of(value).exists()
-
-    return any(map(is_text, values))
 
 
 class Rows(Source):
@@ -44,10 +28,6 @@ class Rows(Source):
     label, stem, unit = "the given texts", "texts", " rows"
 
     def __init__(self, rows: Any, settings: ReadSettings) -> None:
-        require(
-            getattr(rows, "_distributed", None) is None,
-            "this dataset is already divided among the ranks; leave out split_dataset_by_node",
-        )
         self._rows, self.settings, self.seeks = rows, settings, hasattr(rows, "__len__")
 
     def identity(self) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from compressor import ids as special
 from compressor.coding import vocabulary
+from compressor.coding.broken_codes import NOT_TEXT
 from compressor.errors import CompressorError, require
 from compressor.kernels.arrays import Array
 from compressor.recipes.recipe import Recipe
@@ -48,13 +49,18 @@ class IdMap:
         return self._splitter or Splitter(self.recipe.split_settings({"device": "cpu"}))
 
     def token_bytes(self) -> list[bytes]:
-        """The text that each id stands for, as bits per byte needs it. A special id has none."""
+        """The text that each id stands for. A special id has none."""
         if (coder := self.codec.listed) is None:
             raise CompressorError(
-                "token_bytes needs lossless codes of up to 20 bits, each one symbol"
+                f"an id of {self.recipe.name} stands for no fixed text; that needs lossless codes "
+                "of up to 20 bits, each one symbol"
             )
         listed = [b""] * special.FIRST_SYMBOL + coder.strings
         return listed + [b""] * (self.vocab_size - len(listed))
+
+    def byte_counts(self) -> Array:
+        """For each id, as int32, the bytes of text that it stands for; 0 for a special token."""
+        return np.fromiter(map(len, self.token_bytes()), np.int32)
 
     @property
     def vocab_size(self) -> int:
@@ -83,9 +89,8 @@ class IdMap:
         self, ids: ArrayLike, *, skip_special_tokens: bool = True, errors: str = "replace"
     ) -> str:
         """The text of raw and compressed ids alike. `errors` is as in `bytes.decode`."""
-        return as_string(
-            self.decode_utf8(self.checked_ids(ids), skip_special_tokens, errors), errors
-        )
+        array = self.checked_ids(ids, errors)
+        return as_string(self.decode_utf8(array, skip_special_tokens, errors), errors)
 
     def decode_batch(
         self,
@@ -129,8 +134,12 @@ class IdMap:
         starts = np.where(is_empty, begun[spans[:, 0]], begun[after_first_byte] - 1)
         return np.stack((starts, begun[spans[:, 1]]), axis=1)
 
-    def checked_ids(self, ids: ArrayLike) -> Array:
+    def checked_ids(self, ids: ArrayLike, errors: str = "strict") -> Array:
+        """A model with a padded embedding can write ids past ours. Unless `errors` is strict, each
+        becomes the id of a byte that is never in UTF-8."""
         array = as_integers(ids, "ids")
+        if errors != "strict":
+            array = np.where(array < self.vocab_size, array, special.FIRST_SYMBOL + NOT_TEXT[0])
         if len(wrong := np.flatnonzero((array < 0) | (array >= self.vocab_size))):
             raise CompressorError(
                 f"id {array[wrong[0]]} at index {wrong[0]} is outside 0 to {self.vocab_size - 1}"

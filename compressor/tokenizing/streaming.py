@@ -22,7 +22,7 @@ class DecodeStream:
     def step(self, ids: ArrayLike) -> str:
         """The text that one more id, or some more, complete. It may be empty."""
         flat = ids.reshape(-1) if hasattr(ids, "reshape") else np.reshape(ids, -1)
-        array = np.append(self._held, self._tokenizer.checked_ids(flat))
+        array = np.append(self._held, self._tokenizer.checked_ids(flat, self._errors))
         codec = self._tokenizer.codec
         others = np.flatnonzero(array < FIRST_SYMBOL + 256)
         last_run = len(array) - 1 - others.max(initial=-1)

@@ -92,15 +92,24 @@ def test_every_document_is_trained_on_once_whoever_divides(namespace, ew, tmp_pa
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert "no process group" in first.pop("no group")
     assert "leave out rank and world_size" in first.pop("both divide")
+    assert "same data with another seed" in first.pop("other seeds")
+    assert "give every rank all of it" in first.pop("own files under accelerate")
+    repeats = [iter(found.pop("repeats")) for found in (first, second)]
     for found in (first, second):
         assert found["resumed"] == found["ddp fork"][-3:]
-    del first["resumed"]
 
     whole = CompressedDataset(data, None, recipe=tmp_path / "recipe", shuffle=False)
     expected = Counter(number for sample in whole for number in sample["input_ids"].tolist())
-    assert expected[1] == 200 and len(first) == 10
+    assert expected[1] == 200 and len(first) == 15
     for name in first:
         assert len(first[name]) == len(second[name]), name
-        samples = [labels for batch in first[name] + second[name] for labels in batch]
-        assert Counter(n for labels in samples for n in labels if n >= 0) == expected, name
-        assert name.startswith(("accelerate", "trainer")) or [-100] * 64 in samples, name
+        fresh, repeating_ranks = Counter(), set()
+        for rank, found in enumerate((first, second) if name != "trainer" else ()):
+            for batch in found[name]:
+                for labels, is_repeat in zip(batch, next(repeats[rank]), strict=True):
+                    fresh.update(n for n in labels if n >= 0 and not is_repeat)
+                    repeating_ranks |= {rank} if is_repeat else set()
+        assert name in ("resumed", "trainer") or fresh == expected, name
+        assert name not in ("ddp main", "own files, spawned") or len(repeating_ranks) == 1, name
+    whole_steps = len(first["trainer"]) - 1  # in the last, it goes on into the next epoch
+    assert first["trainer"][:whole_steps] == first["accelerate True main"][:whole_steps]

@@ -3,14 +3,17 @@
 torchrun ... train_on_two_ranks.py DATA RESULTS
 """
 
+import gzip
 import json
 import os
 import sys
 from pathlib import Path
 
+import datasets
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration
+from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
@@ -20,6 +23,7 @@ from compressor.data import CompressedDataset
 
 DATA, RESULTS = sys.argv[1], Path(sys.argv[2])
 RECIPE = RESULTS / "recipe"
+REPEATS = []  # of every batch that `train` has had
 WORKERS = {
     "main": {},
     "fork": {"num_workers": 2, "multiprocessing_context": "fork"},
@@ -43,7 +47,10 @@ def new_model(dataset, seen):
 def train(model, batches):
     optimiser = torch.optim.SGD(model.parameters(), 0.1)
     for batch in batches:
-        model(input_ids=batch["input_ids"], labels=batch["labels"]).loss.backward()
+        loss = model(input_ids=batch["input_ids"], labels=batch["labels"]).loss
+        assert loss.isfinite()
+        loss.backward()
+        REPEATS.append(batch["is_repeat"].tolist())
         optimiser.step()
         optimiser.zero_grad()
     assert all(weight.isfinite().all() for weight in model.parameters())
@@ -76,6 +83,24 @@ def main():
     (resumed := StatefulDataLoader(dataset, 3, **WORKERS["fork"])).load_state_dict(states[-4])
     with_ddp("resumed", resumed)
 
+    rank, files = dist.get_rank(), sorted(Path(DATA).iterdir())
+    own_files = CompressedDataset([files[:1], files[1:]][rank], 64, recipe=RECIPE)
+    with_ddp("own files", DataLoader(own_files, 3, **WORKERS["fork"]))
+    with_ddp("own files, spawned", DataLoader(own_files, 3, **WORKERS["spawn"]))
+    rows = [
+        json.loads(line)
+        for path in files
+        for line in gzip.decompress(path.read_bytes()).splitlines()
+    ]
+    table = datasets.Dataset.from_list(rows)
+    for name, whole in (("table", table), ("stream", table.to_iterable_dataset())):
+        half = CompressedDataset(split_dataset_by_node(whole, rank, 2), 64, recipe=RECIPE)
+        with_ddp(f"own half of a {name}", DataLoader(half, 3))
+    found["other seeds"] = refusal(CompressedDataset(DATA, 64, recipe=RECIPE, seed=rank + 1))
+    alike = CompressedDataset(DATA, 32, recipe=RECIPE)
+    dist.barrier()
+    assert rank or refusal(alike) is None  # one rank alone may look at a sample
+
     for is_dispatched in (True, False):
         settings = DataLoaderConfiguration(dispatch_batches=is_dispatched)
         accelerator = Accelerator(cpu=True, dataloader_config=settings)
@@ -86,6 +111,7 @@ def main():
                 train(*accelerator.prepare(new_model(dataset, seen), loader))
     with_ddp("accelerate with a loader of its own", DataLoader(dataset, 3))
     divided = CompressedDataset(DATA, 64, recipe=RECIPE, rank=dist.get_rank(), world_size=2)
+    found["own files under accelerate"] = refusal(accelerator.prepare(DataLoader(own_files)))
     found["both divide"] = refusal(accelerator.prepare(DataLoader(divided)))
 
     steps = len(found["accelerate True main"])
@@ -94,6 +120,7 @@ def main():
     )
     model = new_model(dataset, found.setdefault("trainer", []))
     Trainer(model, arguments, train_dataset=dataset).train()
+    found["repeats"] = REPEATS
     (RESULTS / f"{os.environ['RANK']}.json").write_text(json.dumps(found))
 
 

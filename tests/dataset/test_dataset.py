@@ -2,6 +2,7 @@ import copy
 import gzip
 import json
 import pickle
+import re
 from collections import Counter
 from itertools import islice
 
@@ -13,9 +14,10 @@ import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from compressor import Codec, CompressorError, Splitter
+from compressor import Codec, CompressorError, Splitter, bundled
 from compressor.cli import main
-from compressor.data import CompressedDataset, Schedule, mixing
+from compressor.data import CompressedDataset, Schedule, mix
+from compressor.data.batches import KEYS
 from compressor.data.ranks import Place, Surroundings
 from tests.helpers import DATA, NO_MODEL, ROOT, TEXTS, python, write_jsonl
 
@@ -65,10 +67,10 @@ def test_ids_match_the_trainers(codec):
     )
     for mode, expected in vectors["mixing"]["ids"].items():
         rate, mode = (0, "sentinel") if mode == "sentinel_raw" else (0.5, mode)
-        assert np.concatenate(mixing.samples(*forms, rate, mode, [0.3, 0.3])).tolist() == expected
+        assert np.concatenate(mix.samples(*forms, rate, mode, [0.3, 0.3])).tolist() == expected
     for vector in vectors["fields"][:8]:
         symbols = codec.from_field(vector["field"])
-        (sample,) = mixing.samples(None, symbols.copy, 1, "sentinel", [0.3, 0.3])
+        (sample,) = mix.samples(None, symbols.copy, 1, "sentinel", [0.3, 0.3])
         assert sample.tolist() == vector["sentinel_ids"]
 
 
@@ -84,7 +86,7 @@ def test_ids_match_the_trainers(codec):
 def test_the_mix(mode, rate, expected):
     form, seen = np.zeros(1, np.int64).copy, Counter()
     for draws in np.random.default_rng(0).random((5000, 2)):
-        joined = np.concatenate(mixing.samples(form, form, rate, mode, draws)).tolist()
+        joined = np.concatenate(mix.samples(form, form, rate, mode, draws)).tolist()
         seen[tuple(i for i in joined if i in (12, 14))] += 1 / 5000
     assert seen == pytest.approx(expected, abs=0.02)
 
@@ -109,7 +111,7 @@ def test_encoding_on_the_fly_equals_reading(plain, coded):
 
 def test_packing(coded):
     whole, packed = ids(CompressedDataset(coded, None)), list(CompressedDataset(coded, 100))
-    joined = {key: torch.cat([sample[key] for sample in packed]) for key in packed[0]}
+    joined = {key: torch.cat([sample[key] for sample in packed]) for key in KEYS}
     real = joined["document_ids"] >= 0
     assert joined["input_ids"][real].tolist() == [i for sample in whole for i in sample]
     assert all(sample[0] == 1 and sample[-1] == 2 for sample in whole)
@@ -233,9 +235,10 @@ def test_a_bad_record_is_named(tmp_path):
 
 @pytest.mark.slow
 def test_the_example_trains_and_decodes(coded):
-    log = python((ROOT / "docs" / "train_tiny_lm.py").read_text(), coded)
+    log = python((ROOT / "docs" / "train_tiny_lm.py").read_text(), coded, bundled.SAMPLE_TEXT)
     losses = [float(line.split()[-1]) for line in log.splitlines() if line.startswith("step")]
     assert losses[-1] < losses[0] - 1 and "A training sample:" in log
+    assert 2 < float(re.search(r"([\d.]+) bits per byte", log)[1]) < 8
 
 
 def test_a_portable_recipe_is_unmixed_unless_asked(corpus):
@@ -251,6 +254,6 @@ def test_a_portable_recipe_is_unmixed_unless_asked(corpus):
 
 
 def test_subgroups_of_ranks_leave_it_unknown_who_divides():
-    job = Surroundings(1, 4, has_group=True, has_subgroups=True, store=None, dealt_batch_size=None)
+    job = Surroundings(1, 4, has_group=True, has_subgroups=True)
     assert "tensor parallelism" in job.place(None, None).fault
     assert job.place(0, 2) == Place(0, 2)

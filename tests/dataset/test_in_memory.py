@@ -1,8 +1,9 @@
 """Texts that are no files."""
 
+import os
+
 import datasets
 import pytest
-from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader
 
 from compressor import Codec, CompressorError, Splitter
@@ -60,8 +61,31 @@ def test_what_is_wrong_is_named():
         stored_texts(table().rename_column("content", "body"))
     with pytest.raises((CompressorError, FileNotFoundError), match=r"my data/a\.jsonl"):
         CompressedDataset(["my data/a.jsonl"])
-    with pytest.raises(CompressorError, match="already divided"):
-        CompressedDataset(split_dataset_by_node(KINDS["stream"](), 0, 2))
+
+
+@pytest.mark.parametrize(
+    ("paths", "said"),
+    [
+        ([["a.jsonl", "b.jsonl"], "c.jsonl"], "could be a path or a text"),
+        ([["gone", "in"]], "'in' could be a path"),
+        ([["s3://bucket/folder"]], "could be a path"),
+        (["a.jsonl\n", "b.jsonl\n"], "could be a path"),
+        (["in/chunk.1.jsonl", "my notes.txt"], "my notes.txt does not exist"),
+        (["my notes", "other notes"], "if it is a text"),
+    ],
+)
+def test_names_never_become_documents(paths, said, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(CompressorError, match=said):
+        CompressedDataset(paths)
+
+
+@pytest.mark.parametrize(
+    "texts", [["import os\n", "A few words."], ["a.txt", "Two\nlines"], [b"a.txt"]]
+)
+def test_what_is_surely_text_is_read(texts):
+    assert stored_texts(texts) == [os.fsdecode(text) for text in texts]
+    assert stored_texts([["ACGT", "A few words."]]) == ["ACGT", "A few words."]
 
 
 def test_a_splitter_brings_its_models_codes(corpus):

@@ -1,15 +1,17 @@
 """Source weights, lengths, and steps that are not given."""
 
+import json
 from collections import Counter
 from itertools import islice
 
 import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
+from xopen import xopen
 
 from compressor import CompressorError
 from compressor.data import CompressedDataset, Schedule
-from tests.helpers import write_jsonl
+from tests.helpers import DATA, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # more workers than cores
 
@@ -39,16 +41,43 @@ def first_step(dataset):
 def test_weights_are_shares_of_the_text(make):
     found = [text for r in range(2) for text in texts(make(weights=[3, 1], rank=r, world_size=2))]
     sizes = [sum(len(text) for text in found if text[0] == letter) for letter in "ab"]
-    assert sizes == [33_000, 11_000]
+    assert sizes == pytest.approx([33_000, 11_000], rel=0.02)
     counts = Counter(found)
-    assert {counts[f"b{i:03} " * 8] for i in range(100)} <= {2, 3, 4}
-    assert sum(count > 1 for text, count in counts.items() if text[0] == "a") < 10
+    assert {counts[f"b{i:03} " * 8] for i in range(100)} == {2, 3}
+    assert sum(count > 1 for text, count in counts.items() if text[0] == "a") == 0
     early = found[:60]
     assert 0.65 < sum(len(text) for text in early if text[0] == "a") / len("".join(early)) < 0.85
     dataset = make(weights=[1, 9])
     first = {text for text in texts(dataset) if text[0] == "a"}
     dataset.set_epoch(1)
     assert first != {text for text in texts(dataset) if text[0] == "a"}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".jsonl.gz"])
+@pytest.mark.parametrize(
+    ("weights", "ranks", "epochs", "times"),
+    [([1, 1], 4, 1, (1, 1)), ([3, 1], 1, 2, (3, 1)), ([1, 7], 3, 4, (1, 7))],
+)
+def test_no_document_repeats_before_all_are_shown(weights, ranks, epochs, times, suffix, tmp_path):
+    """The sources have as much text, in documents of unlike sizes."""
+    sources = [[f"{name}{i:03} {'x' * (i * i % 300)}" for i in range(200)] for name in "ab"]
+    paths, seen = [tmp_path / f"{name}{suffix}" for name in "ab"], Counter()
+    for path, source in zip(paths, sources, strict=True):
+        with xopen(path, "w") as file:
+            file.writelines(json.dumps({"text": text}) + "\n" for text in source)
+    for rank in range(ranks):
+        dataset = CompressedDataset(paths, None, weights=weights, rank=rank, world_size=ranks)
+        for epoch in range(epochs):
+            dataset.set_epoch(epoch)
+            seen.update(texts(dataset))
+    assert seen == {text: n for source, n in zip(sources, times, strict=True) for text in source}
+
+
+def test_a_stored_weighted_state_of_format_4_goes_on():
+    case = json.loads((DATA / "format-4" / "weighted-state.json").read_text())
+    dataset = CompressedDataset(case["texts"], **case["options"])
+    dataset.load_state_dict(case["state"])
+    assert [sample["input_ids"].tolist() for sample in dataset] == case["rest"]
 
 
 @pytest.mark.parametrize("weights", [[1], [1, 0], [1, float("nan")]])

@@ -1,10 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 import tokenizers
 
-from compressor import Tokenizer
-from compressor.evaluation import evaluate, other_tokenizers
+from compressor import Tokenizer, bits_per_byte
+from compressor.evaluation import candidates, evaluate, ngram, other_tokenizers
+from compressor.evaluation.judge_base import judge
+from compressor.evaluation.settings import JudgeSettings
 from compressor.records.holdout import is_held_out
 from tests.helpers import TEXTS, write_jsonl
 
@@ -140,3 +143,36 @@ def test_one_document_to_train_on(judge, ew, tmp_path):
     command = ["evaluate", "--input_file", train, "--test_file", test, *judge]
     assert "BPE by regex" in ew(*command)
     assert "--bpe_size must be at most" in ew.refuses(*command, "--bpe_size", 10**8)
+
+
+def test_a_candidates_figures_do_not_depend_on_its_rivals(ew, text):
+    flags = ["--input_file", text, "--recipe", "general-v2", "--bpe", "none"]
+    alone, beside = (
+        results(ew, *flags, *more)[1]["general-v2"] for more in ([], ["--recipe", "general-v1"])
+    )
+    assert alone["after_prompts"]["line"] > 0
+    assert alone | {"encoded_bytes_per_second": 0} == beside | {"encoded_bytes_per_second": 0}
+
+
+def test_each_input_has_its_figures(ew, tmp_path):
+    digits = [" ".join(str(hash((i, j)) % 9973) for j in range(50)) for i in range(200)]
+    for name, texts in (("code", PARTS), ("digits", digits)):
+        write_jsonl(tmp_path / "in" / f"{name}.jsonl", [{"text": text} for text in texts])
+    flags = ["--input_file", tmp_path / "in", "--recipe", "fast-v2", "--bpe", "none"]
+    body, found = results(ew, *flags)
+    code, digits = found["fast-v2"]["by_input"].values()
+    assert code["test_bytes"] == sum(len(text.encode()) for text in HELD_OUT)
+    assert code["bytes_per_symbol"] > digits["bytes_per_symbol"]
+    bits = sum(one["bits_per_byte"] * one["test_bytes"] for one in (code, digits))
+    assert bits / body["test_bytes"] == pytest.approx(found["fast-v2"]["bits_per_byte"])
+    assert "digits.jsonl" in ew("evaluate", *flags)
+
+
+def test_the_judge_counts_as_bits_per_byte_does():
+    tokenizer, texts = Tokenizer.load("fast-v2"), [text.encode() for text in PARTS]
+    candidate = candidates.from_recipe("fast-v2")
+    train, test = candidate.encode(texts[20:]), candidate.encode(texts[:20])
+    nats = np.concatenate(ngram.costs(train, test, candidate.vocab_size)) * np.log(2)
+    targets = np.concatenate([[*symbols + 64, 2] for symbols in test])
+    result = judge(candidate, texts[20:], texts[:20], JudgeSettings())
+    assert result.bits_per_byte == pytest.approx(bits_per_byte(nats, targets, tokenizer))

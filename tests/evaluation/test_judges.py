@@ -28,6 +28,10 @@ def chain(documents, length, states, seed):
     return list(symbols.T.copy())
 
 
+def bits(model, documents):
+    return np.array([costs.sum() for costs in model.costs(documents, [1] * len(documents))])
+
+
 def per_symbol(bits, documents):
     return bits.sum() / sum(map(len, documents))
 
@@ -69,7 +73,7 @@ def test_the_transformer_finds_the_entropy_of_a_chain(vocabulary, device):
     train, test = ([spread * d for d in chain(n, 2000, 30, seed)] for n, seed in ((100, 0), (8, 1)))
     model = Judge(PRESETS["tiny"], np.concatenate(train), vocabulary, 0, torch.device(device))
     model.train("")
-    assert 1.73 < per_symbol(model.bits(test, given=1), test) < 1.83
+    assert 1.73 < per_symbol(bits(model, test), test) < 1.83
 
 
 @pytest.mark.parametrize("length", [2, 17, 32, 33, 34, 49, 700])
@@ -78,14 +82,14 @@ def test_the_transformer_scores_every_symbol_once(length):
     model = Judge(replace(PRESETS["tiny"], steps=1), np.arange(64).repeat(9), 64, 0, CPU)
     model._embedding.zero_()  # leaves the unigram, at 6 bits a symbol
     test = [rng.integers(64, size=n) for n in (length, 5)]
-    assert model.bits(test, given=1) == pytest.approx([6 * (length - 1), 6 * 4], rel=1e-5)
+    assert bits(model, test) == pytest.approx([6 * (length - 1), 6 * 4], rel=1e-5)
 
 
 def test_the_transformer_cannot_see_ahead():
     rng = np.random.default_rng(0)
     model = Judge(PRESETS["tiny"], rng.integers(1024, size=200_000), 1024, 0, CPU)
     model.train("")
-    assert 10 < model.bits([rng.integers(1024, size=5001)], given=1)[0] / 5000 < 10.2
+    assert 10 < bits(model, [rng.integers(1024, size=5001)])[0] / 5000 < 10.2
 
 
 @pytest.mark.parametrize("name", ["ngram", "transformer"])

@@ -201,7 +201,7 @@ def test_processes_divide_the_documents(count, export, ew, out):
     assert "Exported" in log and sorted(texts(out)) == sorted(DOCUMENTS)
 
 
-@pytest.mark.parametrize("method", ["publish", "save"])
+@pytest.mark.parametrize("method", ["_publish", "save"])
 def test_a_stopped_export_resumes_to_the_same_bytes(method, export, ew, tmp_path, monkeypatch):
     flags = ["--shard_size", 2500, "--shuffle_bytes", 20_000, "--validation_share", 0.2]
     flags += ["--compression_rate", 0.9]
@@ -366,13 +366,13 @@ def test_two_identical_exports_at_once_both_succeed(calls_before, ew, corpus, ou
     """The second runs from start to end while the first is about to publish a file."""
     command = ["export", "--input_file", corpus, "--output_dir", out, "--format", "bin"]
     command += ["--shard_size", 500, "--no_shuffle"]
-    real, calls = ExportFolder.publish, itertools.count()
+    real, calls = ExportFolder._publish, itertools.count()
 
     def publish(*arguments):
         if next(calls) == calls_before:
             succeed(start(*command))
         return real(*arguments)
 
-    monkeypatch.setattr(ExportFolder, "publish", publish)
+    monkeypatch.setattr(ExportFolder, "_publish", publish)
     ew(*command)
     assert "40 documents" in ew("verify", "--input_file", out) and not list(out.glob(".work-*"))

@@ -338,3 +338,24 @@ def test_another_tokenizers_files_are_not_left_to_mislead(tmp_path):
     assert not (tmp_path / "tokenizer.json").exists()
     (tmp_path / "chat_template.jinja").write_text("mine")
     assert load(saved(SMALL, tmp_path)).chat_template == "mine"
+
+
+@pytest.mark.parametrize("adds", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    ["<bos> opens a sample and <eos> closes it.", "<|im_start|>user\nA transcript<|im_end|>\n"],
+)
+def test_a_document_that_opens_with_a_special_token_stays_text(text, adds, general):
+    theirs = load(general)
+    ids = theirs.encode(text, add_special_tokens=adds)
+    assert theirs.decode(ids, skip_special_tokens=True) == text
+
+
+def test_a_chat_from_a_template_of_your_own_keeps_its_special_tokens(general):
+    theirs = load(general)
+    theirs.chat_template = (
+        "<bos>{% for m in messages %}{{ m.role }}: {{ m.content }}<eos>{% endfor %}"
+    )
+    chat = theirs.apply_chat_template([{"role": "user", "content": "Hi"}] * 2, tokenize=False)
+    assert [number for number in theirs.encode(chat, None, False) if number < 64] == [1, 2, 2]
+    assert 1 not in theirs.encode("<bos> is a token.", None, False)

@@ -44,7 +44,7 @@ def test_decoding_what_a_model_writes(tokenizer):
         tokenizer.decode(raw[:3], errors="strict")
     for wrong in (-100, tokenizer.vocab_size):
         with pytest.raises(CompressorError, match=f"id {wrong} at index 1 is outside"):
-            tokenizer.decode([70, wrong])
+            tokenizer.decode([70, wrong], errors="strict")
 
 
 def test_saved_and_pickled_copies_agree(tokenizer, tmp_path):

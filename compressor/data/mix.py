@@ -47,6 +47,14 @@ class Schedule:
             ((0, 0.4, "translation_random"), (warmup_steps, 0.9, "sentinel")), samples_per_step
         )
 
+    def describe(self) -> str:
+        """The mix in words, for a log."""
+        points = (f"{rate:g} ({mode}) from step {step:,}" for step, rate, mode in self.points)
+        said = f"The mix has a compression_rate of {', '.join(points)}"
+        if all(rate == 1 for _, rate, _ in self.points):
+            return said
+        return said + "; the rest is raw bytes. To validate on symbols alone, pass a rate of 1"
+
     def at(self, step: float) -> tuple[float, str]:
         index = bisect_right(self.points, step, key=lambda point: point[0]) - 1
         start, rate, mode = self.points[index]
