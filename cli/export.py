@@ -79,8 +79,8 @@ def summary(work: "Work") -> str:
     for split in sorted({shard.split for shard in work.shards}):
         shards = [shard for shard in work.shards if shard.split == split]
         ids, documents = sum(s.ids for s in shards), sum(s.documents for s in shards)
-        size = f"{ids:,} ids" if settings["dtype"] else "their text"
-        said.append(f"{split} has {documents:,} documents and {size} in {len(shards)} shard(s)")
+        size = f" and {ids:,} ids" if settings["dtype"] else ""
+        said.append(f"{split} has {documents:,} documents{size} in {len(shards)} shard(s)")
     if work.skipped:
         said.append(f"{work.skipped:,} bad record(s) skipped")
     if settings["format"] == "blt":

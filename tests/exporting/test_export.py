@@ -210,7 +210,7 @@ def test_a_stopped_export_resumes_to_the_same_bytes(method, export, ew, tmp_path
 
     def failing(*arguments):
         calls.append(None)
-        if len(calls) % (13 if method == "publish" else 3) == 0:
+        if len(calls) % (13 if method == "_publish" else 3) == 0:
             raise OSError(28, "No space left on device")
         return real(*arguments)
 

@@ -51,7 +51,7 @@ def test_llmc_shards_have_their_header(export, out):
         ("llmc", ["--num_chunks", 2], "no effect"),
         ("nanochat", ["--recipe", DATA / "format-3" / "fuzzy"], "no fixed text"),
         ("nanochat", ["--compression_rate", 0.9], "no effect"),
-        ("nanochat", ["--validation_share", 1e-9], "to validate on"),
+        ("nanochat", ["--validation_share", 0.999999], "to validate on"),
     ],
 )
 def test_what_a_trainer_cannot_read_is_refused(format, flags, said, export, ew, out):

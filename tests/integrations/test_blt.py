@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from pyarrow import feather
 from transformers import BltConfig, BltForCausalLM
 from transformers.models.blt.modeling_blt import BltPatcher, process_patch_lengths
 
@@ -136,6 +137,35 @@ def test_splits_that_were_scored_in_chunks_go_on(ew, corpus, tmp_path, out):
     ew("verify", "--input_file", splits)
     assert stored_texts(out) == texts_of(records())
     assert Splitter.load(out).settings.scorer == "model"
+
+
+def test_each_chunk_has_a_part_of_each_shard(ew, corpus, tmp_path, out):
+    splits = tmp_path / "splits"
+    ew(
+        "split",
+        "--input_file",
+        corpus,
+        "--output_dir",
+        splits,
+        "--score=entropy",
+        "--keep_scores=bytes",
+    )
+    export = ["export", "--input_file", splits, "--format=blt", "--shard_size=5000"]
+    assert "a multiple of 4" in ew(*export, "--output_dir", out, "--num_chunks=4")
+    chunks = [
+        [
+            text
+            for path in out.glob(f"train/*/{chunk.name}.shard_*.arrow")
+            for text in feather.read_table(path)["text"].to_pylist()
+        ]
+        for chunk in out.glob("train/*.chunk.*.jsonl")
+    ]
+    assert sorted(text for texts in chunks for text in texts) == sorted(texts_of(records()))
+    assert len(chunks) == 4 and all(8 <= len(texts) <= 12 for texts in chunks)
+    ew("verify", "--input_file", out)
+    assert "chunks are missing" in ew.refuses(
+        *export, "--output_dir", tmp_path / "x", "--num_chunks=64"
+    )
 
 
 def test_the_export_is_what_blts_iterators_read(ew, tmp_path, out):
