@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 DEMO := demo-output
+NOTEBOOK := notebooks/compression_ratios.ipynb
 
-.PHONY: install demo test test-slow lint notebook bench gpu-kit check-gpu bench-gpu
+.PHONY: install demo test test-slow lint docs notebook notebook-copy bench gpu-kit check-gpu bench-gpu
 
 install: .venv/.has-core
 
@@ -32,18 +33,27 @@ demo: .venv/.has-core
 	@$(BIN)/python docs/show_windows.py $(DEMO)/out
 
 test: .venv/.has-dev
-	$(BIN)/python -m pytest -m 'not slow and not cluster'
+	$(BIN)/python -m pytest -n auto -m 'not slow and not cluster' $(TESTS)
 
 test-slow: .venv/.has-servers
-	$(BIN)/python -m pytest -m 'slow or cluster'
+	$(BIN)/python -m pytest -m 'slow or cluster' $(TESTS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p compressor
 
+docs: .venv/.has-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+
 notebook: .venv/.has-notebook
-	$(BIN)/jupyter lab notebooks/compression_ratios.ipynb
+	$(BIN)/jupyter lab $(NOTEBOOK)
+
+# Stores the notebook's results in it, and makes a copy of it with its pictures for the docs.
+notebook-copy: .venv/.has-notebook
+	rm -rf docs/notebook
+	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False $(NOTEBOOK)
+	$(BIN)/jupyter nbconvert --to markdown --output-dir docs/notebook --output example $(NOTEBOOK)
 
 bench: .venv/.has-bench .venv/.has-servers
 	$(BIN)/python -m benchmarks.run $(ONLY)

@@ -85,23 +85,6 @@ def measure() -> Table:
     )
 
 
-def odd_text() -> Table:
-    rng, encode = np.random.default_rng(0), Tokenizer.load("general-v2").encode
-    kinds = {
-        "One character": lambda size: b"=" * size,
-        "One phrase": lambda size: b" of the" * (size // 7),
-        "Random letters, with no space": lambda size: rng.integers(
-            97, 123, size, np.uint8
-        ).tobytes(),
-        "Random bytes": rng.bytes,
-    }
-    rows = []
-    for name, make in kinds.items():
-        took = common.in_turn(3, {size: partial(encode, make(size)) for size in (10**6, 10**7)})
-        rows.append((name, *(rate(size / seconds) for size, seconds in took.items())))
-    return Table(("Text", "1 MB of it", "10 MB"), rows)
-
-
 def parts() -> Table:
     """Coding at cuts that are already known, and decoding."""
     texts, starts, tiktoken = common.texts(), common.starts(), peers.tiktoken_gpt2()

@@ -60,7 +60,7 @@ def fitted(name: str, *flags) -> Candidate:
     return candidates.from_recipe(fit(name, training_file(), *flags))
 
 
-def by_quantiles(score: str, refit: bool = False, fuzzy: bool = False) -> Candidate:
+def by_quantiles(score: str, fuzzy: bool = False) -> Candidate:
     """The published method. Its cuts are kept on disk, since the model takes minutes."""
     folder, starts = corpora.FOLDER / f"split-{score}", {}
     for source in (training_file(), corpora.fetch("benchmark")):
@@ -69,8 +69,7 @@ def by_quantiles(score: str, refit: bool = False, fuzzy: bool = False) -> Candid
         for parsed in map(record.parse, (folder / source.name).read_bytes().splitlines()):
             text = record.text_of(parsed, None)
             starts[text] = added_fields.read_segments(parsed, len(text))
-    refitted = fit(score, folder / training_file().name, *BY_PROJECT) if refit else None
-    codec = Codec.load(refitted, compression_model_path=None if refit else "code-v1", fuzzy=fuzzy)
+    codec = Codec.load(compression_model_path="code-v1", fuzzy=fuzzy)
     return Candidate(
         score, codec.vocab_size, lambda ts: codec.encode_batch(ts, [starts[t] for t in ts]), True
     )
@@ -100,32 +99,6 @@ ROWS: dict[str, tuple[str, Callable[[], Candidate], bool]] = {
         True,
     ),
     "entropy": ("`code-v1` with `--score entropy`", partial(by_quantiles, "entropy"), True),
-    "code-refit": (
-        "`code-v1`'s cuts, fitted codebook",
-        partial(by_quantiles, "surprisal", True),
-        False,
-    ),
-    "entropy-refit": (
-        "Its cuts by entropy, fitted codebook",
-        partial(by_quantiles, "entropy", True),
-        False,
-    ),
-    "words": (
-        "`fit --max_surprisal 0`",
-        partial(fitted, "words", *BY_PROJECT, "--max_surprisal", 0),
-        False,
-    ),
-    "dense": (
-        "`fit --max_surprisal 6.5`",
-        partial(fitted, "dense", *BY_PROJECT, "--max_surprisal", 6.5),
-        False,
-    ),
-    "no-projects": ("`fit`, without `--project_key`", partial(fitted, "no-projects"), False),
-    "by-model": (
-        "`fit --entropy_model_path code-v1`",
-        partial(fitted, "by-model", *BY_PROJECT, "--entropy_model_path", "code-v1"),
-        False,
-    ),
 }
 
 

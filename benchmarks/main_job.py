@@ -28,7 +28,7 @@ from benchmarks import (
     running,
 )
 from benchmarks.common import Process, Table, rate
-from compressor import Codec, Splitter, Tokenizer, bundled
+from compressor import Codec, Splitter, Tokenizer
 from compressor.evaluation import candidates, other_tokenizers, prompts
 
 # A kind of text weighs its size times this. The weights divide the codebook among the languages.
@@ -84,16 +84,6 @@ def density() -> Table:
         rows.append((title, *(f"{cell:.2f}" for cell in cells)))
     header = ("**`fast-v2`**", "GPT-2", "Regex BPE", "Beside the denser BPE", "`general-v2`")
     return Table(("Text", *header, "Beside it", "`fast-v1`"), rows)
-
-
-def prediction() -> Table:
-    tests = {"Benchmark corpus": common.texts(), "English": prose.english()}
-    tests |= {title: prose.texts(title) for title in ("Russian", "Chinese")}
-    rows = [
-        (f"`{model}`", *(_bits_per_byte(model, texts[::3]) for texts in tests.values()))
-        for model in bundled.MODELS
-    ]
-    return Table(("Model", *tests), rows)
 
 
 def changed_prompts() -> Table:

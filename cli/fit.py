@@ -31,7 +31,8 @@ def sample_bytes(default: int) -> Callable[[F], F]:
 
 _FIT_HELPS = {
     "output_dir": "The recipe's folder.",
-    "portable": "Refuse splits, whose recipe stock tools cannot read. That of text they can.",
+    "portable": "Insist on a recipe that stock tools can read. Plain text always gives one; the "
+    "output of entropy-split does not, and is then refused.",
     "output_window_size": "Bits in a code, from 8 to 20.  [default: as few as --vocab_size needs]",
     "max_surprisal": "A window goes on past a word's edge only if that costs fewer bits than this. "
     f"Higher is denser, and harder to learn.  [default: {DEFAULT_MAX_SURPRISAL:g}]",

@@ -4,7 +4,7 @@ from compressor.urls import without_secrets
 
 
 class CompressorError(ValueError):
-    """Bad input, settings or stored data. The message is one line and names the cause."""
+    """Bad input, settings or stored data. Its `message` is one line, and names the cause."""
 
     def __init__(self, message: str) -> None:
         super().__init__(without_secrets(message))

@@ -20,6 +20,12 @@ _warned: set[int] = set()
 
 @dataclass
 class Span:
+    """A timed block called `name`, which began at `start`, took `seconds` and handled `bytes`.
+
+    It ran on `device`, in a `thread` of the process `pid` on `host`. `peak_memory` and
+    `peak_device_memory` are that process's highest so far, in bytes.
+    """
+
     name: str
     start: float  # seconds since the epoch
     seconds: float = 0.0
@@ -33,8 +39,10 @@ class Span:
 
 
 def add_callback(callback: Callable[[Span], object]) -> Callable[[], None]:
-    """Call this with each finished span, on the thread that ran it. Returns a function that
-    removes it again. A callback that raises is reported once and stops nothing."""
+    """Call `callback` with each finished span, on the thread that ran it.
+
+    Returns a function that removes it again. If it raises, that is logged once and stops nothing.
+    """
     global _callbacks
     _callbacks += (callback,)
 
@@ -48,7 +56,7 @@ def add_callback(callback: Callable[[Span], object]) -> Callable[[], None]:
 
 @contextmanager
 def span(name: str, bytes: int = 0, device: str = "cpu") -> Iterator[Span]:
-    """Time a block. Its `bytes` and `device` may still be set inside it."""
+    """Time a block under `name`. The span's `bytes` and `device` can still be set inside it."""
     timed, began = Span(name, time.time(), 0.0, bytes, device), time.perf_counter()
     try:
         yield timed

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 u = cast(Callable[[object], int], np.uint64)
 int64 = cast(Callable[[object], int], np.int64)
 _HUGE_PAGE = 2 << 20
+SPREAD = u(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: a product with it is a hash
 
 
 class Ragged(NamedTuple):

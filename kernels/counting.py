@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compressor.kernels.arrays import Array, int64
+from compressor.kernels.arrays import SPREAD, Array, int64
 from compressor.kernels.edges import CUT, EDGE
 from compressor.kernels.jit import inner_kernel, kernel
 
@@ -13,7 +13,7 @@ _SYMBOL_BITS = 21
 def _home(table: Array, key: int) -> int:
     """The row of an open-addressed table that holds the key, or the free one where it belongs."""
     mask = len(table) - 1
-    row = np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+    row = np.int64(np.uint64(key) * SPREAD >> np.uint64(32)) & mask
     while table[row, 0] != key and table[row, 0] >= 0:
         row = row + 1 & mask
     return int(row)
@@ -157,7 +157,7 @@ def hashes(data: Array, bounds: Array) -> Array:
     for i in range(len(keys)):
         key = np.uint64(bounds[i + 1] - bounds[i])
         for byte in data[bounds[i] : bounds[i + 1]]:
-            key = ((key ^ key >> np.uint64(29)) + byte) * np.uint64(0x9E3779B97F4A7C15)
+            key = ((key ^ key >> np.uint64(29)) + byte) * SPREAD
         keys[i] = key >> np.uint64(1)
     return keys
 

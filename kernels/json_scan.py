@@ -12,6 +12,12 @@ QUOTE, BACKSLASH, COLON, COMMA = b'"\\:,'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 SPARE = bytes(SCAN_BYTES)
 _U = ord("u")
+# JSON writes a character past U+FFFF as a high and a low surrogate, each with ten of its bits.
+_HIGH_SURROGATE, _LOW_SURROGATE, _PAST_SURROGATES = 0xD800, 0xDC00, 0xE000
+# The first characters that take two, three and four bytes in UTF-8.
+_TWO_BYTES, _THREE_BYTES, _FOUR_BYTES = 0x80, 0x800, 0x10000
+# The marks on UTF-8's first byte, by how many follow it; and on each that follows.
+_FIRST_MARKS, _FOLLOWING_MARK = int.from_bytes(b"\x00\xc0\xe0\xf0", "little"), 0x80
 _ESCAPED = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 
 
@@ -82,6 +88,7 @@ def element_end(data: bytes, start: int, state: Nesting) -> tuple[int, Nesting]:
 
 @inner_kernel
 def _hex(data: bytes, at: int) -> int:
+    """Four hex digits. A letter's low four bits are its value less 9, and it has bit 6 set."""
     value = 0
     for i in range(4):
         digit = data[u(at + i)]
@@ -115,13 +122,15 @@ def unquote(data: bytes, bounds: Array, out: Array, spans: Array) -> None:
                 at, n = at + 2, n + 1
                 continue
             point, at = _hex(data, at + 2), at + 6
-            if point >> 10 == 0xD800 >> 10 and data[at] == BACKSLASH and data[at + 1] == _U:
-                low, at = _hex(data, at + 2) - 0xDC00, at + 6
-                point = point if low >> 10 else 0x10000 + (point - 0xD800 << 10) + low
-            is_text = point >> 11 != 0xD800 >> 11
-            more = 0 if point < 0x80 else 1 if point < 0x800 else 2 if point < 0x10000 else 3
-            out[u(n)] = (0xF0E0C000 >> 8 * more & 255) | point >> 6 * more
-            for i in range(1, 4):  # the spare ones are written over
-                out[u(n + i)] = 0x80 | point >> (6 * (more - i) & 63) & 63
+            is_high = _HIGH_SURROGATE <= point < _LOW_SURROGATE
+            if is_high and data[at] == BACKSLASH and data[at + 1] == _U:
+                low, at = _hex(data, at + 2), at + 6
+                if _LOW_SURROGATE <= low < _PAST_SURROGATES:
+                    point = _FOUR_BYTES + (point - _HIGH_SURROGATE << 10) + low - _LOW_SURROGATE
+            is_text = not _HIGH_SURROGATE <= point < _PAST_SURROGATES
+            more = int(point >= _TWO_BYTES) + int(point >= _THREE_BYTES) + int(point >= _FOUR_BYTES)
+            out[u(n)] = (_FIRST_MARKS >> 8 * more & 255) | point >> 6 * more
+            for i in range(1, 4):  # six bits each; the spare ones are written over
+                out[u(n + i)] = _FOLLOWING_MARK | point >> (6 * (more - i) & 63) & 63
             n += 1 + more
         spans[v, 1] = n if is_text else -1

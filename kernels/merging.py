@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels.arrays import Array, int64, u
+from compressor.kernels.arrays import SPREAD, Array, int64, u
 from compressor.kernels.intrinsics import choose, lowest_bit
 from compressor.kernels.jit import bare_kernel, inner_kernel, kernel
 from compressor.kernels.vectors import Lanes, load, minimum, smallest, view
@@ -34,7 +34,7 @@ _LONG_RUN, _MOST_SALT, _FILTER_BITS = 1 << _OFFSET_BITS, 0xFFFF, 18
 _OFFSETS = np.arange(_LONG_RUN, dtype=np.uint32)
 # From [_LONG_RUN - n], this has zeros in n lanes, and then all ones, whatever a buffer held.
 _PAST_END = np.repeat(np.array([0, 2**32 - 1], np.uint32), (_LONG_RUN, LANES))
-_SPREAD, _FREE = u(0x9E3779B97F4A7C15), ~u(0)
+_FREE = ~u(0)
 
 
 class PairTable(NamedTuple):
@@ -62,12 +62,12 @@ def _scaled(hashed: int, size: int) -> int:
 
 @inner_kernel
 def _bucket(table: PairTable, pair: int) -> int:
-    return _scaled(u(pair) * _SPREAD, len(table.salts))
+    return _scaled(u(pair) * SPREAD, len(table.salts))
 
 
 @inner_kernel
 def _home(table: PairTable, pair: int, salt: int) -> int:
-    return _scaled((u(pair) * _SPREAD ^ u(salt)) * _SPREAD, len(table.entries))
+    return _scaled((u(pair) * SPREAD ^ u(salt)) * SPREAD, len(table.entries))
 
 
 @inner_kernel
@@ -80,7 +80,7 @@ def _rank(table: PairTable, first: int, second: int) -> int:
 
 @inner_kernel
 def _filter_bit(first: int, second: int) -> int:
-    return (u(first) | u(second) << u(32)) * _SPREAD >> u(64 - _FILTER_BITS)
+    return (u(first) | u(second) << u(32)) * SPREAD >> u(64 - _FILTER_BITS)
 
 
 @bare_kernel
@@ -129,7 +129,7 @@ def pair_table(merges: Array, first: int) -> PairTable:
     for size in itertools.count(len(new) * 8 // 7 + 1, len(new) // 8 + 1):
         salts = np.zeros(size // 3 + 1, np.uint16)
         table = PairTable(np.full(size, _FREE), salts, packed, len(heads))
-        buckets = _scaled.py_func(pairs.astype(np.uint64) * _SPREAD, len(salts)).astype(np.int64)  # type: ignore[attr-defined]
+        buckets = _scaled.py_func(pairs.astype(np.uint64) * SPREAD, len(salts)).astype(np.int64)  # type: ignore[attr-defined]
         fullest_first = np.argsort(buckets - (np.bincount(buckets)[buckets] << 32))
         if _fill(table, new[fullest_first]):
             break

@@ -14,6 +14,8 @@ from compressor.kernels.jit import bare_kernel, brief_kernel, inner_kernel, kern
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _TWO_LETTERS = np.array([a | b << 8 for a, b in product(_LETTERS, repeat=2)], np.uint16)
 _QUOTE, _PADDING = b'"='
+_CODE_FLAG = 256  # the ninth bit of a value, which marks it as a byte of a code
+_TWO_FLAGS = _CODE_FLAG | _CODE_FLAG << 9
 
 
 @inner_kernel
@@ -26,7 +28,8 @@ def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out:
         if (u(symbol) >= u(256 + (1 << pack_bits))) | ((symbol < 256) & (held > 0)):
             return -1 - i
         if pack_bits == 16 == bits:  # the usual case, with no branch on the symbol
-            values = 0x20100 | (symbol - 256) >> 8 | (symbol & 255) << 9
+            high, low = (symbol - 256) >> 8, symbol & 255
+            values = _TWO_FLAGS | high | low << 9  # a code is two values, its high byte first
             buffer |= choose(symbol < 256, symbol, values) << filled
             filled += choose(symbol < 256, 9, 18)
             put_word(out, size, buffer)
@@ -39,7 +42,7 @@ def _pack(symbols: Array, start: int, stop: int, bits: int, pack_bits: int, out:
             code, held = code << pack_bits | symbol - 256, held + 1
             if held < pieces:
                 continue
-            code, count, flag, held = code << 8 * width - bits, width, 256, 0
+            code, count, flag, held = code << 8 * width - bits, width, _CODE_FLAG, 0
         for k in range(1, count + 1):
             buffer |= (code >> 8 * (count - k) & 255 | flag) << filled
             put_word(out, size, buffer)

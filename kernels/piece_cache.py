@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compressor.kernels.arrays import Array, Frame, int64, u
+from compressor.kernels.arrays import SPREAD, Array, Frame, int64, u
 from compressor.kernels.edges import character
 from compressor.kernels.intrinsics import (
     bit_count,
@@ -67,7 +67,7 @@ def hash_of(text: Array, start: int, end: int) -> int:
     size = int64(end) - start
     spare = u(64 - 8 * choose(size < 8, size, 8))
     first, last = word(text, start) << spare, word(text, end - 8) >> spare
-    return ((first >> u(9) | first << u(55)) + last + u(size)) * u(0x9E3779B97F4A7C15)
+    return ((first >> u(9) | first << u(55)) + last + u(size)) * SPREAD
 
 
 @inner_kernel

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compressor.kernels import contexts, hashed
-from compressor.kernels.arrays import Array, Frame, int64, u, zeros_in_huge_pages
+from compressor.kernels.arrays import SPREAD, Array, Frame, int64, u, zeros_in_huge_pages
 from compressor.kernels.contexts import BLOCK, SLOTS_SIZE, STATES_SIZE, State
 from compressor.kernels.hashed import UNIT
 from compressor.kernels.intrinsics import choose, lowest_bit, prefetch, word
@@ -111,8 +111,8 @@ def _make_keys(room: Room, asked: int, scratch: Scratch) -> None:
         late = int64(word(room.text, start + 8)) & _LOW_BYTES[u(min(max(size - 8, 0), 8))]
         keys[_ROW * q + _CONTEXT], keys[_ROW * q + _SIZE] = context, size
         keys[_ROW * q + _FIRST_BYTES], keys[_ROW * q + _NEXT_BYTES] = early, late
-        mixed = u(early + 3 * late) * u(0x9E3779B97F4A7C15) ^ u(context)
-        mixed = (mixed ^ mixed >> u(32)) * u(0xD6E8FEB86659FD93)
+        mixed = u(early + 3 * late) * SPREAD ^ u(context)
+        mixed = (mixed ^ mixed >> u(32)) * u(0xD6E8FEB86659FD93)  # any odd number of mixed bits
         scratch.rows[q] = row = int64(mixed >> shift) & -_ROW
         prefetch(scratch.memo, row)
 

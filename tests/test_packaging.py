@@ -1,7 +1,9 @@
 """Installed outside the checkout, the package runs the main job and disturbs no other."""
 
+import inspect
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -11,6 +13,7 @@ import venv
 
 import pytest
 
+import compressor
 from compressor import bundled
 from compressor.cli import main
 from tests import llama_cpp
@@ -190,3 +193,35 @@ def test_every_benchmark_has_its_table_in_the_docs():
     benchmarks = re.findall(r'^    "(\w+)": ', (ROOT / "benchmarks/run.py").read_text(), re.M)
     tables = re.findall(r"<!-- (\w+) -->\n(?:\|.*\|\n){3,}<!-- end -->", text)
     assert "learning" in tables and sorted(tables) == sorted(benchmarks)
+
+
+def test_every_public_name_and_argument_has_a_docstring():
+    """A class that the reference shows as `Name()` is made by a method, and not called."""
+    page, public = (ROOT / "docs" / "api.rst").read_text(), {}
+    for name, is_made, members in re.findall(r":: ([\w.]+)(\(\))?(?:\n +:members: (.*))?", page):
+        owner = pkgutil.resolve_name(name)
+        public[name] = owner, not is_made
+        public |= {f"{name}.{m}": (getattr(owner, m), True) for m in members.split(", ") if m}
+    assert {f"compressor.{name}" for name in compressor.__all__} <= public.keys()
+    missing = []
+    for name, (value, is_called) in public.items():
+        text = inspect.getdoc(value) or ""
+        arguments = inspect.signature(value).parameters if is_called and callable(value) else ()
+        missing += [
+            f"{name}: {a}"
+            for a in arguments
+            if a != "self" and not re.search(rf"`{a}`|\b{a}:", text)
+        ]
+        missing += [] if text else [name]
+    assert missing == []
+
+
+@pytest.mark.slow
+def test_the_readmes_example_of_the_papers_way_runs(ew, reader):
+    write_jsonl(reader / "data" / "a.jsonl", records(6, 100))
+    (example,) = code_in("README.md", "bash")
+    example = example.replace("3 --num_processes 64", "0 --num_processes 1").replace("cuda", "cpu")
+    succeed(start(example.replace("size 16", "size 9"), program=["sh", "-ec"]))
+    assert "6 records" in ew("verify", "--input_file", "out")
+    settings = json.loads((reader / "out" / "a.jsonl.manifest.json").read_text())["job"]["settings"]
+    assert settings["base_global_quantile"] == 0.9 and settings["iterative_compress"]

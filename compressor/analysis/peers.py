@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from compressor import bundled
 from compressor.analysis.sample import Sample
-from compressor.evaluation import candidates, evaluate, other_tokenizers
+from compressor.evaluation import candidates, other_tokenizers
 from compressor.evaluation.candidates import Candidate
-from compressor.evaluation.settings import JudgeSettings
 from compressor.kernels.arrays import Array
 from compressor.text import as_array
 
@@ -82,13 +81,6 @@ def _of_study(study: Sample) -> Candidate:
     return replace(
         candidate, segments=(lambda texts: [cuts[t] for t in texts], study.codec.encode_batch)
     )
-
-
-def judged(study: Sample, recipes: Iterable[str] = RECIPES) -> evaluate.Evaluation:
-    """The n-gram judge, trained and tested on the study's sample."""
-    chosen = rivals(study, recipes)
-    train, test = evaluate.divide([item.text for item in study.items], None, chosen)
-    return evaluate.compare(chosen, train, test, JudgeSettings())
 
 
 def compare(study: Sample) -> dict[str, Size]:

@@ -1,7 +1,7 @@
 """A study's figures. Each function returns a matplotlib Figure."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from itertools import pairwise
 
@@ -17,6 +17,7 @@ from compressor.analysis.study import Study
 from compressor.analysis.views import COLOURS
 from compressor.display import printable
 from compressor.evaluation import result_table
+from compressor.evaluation.evaluate import Evaluation
 from compressor.kernels.arrays import Array
 from compressor.storage import JsonObject
 
@@ -122,23 +123,42 @@ def scores(study: Study, item: Item, start: int = 0, length: int = 300) -> Figur
     return figure
 
 
+def sources(found: Comparison) -> Figure:
+    """Each compressor's bytes per symbol, for each group of documents. gzip has no symbols."""
+    groups, names = [*found.groups, found.overall], [*found.overall.compressors][:-1]
+    figure, (axis,) = _figure(1, height=1 + 0.2 * len(groups) * (len(names) + 1))
+    for place, name in enumerate(names):
+        ratios = [group.compressors[name].bytes_per_symbol for group in groups]
+        rows = np.arange(len(groups)) + (place + 0.5 - len(names) / 2) / (len(names) + 1)
+        bars = axis.barh(rows, ratios, 1 / (len(names) + 1), label=name[-30:].replace("$", r"\$"))
+        axis.bar_label(bars, fmt=" %.2f", size=8)
+    _name_rows(axis, [group.name for group in groups])
+    axis.set(xlabel=RATIO)
+    figure.legend(loc="outside upper center", ncols=len(names), frameon=False)
+    return figure
+
+
 def trade_offs(
     study: Study,
     quantiles: Iterable[float] = (0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0),
-    widths: Iterable[int] = (8, 10, 12, 14, 16),
+    thresholds: Iterable[float] = (2, 4, 6, 8, 10, 12, 16),
 ) -> Figure:
     figure, axes = _figure()
-    ratio, by_model = study.text_bytes / len(study.symbols), "the model's cuts and lossless codes"
-    curves: dict[str, Mapping[float, float] | Mapping[int, float]] = {
-        "quantile of the scores (1 makes no cuts)": study.ratio_by_quantile(quantiles),
-        "window width in bits": study.ratio_by_width(widths),
+    ratio = study.text_bytes / len(study.symbols)
+    curves = {
+        "quantile of each document's scores (1 makes no cuts)": study.ratio_by_quantile(quantiles),
+        "threshold in bits": study.ratio_by_threshold(thresholds),
     }
     for axis, (name, curve) in zip(axes, curves.items(), strict=True):
-        axis.plot(list(curve), list(curve.values()), "o-", color=BLUE, label=by_model)
-        axis.axhline(ratio, color=ORANGE, linestyle="--", label=f"the study's symbols, {ratio:.2f}")
+        axis.plot(list(curve), list(curve.values()), "o-", color=BLUE, label="cut again")
+        axis.axhline(ratio, color=ORANGE, linestyle="--", label=f"as it is now, {ratio:.2f}")
         axis.set(xlabel=name, ylabel="bytes per symbol")
         axis.legend(frameon=False)
     return figure
+
+
+def learning(judged: Evaluation) -> Figure:
+    return result_table.plot(judged)
 
 
 def windows(study: Study) -> Figure:
@@ -152,15 +172,6 @@ def windows(study: Study) -> Figure:
     right.semilogx(np.arange(1, len(uses) + 1), 100 * uses.cumsum() / uses.sum(), color=BLUE)
     right.set(title=f"Codebook use: {len(uses):,} different symbols", ylabel="% of all symbols")
     right.set(xlabel="number of different symbols, the commonest first")
-    return figure
-
-
-def insertions(study: Study, trials: int = 200) -> Figure:
-    figure, (axis,) = _figure(1, height=2.8)
-    changes = study.insertion_changes(trials)
-    axis.bar(*np.unique(changes, return_counts=True), color=BLUE)
-    axis.set(title=f"One inserted byte: median {np.median(changes):g} new symbols", ylabel="trials")
-    axis.set(xlabel="symbols that are new after the insertion")
     return figure
 
 
@@ -208,11 +219,6 @@ def comparison(study: Study) -> Figure:
         axis.set(xlabel=label)
         _name_rows(axis, list(shown))
     return figure
-
-
-def learning(study: Study, recipes: Iterable[str] = peers.RECIPES) -> Figure:
-    """The n-gram judge's held-out bits per byte against bytes per symbol."""
-    return result_table.plot(peers.judged(study, recipes))
 
 
 def overview(study: Study, found: Comparison) -> dict[str, Figure]:

@@ -44,6 +44,7 @@ class Sample:
 
     @cached_property
     def splitter(self) -> Splitter:
+        """What scores the study's text."""
         return Splitter(self.split)
 
     @cached_property
@@ -71,10 +72,12 @@ class Sample:
 
     @cached_property
     def text_bytes(self) -> int:
+        """The size of the sample's text."""
         return sum(len(item.text) for item in self.items)
 
     @cached_property
     def symbols(self) -> Array:
+        """Those of all documents, end to end."""
         return np.concatenate([item.symbols for item in self.items])
 
     def model_codec(self, bits: int | None = None, fuzzy: bool = False) -> Codec:

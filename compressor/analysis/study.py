@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from difflib import SequenceMatcher
 from itertools import islice
 
 import numpy as np
@@ -23,6 +22,9 @@ from compressor.corpus.documents import (
     stored_recipe,
 )
 from compressor.errors import CompressorError, require
+from compressor.evaluation import evaluate
+from compressor.evaluation.evaluate import Evaluation
+from compressor.evaluation.settings import JudgeSettings
 from compressor.kernels.arrays import Array
 from compressor.models.checkpoint import locate
 from compressor.outputs import added_fields, kept_scores
@@ -35,8 +37,9 @@ from compressor.splitting.description import describe
 from compressor.storage import StrPath
 from compressor.tokenizing.codec import Codec
 from compressor.tokenizing.resolver import resolve
-from compressor.tokenizing.splitter import Splitter, encode_texts
+from compressor.tokenizing.splitter import Splitter
 from compressor.tokenizing.tokenizer import Tokenizer
+from compressor.urls import without_secrets
 
 log = logging.getLogger(__name__)
 _NAME_FIELDS = ("path", "id", "url", "title")
@@ -44,6 +47,8 @@ _LONGEST_VALUE = 512
 
 
 class Study(Sample):
+    """A sample of a corpus with its symbols. Make one with `Study.load`."""
+
     @classmethod
     def load(
         cls,
@@ -61,11 +66,16 @@ class Study(Sample):
         global_threshold: float | None = None,
         monotonic_threshold: float | None = None,
     ) -> "Study":
-        """A sample of an output (its stored symbols), of plain text, or of the bundled text.
+        """Sample an output, with its stored symbols, or plain text.
 
-        `model` scores the text, and should be the one that split the output. `recipe` codes plain
-        text; an output must have been made by it. With a quantile or a threshold, the text is cut
-        again, by the scores that it has kept if it has any.
+        Args:
+            path: Any input; by default the bundled sample.
+            sample_bytes: About how much to read. None reads everything.
+            model: The model that scores; by default the one that cut the output.
+            recipe: What codes plain text. An output must have been made by it.
+            text_key: This, `input_format`, `include` and `exclude` are the reading flags.
+            global_threshold: With this, `monotonic_threshold`, `base_global_quantile` or
+                `base_monotonic_quantile`, the text is cut again. Kept scores are used for that.
         """
         rules = given_options(SplitSettings, locals())
         how = ReadSettings(**given_options(ReadSettings, locals()))
@@ -114,6 +124,7 @@ class Study(Sample):
         return replace(self, items=items, name="cut again")
 
     def summary(self) -> dict[str, str]:
+        """The main figures in words, by their titles."""
         ratio, codes = self.text_bytes / len(self.symbols), self.symbols[self.symbols >= 256]
         low, middle, high = np.quantile([item.ratio for item in self.items], (0.1, 0.5, 0.9))
         used, room = len(np.unique(codes)), self.codec.vocab_size - 256
@@ -138,20 +149,26 @@ class Study(Sample):
         mixing_rate: float = comparison.MIXING_RATE,
         groups: int = comparison.MOST_GROUPS,
     ) -> comparison.Comparison:
-        """The study's symbols beside those of recipes, tokenizers and gzip.
+        """The study's symbols beside those of other compressors and gzip, as `inspect` shows them.
 
-        Without `tokenizers`, two regex BPEs stand in. `fuzzy` adds the 16-bit fuzzy codes of the
-        study's model. Of the field `by`, the `groups` largest values are shown apart.
+        Args:
+            recipes: The names or folders of other recipes.
+            tokenizers: Hugging Face names or tokenizer.json files; by default two regex BPEs.
+            fuzzy: Whether to add the fuzzy codes of the study's model.
+            by: A field to group the documents by. "input_file" groups them by their files.
+            mixing_rate: The share of compressed documents, for the ratio in a mix.
+            groups: How many of the largest groups to show apart.
         """
         chosen = [*peers.rivals(self, recipes, tokenizers, fuzzy), peers.GZIP]
         return comparison.compare(self, chosen, by, mixing_rate, groups)
 
     def require_field(self, name: str) -> None:
+        """Internal: refuse a field that no document has."""
         found = sorted({key for item in self.items for key in item.fields})
         require(name in found, f"no document has a short field {name!r}; there are {found[:20]}")
 
     def extremes(self, count: int = 5) -> tuple[list[Item], list[Item]]:
-        """The best and the worst documents."""
+        """The `count` documents that compress best, and those that compress worst."""
         ranked = sorted(self.items, key=lambda item: -item.ratio)
         return ranked[:count], ranked[::-1][:count]
 
@@ -163,36 +180,33 @@ class Study(Sample):
         return np.unique(self.codec.offsets(item.symbols), axis=0)
 
     def window_lengths(self) -> Array:
+        """The bytes in each window of the sample."""
         return np.concatenate([np.diff(self.windows(item))[:, 0] for item in self.items])
 
     def ratio_by_quantile(self, quantiles: Iterable[float]) -> dict[float, float]:
-        """Bytes per symbol at each quantile. A fitted or fuzzy codebook gives way to the
-        model's."""
-        codec = self.codec
+        """Bytes per symbol when each document is cut at each of `quantiles` of its scores."""
+        return {quantile: self._ratio(quantile) for quantile in quantiles}
+
+    def ratio_by_threshold(self, thresholds: Iterable[float]) -> dict[float, float]:
+        """Bytes per symbol when the score is cut at each of `thresholds`, in bits."""
+        return {bits: self._ratio(global_threshold=bits) for bits in thresholds}
+
+    def judge(self, recipes: Iterable[str] = (), tokenizers: Iterable[str] = ()) -> Evaluation:
+        """How well an n-gram model learns the sample from the study's symbols, and from those of
+        `recipes` and `tokenizers`, as for `compare`."""
+        chosen = peers.rivals(self, recipes, tokenizers)
+        train, test = evaluate.divide([item.text for item in self.items], None, chosen)
+        return evaluate.compare(chosen, train, test, JudgeSettings())
+
+    def _ratio(self, quantile: float | None = None, global_threshold: float | None = None) -> float:
+        """A fitted or fuzzy codebook gives way to the model's."""
+        codec, splitter = self.codec, self.splitter
         if not (codec.coder.suits_any_cuts and codec.coder.is_lossless):
             codec = self.model_codec()
-        return {quantile: self._ratio(codec, quantile) for quantile in quantiles}
-
-    def ratio_by_width(self, widths: Iterable[int]) -> dict[int, float]:
-        """Bytes per symbol at each width. The model's codebooks are built once, and cached."""
-        return {bits: self._ratio(self.model_codec(bits), None) for bits in widths}
-
-    def insertion_changes(self, trials: int = 200, span: int = 1000, seed: int = 0) -> Array:
-        """How many symbols are new when a letter is inserted into `span` bytes, for each trial."""
-        rng, texts = np.random.default_rng(seed), []
-        for number in rng.integers(len(self.items), size=trials):
-            whole = self.items[number].text
-            start = rng.integers(max(1, len(whole) - span))
-            text = whole[start : start + span]
-            at = rng.integers(len(text) + 1)
-            texts += [text, text[:at] + bytes([rng.integers(ord("a"), ord("z") + 1)]) + text[at:]]
-        coded = [
-            symbols.tolist() for symbols in encode_texts(self.cutting_splitter, self.codec, texts)
-        ]
-        return np.array([_new_symbols(*coded[i : i + 2]) for i in range(0, len(coded), 2)])
-
-    def _ratio(self, codec: Codec, quantile: float | None) -> float:
-        starts = [self.splitter.cut(scores, quantile) for scores in self.scores]
+        if global_threshold is not None:
+            no_rise = replace(self.split, monotonic_threshold=None, base_monotonic_quantile=1.0)
+            splitter = Splitter(replace(no_rise, global_threshold=global_threshold))
+        starts = [splitter.cut(scores, quantile) for scores in self.scores]
         coded = codec.encode_batch([item.text for item in self.items], starts)
         return self.text_bytes / sum(map(len, coded))
 
@@ -210,6 +224,7 @@ def _item(document: Document, number: int, mark: str, has_bits: bool) -> Item:
     values = dict(_short_values(shown))
     name = next((str(values[key]) for key in _NAME_FIELDS if key in values), f"document {number}")
     source, raw = document.where
+    values.setdefault("input_file", without_secrets(source.label))
     try:
         scores = kept_scores.scores_in(document.fields, len(text), mark)
     except CompressorError as problem:
@@ -226,8 +241,3 @@ def _short_values(fields: Record, outer: str = "") -> Iterator[tuple[str, object
                 yield from _short_values(record.parse(bytes(value)), f"{outer}{key}.")
         if len(value) < _LONGEST_VALUE:
             yield outer + key, json.loads(bytes(value))
-
-
-def _new_symbols(before: Sequence[int], after: Sequence[int]) -> int:
-    matches = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
-    return len(after) - sum(match.size for match in matches)

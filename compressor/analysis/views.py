@@ -8,8 +8,10 @@ from compressor.analysis.predictability import tables as predictability_tables
 from compressor.analysis.sample import Item
 from compressor.analysis.study import Study
 from compressor.display import escape, printable
+from compressor.evaluation.evaluate import Evaluation
 
 COLOURS = ("#cfe8fa", "#fde7b8", "#cdeedd", "#f3d6e8")
+CLOSE = 1.02  # the n-gram judge cannot tell smaller gaps
 _ANSI_COLOURS = (153, 223, 157, 218)
 
 
@@ -65,19 +67,17 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> Html:
     return Html(f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>')
 
 
-def extremes_table(study: Study, count: int = 5) -> Html:
-    rows = (
-        (
-            kind,
-            f"{item.ratio:.2f}",
-            f"{len(item.text):,}",
-            item.name,
-            item.text[:60].decode(errors="ignore"),
-        )
-        for kind, items in zip(("best", "worst"), study.extremes(count), strict=True)
-        for item in items
-    )
-    return table(rows, ("", "bytes per symbol", "bytes", "document", "begins with"))
+def advice(judged: Evaluation) -> Html:
+    """Which symbols to choose: the densest of those that are learned about as well as the best."""
+    lossless = [result for result in judged.results if result.lossless]
+    best = min(lossless, key=lambda result: result.bits_per_byte)
+    close = (result for result in lossless if result.bits_per_byte <= CLOSE * best.bits_per_byte)
+    chosen = max(close, key=lambda result: result.bytes_per_symbol)
+    said = f"Choose {chosen.name if chosen.is_recipe else f'a BPE, such as {chosen.name}'}. "
+    said += f"Of the symbols within {CLOSE - 1:.0%} of the fewest bits per byte, it is the densest."
+    rows = [(r.name, f"{r.bytes_per_symbol:.2f}", f"{r.bits_per_byte:.3f}") for r in lossless]
+    figures = table(rows, ("Symbols", "Bytes per symbol", "Bits per byte"))
+    return Html(f'<p class="tex2jax_ignore mathjax_ignore"><b>{escape(said)}</b></p>{figures}')
 
 
 def comparison(found: Comparison) -> Html:

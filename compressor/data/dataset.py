@@ -231,7 +231,7 @@ class CompressedDataset(IterableDataset[Sample]):
         return True
 
     def decode(self, ids: ArrayLike) -> list[str]:
-        """The text of each run of symbols between special ids. Cut characters are replaced."""
+        """The text of each run of symbols between the special tokens in `ids`."""
         array = as_integers(ids, "ids")
         runs = np.split(array, np.flatnonzero(array < FIRST_SYMBOL))
         symbols = (run[run >= FIRST_SYMBOL] for run in runs)

@@ -20,10 +20,12 @@ MODES = (
 
 @dataclass(frozen=True)
 class Schedule:
-    """Rate and mode by training step, from (step, compression_rate, mode) points.
+    """The mix for each training step.
 
-    The rate moves linearly between points, and a mode holds from its point to the next.
-    `samples_per_step` is how many samples one rank uses in a step.
+    Args:
+        points: Each is (step, compression_rate, mode), and the first step is 0. The rate moves
+            linearly between points, and a mode holds until the next.
+        samples_per_step: How many samples one rank uses in a step.
     """
 
     points: Sequence[tuple[int, float, str]]
@@ -42,7 +44,9 @@ class Schedule:
 
     @classmethod
     def paper(cls, samples_per_step: int, warmup_steps: int = 10_000) -> "Schedule":
-        """0.4 rising to 0.9 with translation_random, and then sentinel."""
+        """The paper's: a rate from 0.4 to 0.9 over `warmup_steps` of "translation_random", and then
+        "sentinel". `samples_per_step` counts one rank's samples.
+        """
         return cls(
             ((0, 0.4, "translation_random"), (warmup_steps, 0.9, "sentinel")), samples_per_step
         )
@@ -56,6 +60,7 @@ class Schedule:
         return said + "; the rest is raw bytes. To validate on symbols alone, pass a rate of 1"
 
     def at(self, step: float) -> tuple[float, str]:
+        """The rate and the mode at `step`."""
         index = bisect_right(self.points, step, key=lambda point: point[0]) - 1
         start, rate, mode = self.points[index]
         if index + 1 < len(self.points):

@@ -16,11 +16,6 @@ TUNING_ONE_IN = 20
 _EM_STEPS = 25
 
 
-def bits(train: Sequence[Array], test: Sequence[Array], vocab_size: int) -> Array:
-    """The bits that each test document costs, its end included."""
-    return np.array([document.sum() for document in costs(train, test, vocab_size)])
-
-
 def costs(train: Sequence[Array], test: Sequence[Array], vocab_size: int) -> list[Array]:
     """The bits of each symbol of each test document, and then of its end."""
     tuning = train[1::TUNING_ONE_IN]

@@ -16,9 +16,10 @@ from compressor.tokenizing.tokenizer import Tokenizer
 
 
 class AddSymbols(PipelineStep):  # type: ignore[misc]
-    """Puts each document's symbols in its metadata, under the field that `run` writes.
+    """A datatrove step that puts each document's symbols in its metadata, as `run` writes them.
 
-    It must follow every step that changes the text. Each task loads the recipe itself.
+    It must follow every step that changes the text. Each task loads `recipe` on `device`, and codes
+    `batch_size` documents at a time.
     """
 
     type = "🔢 - TOKENIZER"
@@ -35,6 +36,7 @@ class AddSymbols(PipelineStep):  # type: ignore[misc]
     def run(
         self, data: Iterable[Document], rank: int = 0, world_size: int = 1
     ) -> Iterator[Document]:
+        """Called by datatrove."""
         tokenizer, documents = Tokenizer.load(self.recipe, device=self.device), iter(data)
         require(
             tokenizer.fingerprint == self.fingerprint,

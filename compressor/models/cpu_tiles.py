@@ -36,8 +36,8 @@ class CpuTiles:
         read = tiles.rows
         assert read is not None
         # One array for all answers: small ones kept between a tile's large buffers split the heap.
-        shape = (len(read), 256) if kind == "all" else len(read)
-        answers = np.empty(shape, np.complex64 if kind == "both" else np.float32)
+        shape = {"all": (len(read), 256), "both": (len(read), 2)}.get(kind, len(read))
+        answers = np.empty(shape, np.float32)
 
         def answer(start: int) -> None:
             stop = start + tiles.size

@@ -75,7 +75,9 @@ class ExactModel:
                 gap = gaps.gather(-1, ids[:, 1:, None])[..., 0]
             return (gap * 2.0**-VALUE_BITS + log_total).float()
 
-        return torch.complex(bits(True), bits(False)) if kind == "both" else bits(kind == "entropy")
+        if kind == "both":
+            return torch.stack((bits(True), bits(False)), -1)
+        return bits(kind == "entropy")
 
     def new_cache(self, nodes: int) -> Tensor:
         c = self.config

@@ -4,7 +4,7 @@ A span is data[begin:end]. Each of its bytes after the first is scored from thos
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
@@ -32,7 +32,8 @@ def require_finite(scores: Array) -> None:
 
 class Scorer(Protocol):
     def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
-        """Set out[i] to byte i's score in bits, for each byte of a span but its first."""
+        """Set out[i] to byte i's score in bits, for each byte of a span but its first. For
+        "both", out[0] gets the entropies and out[1] the surprisals."""
 
 
 class Backend(Protocol):
@@ -50,7 +51,8 @@ class TreeScorer:
 
     def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
         layout, answer_of = tiles.plan(data, begins, ends, self._tile_size(begins, ends, 2))
-        chunks.gather_scores(self._run(layout, kind), answer_of, begins, ends, out)
+        for answers, scores in _by_score(self._run(layout, kind), out):
+            chunks.gather_scores(answers, answer_of, begins, ends, scores)
 
     def next_byte(self, strings: Array, lengths: Array) -> Array:
         """The surprisal of every byte after each strings[i, :lengths[i]]: [strings, 256]."""
@@ -80,8 +82,9 @@ class PackedScorer(TreeScorer):
     def score(self, data: Array, begins: Array, ends: Array, kind: str, out: Array) -> None:
         size = self._tile_size(begins, ends, 1)
         ids, depths, targets, first_rows = chunks.pack_spans(data, begins, ends, size)
-        answers = self._run(tiles.Tiles(size, ids, depths, None, targets), kind)
-        chunks.unpack_scores(answers, first_rows, begins, ends, out)
+        layout = tiles.Tiles(size, ids, depths, None, targets)
+        for answers, scores in _by_score(self._run(layout, kind), out):
+            chunks.unpack_scores(answers, first_rows, begins, ends, scores)
 
 
 class BatchScorer:
@@ -118,7 +121,7 @@ class BatchScorer:
                     scores = row[: len(spans[done]) - 1]
                     require_finite(scores)
                     for begin in places[spans[done]]:
-                        out[begin + 1 : begin + 1 + len(scores)] = scores
+                        out[..., begin + 1 : begin + 1 + len(scores)] = scores.T
                     done += 1
 
     def next_byte(self, strings: Array, lengths: Array) -> Array:
@@ -127,7 +130,7 @@ class BatchScorer:
         def answer_next(size: int) -> Array:
             batch = slice(done, done + size)
             ids = torch.from_numpy(np.pad(strings[batch, : lengths[batch].max()], ((0, 0), (0, 1))))
-            surprisals = self._scores(ids.to(self._device).long(), "all").unflatten(1, (-1, 256))
+            surprisals = self._scores(ids.to(self._device).long(), "all")
             return surprisals[range(len(ids)), (lengths[batch] - 1).tolist()].cpu().numpy()
 
         answers, done = [], 0
@@ -143,4 +146,10 @@ def float_scores(model: ByteModel, ids: Tensor, kind: str) -> Tensor:
     """The reference: the model's own forward pass over rows of bytes."""
     targets = ids[:, 1:].flatten()
     rows = torch.arange(len(targets), device=ids.device)
-    return tiles.read_out(model(ids[:, :-1]).flatten(0, 1), rows, targets, kind).view(len(ids), -1)
+    logits = model(ids[:, :-1]).flatten(0, 1)
+    return tiles.read_out(logits, rows, targets, kind).unflatten(0, (len(ids), -1))
+
+
+def _by_score(answers: Array, out: Array) -> Iterator[tuple[Array, Array]]:
+    """Each column of the answers, with the row of `out` that it is for."""
+    return zip(np.atleast_2d(np.ascontiguousarray(answers.T)), np.atleast_2d(out), strict=True)

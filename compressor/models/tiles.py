@@ -32,17 +32,16 @@ def plan(data: Array, begins: Array, ends: Array, size: int) -> tuple[Tiles, Arr
 
 
 def read_out(logits: Tensor, rows: Tensor, targets: Tensor, kind: str) -> Tensor:
-    """From logits [n, 256], in bits: "surprisal" or "entropy" [rows], or "all" surprisals
-    [rows, 256]. "both" is the entropy and the surprisal as one complex number, so that one answer
-    still stands for a row. Runs on the model's device, so that only the answer leaves it."""
+    """From logits [n, 256], in bits: "surprisal" or "entropy" [rows], "both" entropy and surprisal
+    [rows, 2], or "all" surprisals [rows, 256]. It runs on the model's device, so that only the
+    answer leaves it."""
     log_p = logits.log_softmax(-1, dtype=torch.float32)
     if kind == "surprisal":
         nats = log_p[rows, targets]
     elif kind == "entropy":
         nats = (log_p.exp() * log_p).sum(-1)[rows]
     elif kind == "both":
-        entropies, surprisals = (log_p.exp() * log_p).sum(-1)[rows], log_p[rows, targets]
-        return torch.complex(entropies * _TO_BITS, surprisals * _TO_BITS)
+        nats = torch.stack(((log_p.exp() * log_p).sum(-1)[rows], log_p[rows, targets]), 1)
     else:
         nats = log_p[rows]
     return nats * _TO_BITS

@@ -57,19 +57,19 @@ class ChunkScorer:
 
     def score(self, texts: Ragged, kind: str, threads: int) -> Array:
         data = texts.values
-        scores = np.zeros(len(data), np.complex64 if kind == "both" else np.float32)
+        scores = np.zeros((2, len(data)) if kind == "both" else len(data), np.float32)
         begins, ends = chunk_spans(data, texts.bounds, *self._chunking)
         slabs = [*begins.searchsorted(range(0, len(data), SLAB_BYTES)), len(begins)]
         for low, high in pairwise(slabs):
             if low < high:
                 origin, slab = begins[low], slice(begins[low], ends[high - 1])
                 spans = begins[low:high] - origin, ends[low:high] - origin
-                self._scorer.score(data[slab], *spans, kind, scores[slab])
+                self._scorer.score(data[slab], *spans, kind, scores[..., slab])
         return scores
 
     def score_both(self, texts: Ragged, threads: int) -> tuple[Array, Array]:
-        both = self.score(texts, "both", threads)
-        return both.real.copy(), both.imag.copy()
+        entropies, surprisals = self.score(texts, "both", threads)
+        return entropies, surprisals
 
     def follower(self) -> Follower:
         """Scores the present chunk again for each call, which the chunk's size bounds."""

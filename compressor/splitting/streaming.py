@@ -23,7 +23,7 @@ class CutStream:
         self._size, self._score, self._opens = 0, first_score, True
 
     def push(self, data: Text) -> bool:
-        """Take more bytes. Returns whether the byte after them opens a segment."""
+        """Add `data` to the text. Returns whether the next byte opens a segment."""
         if new := as_bytes(data):
             self._size += len(new)
             self._opens = self._opens_after(new)

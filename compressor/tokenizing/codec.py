@@ -58,11 +58,23 @@ class Codec:
         max_compression_batch_size: int | None = None,
         fuzzy: bool | None = None,
     ) -> "Codec":
-        """The codec of a recipe, an output folder, a model or a codebook file. One must be named,
-        since symbols do not show which codebook made them.
+        """The codec of a recipe, an output folder, a model or a codebook file.
 
-        Options are the flags of entropy-compress. One left at None has the value that `path`
-        implies, or else the default of `entropy-window run`.
+        One must be named, since symbols do not show which codebook made them. An option that is
+        left out has the value that `path` implies, or else the default of the commands.
+
+        Args:
+            path: A bundled recipe's name, or a folder or file.
+            pack_bits: The width of a symbol, up to 32. A wider code becomes several symbols.
+            output_window_size: The width of a code, from 8 to 64 bits.
+            iterative_compress: Whether a segment is coded past its first window.
+            force_padding_to_threshold: Whether a window is coded even if that saves no bytes.
+            compression_model_path: The model behind the codes, in place of `path`.
+            firstbyte_prob_path: The prior for a window's first byte.
+            codebook: A codebook file, in place of a model and a prior.
+            device: Where a transformer runs.
+            max_compression_batch_size: The most windows that it takes at once.
+            fuzzy: Whether to use many-to-one codes, which cannot be decoded.
         """
         options = given_options(CodeSettings, locals())
         CodeSettings(**options)  # refuses a bad value
@@ -77,6 +89,7 @@ class Codec:
 
     @classmethod
     def of(cls, recipe: Recipe, flags: Options, pack_bits: int | None = None) -> "Codec":
+        """Internal: the codec of a recipe that `resolve` gave."""
         pack_bits = recipe.pack_bits if pack_bits is None else pack_bits
         return cls(recipe.read_codebook(), recipe.code_settings(flags), pack_bits)
 
@@ -104,6 +117,7 @@ class Codec:
 
     @property
     def device(self) -> str:
+        """Where its model runs, or "cpu" if none does."""
         return self.coder.device
 
     @property
@@ -112,7 +126,7 @@ class Codec:
         return self.codebook.fingerprint
 
     def encode(self, text: Text, starts: ArrayLike | None = None) -> Array:
-        """`starts` are the byte offsets at which segments start; without them there are no cuts."""
+        """The symbols of `text`. `starts` are the byte offsets of its cuts; by default none."""
         data = as_array(text)
         return self._from_coder(self.coder.encode(data, _checked(starts, len(data))))
 
@@ -122,7 +136,10 @@ class Codec:
         starts: Sequence[ArrayLike | None] | None = None,
         num_threads: int | None = None,
     ) -> list[Array]:
-        """`encode` for each text. Uses every core by default, and one in a worker process."""
+        """`encode` for each of `texts`, with its own `starts`.
+
+        `num_threads` is every core by default, and one in a worker process.
+        """
         batch = as_batch(texts)
         starts = [None] * len(batch) if starts is None else starts
         require(len(starts) == len(batch), f"got {len(batch)} texts but {len(starts)} starts")
@@ -140,7 +157,8 @@ class Codec:
         return Ragged.of_integers([self._from_coder(symbols) for symbols in coded.rows()])
 
     def decode(self, symbols: ArrayLike, errors: str = "strict") -> str:
-        """The text. For symbols that may cut a character or a code, pass errors="replace"."""
+        """The text of `symbols`. If they may cut a character or a code, set `errors` to
+        "replace"."""
         return as_string(self.decode_utf8(symbols, errors), errors)
 
     def decode_utf8(self, symbols: ArrayLike, errors: str) -> bytes | memoryview:
@@ -155,9 +173,11 @@ class Codec:
         return broken_codes.decode_around_faults(self.decode_bytes, array, self.symbols_per_code)
 
     def decode_bytes(self, symbols: ArrayLike) -> bytes:
+        """The bytes of `symbols`, which need not be UTF-8."""
         return self.coder.decode_batch([self._for_coder(symbols)])[0].tobytes()
 
     def decode_batch(self, batch: Iterable[ArrayLike], errors: str = "strict") -> list[str]:
+        """`decode` for each row of `batch`, with the same `errors`."""
         arrays = [as_integers(symbols, "symbols") for symbols in batch]
         try:
             return [as_string(data, errors) for data in self.decode_bytes_batch(arrays)]
@@ -165,13 +185,14 @@ class Codec:
             return [self.decode(symbols, errors) for symbols in arrays]
 
     def decode_bytes_batch(self, batch: Iterable[ArrayLike]) -> list[bytes]:
+        """`decode_bytes` for each row of `batch`."""
         with telemetry.span("coding", device=self.device) as span:
             decoded = self.coder.decode_batch([self._for_coder(symbols) for symbols in batch])
             span.bytes = sum(map(len, decoded))
         return [data.tobytes() for data in decoded]
 
     def offsets(self, symbols: ArrayLike) -> Array:
-        """[symbols, 2]: the bytes [start, end) behind each symbol. A code's symbols share them."""
+        """The start and end, in bytes, of each of `symbols`. Those of one code share a span."""
         whole = self._for_coder(symbols)
         lengths = self.coder.window_lengths(whole)
         spans = np.stack((lengths.cumsum() - lengths, lengths.cumsum()), axis=1)
@@ -179,22 +200,24 @@ class Codec:
         return spans.repeat(np.where(is_code, self.symbols_per_code, 1), axis=0)
 
     def window(self, code: int) -> bytes:
-        """The string behind a code. The last codes of a width may be unused."""
+        """The bytes that `code` stands for. The last codes of a width may be unused."""
         require(0 <= code < 1 << self.bits, f"code {code} is not a number of {self.bits} bits")
         shifts = range(self.bits - self.pack_bits, -1, -self.pack_bits)
         return self.decode_bytes([256 + (int(code) >> n) % (1 << self.pack_bits) for n in shifts])
 
     def to_field(self, symbols: ArrayLike) -> str:
-        """The symbols as an output file stores them, under `field_name`."""
+        """`symbols` as an output file stores them, under `field_name`."""
         return stored_symbols.write(
             as_integers(symbols, "symbols"), self.bits, self.pack_bits
         ).decode()
 
     def from_field(self, stored: str | bytes) -> Array:
+        """The symbols in `stored`, the value of an output's field."""
         return stored_symbols.read(stored, self.bits, self.pack_bits)
 
     @property
     def field_name(self) -> str:
+        """The field of an output's records that holds the symbols."""
         return stored_symbols.name(self.bits)
 
     def to_fields(self, symbols: Ragged) -> Ragged:

@@ -16,7 +16,9 @@ from compressor.tokenizing.splitter import Splitter
 
 @dataclass(frozen=True, eq=False)
 class HealedPrompt:
-    """Generate from `ids`, choosing among `allowed`. The model then first writes `tail` again."""
+    """Generate from `ids`, choosing among `allowed`. The model then first writes `tail`, the end
+    of the prompt, again.
+    """
 
     ids: Array
     tail: bytes  # the end of the prompt, which `ids` leave out
@@ -24,7 +26,7 @@ class HealedPrompt:
     _coder: ListedCoder | None = field(default=None, repr=False)
 
     def allowed(self, ids: ArrayLike) -> Array:
-        """The ids that may follow these, which begin with the prompt's: all, after the tail."""
+        """The ids that may follow `ids`, which begin with the prompt's. After the tail, all may."""
         if self._coder is None:
             return np.arange(self._vocab_size)
         rest, strings = self.tail, self._coder.strings

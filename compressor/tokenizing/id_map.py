@@ -46,6 +46,7 @@ class IdMap:
 
     @cached_property
     def splitter(self) -> Splitter:
+        """The `Splitter` that cuts its text."""
         return self._splitter or Splitter(self.recipe.split_settings({"device": "cpu"}))
 
     def token_bytes(self) -> list[bytes]:
@@ -88,7 +89,10 @@ class IdMap:
     def decode(
         self, ids: ArrayLike, *, skip_special_tokens: bool = True, errors: str = "replace"
     ) -> str:
-        """The text of raw and compressed ids alike. `errors` is as in `bytes.decode`."""
+        """The text of `ids`, raw and compressed alike.
+
+        Turn `skip_special_tokens` off to see their names. `errors` is as in `bytes.decode`.
+        """
         array = self.checked_ids(ids, errors)
         return as_string(self.decode_utf8(array, skip_special_tokens, errors), errors)
 
@@ -99,6 +103,7 @@ class IdMap:
         skip_special_tokens: bool = True,
         errors: str = "replace",
     ) -> list[str]:
+        """`decode` for each row of `batch`, with the same `skip_special_tokens` and `errors`."""
         return [
             self.decode(ids, skip_special_tokens=skip_special_tokens, errors=errors)
             for ids in batch
@@ -107,9 +112,10 @@ class IdMap:
     def offsets(
         self, ids: ArrayLike, *, skip_special_tokens: bool = True, in_bytes: bool = False
     ) -> Array:
-        """[ids, 2]: each id's characters [start, end) in what `decode` gives, or its UTF-8 bytes.
+        """The start and end of each of `ids` in the decoded text.
 
-        Ids that share a character or a code each get all of it. A skipped id's span is empty.
+        They count characters, or with `in_bytes` UTF-8 bytes. Ids that share a character or a code
+        each get all of it. Fuzzy symbols have no offsets. `skip_special_tokens` is as for `decode`.
         """
         array = self.checked_ids(ids)
         is_symbol = array >= special.FIRST_SYMBOL

@@ -85,8 +85,26 @@ class Splitter:
     ) -> "Splitter":
         """The splitter of fast-v2, or that of a recipe, an output or a model.
 
-        Options are the flags of entropy-split. One left at None has the recipe's value, or else
-        the default of `entropy-window run`.
+        An option that is left out has the recipe's value, or else the default of the commands.
+
+        Args:
+            path: A bundled recipe's name, or a folder.
+            entropy_model_path: The model that scores, in place of `path`.
+            firstbyte_prob_path: The prior that scores a text's first byte.
+            segmentation: "entropy"; or "lines", "fixed" or "none", which need no model.
+            scorer: "model" scores in chunks, and "blt" as BLT does.
+            score: "piece", "word", "surprisal" or "entropy".
+            base_global_quantile: Cut where the score is above this quantile of its document's.
+            base_monotonic_quantile: The same for its rise from the byte before. 1 turns a rule off.
+            global_threshold: Cut where the score is above so many bits.
+            monotonic_threshold: The same for its rise.
+            chunk_size: How many bytes a transformer scores at a time.
+            apply_line_split: Whether a chunk also ends after each newline.
+            segment_size: The bytes in a "fixed" segment.
+            precision: A transformer's arithmetic: "auto", "fp32", "bf16" or "exact".
+            device: Where the model runs, such as "cpu" or "cuda".
+            max_entropy_batch_size: The most chunks that it takes at once.
+            num_threads: The CPU threads to use; by default every core.
         """
         options = given_options(SplitSettings, locals())
         SplitSettings(**options)  # refuses a bad value
@@ -99,22 +117,23 @@ class Splitter:
 
     @property
     def device(self) -> str:
+        """Where its model runs."""
         return self._engine().scorer.device if self._method else "cpu"
 
     def scores(self, text: Text) -> Array:
-        """One float32 score in bits for each UTF-8 byte."""
+        """One float32 score, in bits, for each UTF-8 byte of `text`."""
         return self.scores_batch([text])[0]
 
     def scores_batch(self, texts: Iterable[Text]) -> list[Array]:
+        """`scores` for each of `texts`."""
         return self._score(Ragged.of_texts(as_batch(texts)), self._threads()).rows()
 
     def split(self, text: Text) -> Array:
-        """The byte offsets at which segments start: 0 first, or none for empty text."""
+        """The byte offsets at which the segments of `text` start. The first is 0."""
         return self.split_joined(Ragged.of_one(as_array(text)), 1).values
 
     def split_batch(self, texts: Iterable[Text]) -> list[Array]:
-        """Faster than `split` in a loop: it uses every core, and a transformer scores what the
-        texts have in common once."""
+        """`split` for each of `texts`, on every core."""
         return self.split_joined(Ragged.of_texts(as_batch(texts))).rows()
 
     def split_joined(self, texts: Ragged, threads: int | None = None) -> Ragged:
@@ -167,8 +186,11 @@ class Splitter:
         *,
         max_patch_length: int | None = None,
     ) -> Array:
-        """[texts, patches]: the `patch_lengths` of `transformers`' BLT, for rows of `seq_len` ids
-        that are bos, a text's bytes, and any eos or padding. By default the longest just fits."""
+        """The `patch_lengths` of the BLT in `transformers`, with a row for each of `texts`.
+
+        They fit rows of `seq_len` ids: bos, a text's bytes, and any eos or padding. By default the
+        longest text just fits. A patch longer than `max_patch_length` is divided.
+        """
         check_at_least(1, seq_len=seq_len, max_patch_length=max_patch_length)
         self._require_causal()
         batch = as_batch(texts)
@@ -215,11 +237,11 @@ class Splitter:
         return self._engine().cutter if self._method and self._checkpoint.is_hashed else None
 
     def cut(self, scores: ArrayLike, quantile: float | None = None) -> Array:
-        """The starts for scores already at hand, by the settings or at another quantile."""
+        """The starts for `scores` that are at hand, by the settings or at another `quantile`."""
         return cuts.segment_starts(_checked(scores), self._rules_at(quantile))
 
     def thresholds(self, scores: ArrayLike, quantile: float | None = None) -> tuple[float, float]:
-        """The score, and the rise in score, above which `cut` cuts this document."""
+        """The score and the rise above which `cut` cuts, given the same `scores` and `quantile`."""
         return cuts.thresholds(_checked(scores), self._rules_at(quantile))
 
     def _rules_at(self, quantile: float | None) -> CutRules:

@@ -20,7 +20,7 @@ class DecodeStream:
         self._held: Array = np.zeros(0, np.int64)  # the first symbols of a code that has several
 
     def step(self, ids: ArrayLike) -> str:
-        """The text that one more id, or some more, complete. It may be empty."""
+        """The text that `ids`, one or several, complete. It may be empty."""
         flat = ids.reshape(-1) if hasattr(ids, "reshape") else np.reshape(ids, -1)
         array = np.append(self._held, self._tokenizer.checked_ids(flat, self._errors))
         codec = self._tokenizer.codec

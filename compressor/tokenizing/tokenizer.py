@@ -29,7 +29,10 @@ Allowed = Collection[str] | Literal["all"]
 
 
 class Tokenizer(IdMap):
-    """Text to the ids of a model, and back. `IdMap` has the ids' layout, and the way back."""
+    """Turns text into a model's ids, and back. Make one with `Tokenizer.load`.
+
+    Ids below 64 are special tokens, 64 to 319 are raw bytes, and the rest are codes.
+    """
 
     _has_warned = False
 
@@ -44,11 +47,15 @@ class Tokenizer(IdMap):
         entropy_model_path: str | None = None,
         firstbyte_prob_path: str | None = None,
     ) -> "Tokenizer":
-        """From a bundled recipe's name, or the folder of a recipe, output, export or model.
+        """The tokenizer of a recipe.
 
-        `special_tokens` name the free ids from 22 on. They and `pack_bits` default to those that
-        the folder was saved with. `device` is where a recipe's model runs, if it has one. The two
-        paths supply a model or prior that an output was cut with and does not hold.
+        Args:
+            recipe: A bundled recipe's name, or the folder of a recipe, output, export or model.
+            special_tokens: Names for the free ids from 22 on; by default those that were saved.
+            pack_bits: The width of a symbol, for codes that take several.
+            device: Where the recipe's model runs, if it has one.
+            entropy_model_path: The model that cut an output, if the output does not hold it.
+            firstbyte_prob_path: The same for its prior.
         """
         given = {
             "device": device,
@@ -73,9 +80,10 @@ class Tokenizer(IdMap):
         return cls(recipe, splitter, Codec.of(recipe, given, pack_bits), special_tokens)
 
     def save(self, folder: StrPath, *, overwrite: bool = False, raw: bool = False) -> None:
-        """Write the whole recipe and the files of `transformers`, beside whatever else is there.
+        """Write the recipe and the files of `transformers` into `folder`.
 
-        With `raw`, write only a stock tokenizer of the special tokens and the 256 bytes.
+        Another recipe there is replaced only with `overwrite`. With `raw`, it writes only a
+        standard tokenizer of the special tokens and the 256 bytes.
         """
         if raw:
             tokenizer_folder.save_raw(self._names, path_of(folder), overwrite)
@@ -90,10 +98,11 @@ class Tokenizer(IdMap):
         raw: bool = False,
         allowed_special: Allowed = (),
     ) -> Array:
-        """A whole sample from bos to eos as int64, or only the ids of its symbols.
+        """The ids of `text`, as int64.
 
-        With `raw` the symbols are its bytes. Text that spells a special token stays text, unless
-        `allowed_special` names that token or is "all".
+        With `add_special_tokens` they are a whole sample, from bos to eos. With `raw` they are its
+        bytes. Text that spells a special token stays text, unless `allowed_special` names that
+        token or is "all".
         """
         if allowed_special or raw:
             symbols = self._between_specials(self._stretches(text, allowed_special), raw)
@@ -112,7 +121,9 @@ class Tokenizer(IdMap):
         allowed_special: Allowed = (),
         num_threads: int | None = None,
     ) -> list[Array]:
-        """`encode` for each text. Uses every core by default, and one in a worker process."""
+        """`encode` for each of `texts`, with the same `add_special_tokens`, `raw` and
+        `allowed_special`. `num_threads` is every core by default, and one in a worker process.
+        """
         batch = as_batch(texts)
         if allowed_special or raw:
             divided = (self._stretches(text, allowed_special) for text in batch)
@@ -137,10 +148,10 @@ class Tokenizer(IdMap):
     def encode_prompt(
         self, text: Text, raw: bool = False, *, allowed_special: Allowed = (), heal: bool = False
     ) -> Array | HealedPrompt:
-        """A sample that is left open, for generation.
+        """The ids of `text` as a sample that is left open, for generation.
 
         A prompt may end inside a window, which the model never saw cut there. With `heal`, the
-        result leaves out the windows that more text could change, and says which ids may follow.
+        result is a `HealedPrompt`. `raw` and `allowed_special` are as for `encode`.
         """
         if not raw:
             self._warn_if_cut_by_quantiles()
@@ -156,7 +167,10 @@ class Tokenizer(IdMap):
     def decode_stream(
         self, *, skip_special_tokens: bool = True, errors: str = "replace"
     ) -> DecodeStream:
-        """Decodes ids as they come, and holds back a character until it is whole."""
+        """A decoder for ids that come one by one. It holds back a character until it is whole.
+
+        `skip_special_tokens` and `errors` are as for `decode`.
+        """
         return DecodeStream(self, skip_special_tokens, errors)
 
     def _frame(self, whole_sample: bool, raw: bool) -> Frame:

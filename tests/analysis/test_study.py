@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import warnings
+from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -29,13 +30,14 @@ def test_figures_come_from_the_stored_symbols_and_one_scoring(ew, corpus, out):
         "inspect", "--input_file", out
     )
     remove = telemetry.add_callback(spans.append)
-    by_quantile, by_width = study.ratio_by_quantile([0.7, 0.9, 1]), study.ratio_by_width([8, 16])
+    by_quantile, by_bits = study.ratio_by_quantile([0.7, 0.9, 1]), study.ratio_by_threshold([3, 9])
     remove()
     assert [span.name for span in spans].count("scoring") == 1
-    assert by_width[8] < by_width[16] == by_quantile[0.7] < by_quantile[0.9] < by_quantile[1]
+    assert by_quantile[0.7] < by_quantile[0.9] < by_quantile[1]
+    recut = Study.load(out, global_threshold=9)
+    assert by_bits[3] < by_bits[9] == recut.text_bytes / len(recut.symbols)
     assert by_quantile[0.7] == pytest.approx(ratio, rel=0.01)
     assert study.window_lengths().sum() == study.text_bytes
-    assert study.insertion_changes(20).min() >= 1
 
 
 def test_a_large_output_is_sampled_from_end_to_end(ew, tmp_path, out):
@@ -54,7 +56,7 @@ def test_a_large_output_is_sampled_from_end_to_end(ew, tmp_path, out):
 def test_document_text_stays_text(ew, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [{"path": HOSTILE, "text": HOSTILE}])
     study = Study.load(path)
-    pages = views.extremes_table(study), views.predictability(study, "path")
+    pages = (views.predictability(study, "path"),)
     pages += (views.page(study, study.compare(by="path"), {}, study.items, 999),)
     for html in (views.windows_html(study, study.items[0]), *pages):
         assert "<script" not in html and "&lt;" in html
@@ -134,7 +136,8 @@ def test_the_figures_of_a_fitted_recipe_agree_and_show_any_script(tmp_path):
     text = "สวัสดี नमस्ते 你好 é"
     source = write_jsonl(tmp_path / "a.jsonl", [{"text": text}])
     study = Study.load(source, recipe="general-v2", model="code-v1")
-    assert study.ratio_by_quantile([0.9])[0.9] == study.ratio_by_width([16])[16]
+    by_model = Study.load(source, recipe="code-v1")
+    assert study.ratio_by_quantile([0.9])[0.9] == by_model.items[0].ratio
     assert plots.comparison(study).axes[0].get_yticklabels()[0].get_text() == study.name
     figure = plots.scores(study, study.items[0])
     drawn = (label.get_text() for label in figure.axes[0].texts)
@@ -150,13 +153,31 @@ def test_the_notebook_runs(recipe, ew, corpus, out, monkeypatch):
     book = nbformat.read(ROOT / "notebooks" / "compression_ratios.ipynb", 4)
     cells = [cell for cell in book.cells if cell.cell_type == "code"]
     if on_output := recipe is not None:
-        ew("run", "--input_file", corpus, "--output_dir", out, "--recipe", recipe)
-        cells[0].source = cells[0].source.replace("PATH = None", f"PATH = {str(out)!r}")
+        write_jsonl(corpus.with_name("more.jsonl"), SAMPLE[:40])
+        ew("run", "--input_file", corpus.parent, "--output_dir", out, "--recipe", recipe)
+        cells[0].source = cells[0].source.replace("FOLDER = None", f"FOLDER = {str(out)!r}")
     nbclient.NotebookClient(book, timeout=600).execute()
     shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
-    assert sum("image/png" in data for data in shown) == 10
+    assert sum("image/png" in data for data in shown) == 4
     tables = "".join(data.get("text/html", "") for data in shown)
-    assert ("39 documents" in tables) == on_output and "general BPE" in tables
+    assert ("79 documents" in tables) == on_output and "general BPE" in tables
+    assert "Choose " in tables
+
+
+@pytest.mark.parametrize(
+    ("bits", "said"), [(1.01, "Choose dense."), (1.05, "Choose a BPE, such as &lt;b&gt;.")]
+)
+def test_the_advice_is_the_densest_of_those_that_are_learned_well(bits, said):
+    def result(name, ratio, bits, is_recipe=True, lossless=True):
+        figures = {"bytes_per_symbol": ratio, "bits_per_byte": bits}
+        return SimpleNamespace(name=name, is_recipe=is_recipe, lossless=lossless, **figures)
+
+    results = [
+        result("dense", 5, bits),
+        result("<b>", 4, 1, False),
+        result("fuzzy", 9, 0.5, True, False),
+    ]
+    assert said in views.advice(SimpleNamespace(results=results))
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])

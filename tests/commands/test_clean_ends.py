@@ -84,7 +84,8 @@ def test_an_odd_name_goes_through_every_command(name, ew, tmp_path):
     path.write_bytes(path.read_bytes() + b"not JSON\n")
     with (data / "table.arrow").open("wb") as file:
         feather.write_feather(pa.table({"text": ["row"]}), file)
-    where = ["--input_file", data, "--output_dir", out, "--num_processes", 2]
+    both = ["--include=*.jsonl", "--include=*.arrow"]
+    where = ["--input_file", data, "--output_dir", out, "--num_processes", 2, *both]
     said = [ew.refuses("run", *where, "--process_id", 1)]
     said.append(ew.call("report", out, "--html", tmp_path / "failed.html")[1])
     said.append(ew.refuses("verify", "--input_file", out))
@@ -97,7 +98,7 @@ def test_an_odd_name_goes_through_every_command(name, ew, tmp_path):
         said.append(ew("verify", "--input_file", target))
     for command, *flags in [["fit", "--portable"], ["train", "--preset", "tiny", "--steps", 2]]:
         target = tmp_path / f"{command}{name}"
-        flags += ["--output_window_size", 10, "--on_bad_record", "skip"]
+        flags += ["--output_window_size", 10, "--on_bad_record", "skip", *both]
         said.append(ew(command, "--input_file", data, "--output_dir", target, *flags))
         assert Tokenizer.load(target).decode(Tokenizer.load(target).encode("text")) == "text"
     pages = ["--html", tmp_path / "report.html", "--trace", tmp_path / "trace.json"]

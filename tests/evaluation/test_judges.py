@@ -32,20 +32,24 @@ def bits(model, documents):
     return np.array([costs.sum() for costs in model.costs(documents, [1] * len(documents))])
 
 
+def ngram_bits(*arguments):
+    return np.array([costs.sum() for costs in ngram.costs(*arguments)])
+
+
 def per_symbol(bits, documents):
     return bits.sum() / sum(map(len, documents))
 
 
 def test_the_ngram_judge_finds_the_entropy_of_a_chain():
     test = chain(10, 4000, 30, 1)
-    assert 1.74 < per_symbol(ngram.bits(chain(100, 4000, 30, 0), test, 30), test) < 1.80
+    assert 1.74 < per_symbol(ngram_bits(chain(100, 4000, 30, 0), test, 30), test) < 1.80
 
 
 @pytest.mark.parametrize("vocabulary", [2, 16, 1024])
 def test_the_ngram_judge_cannot_beat_chance(vocabulary):
     rng = np.random.default_rng(0)
     train, test = (list(rng.integers(vocabulary, size=(n, 5000))) for n in (60, 8))
-    found = per_symbol(ngram.bits(train, test, vocabulary), test)
+    found = per_symbol(ngram_bits(train, test, vocabulary), test)
     assert np.log2(vocabulary) < found < np.log2(vocabulary) * 1.02
 
 
@@ -53,7 +57,7 @@ def test_the_ngram_judge_copies_from_the_same_document_only():
     rng = np.random.default_rng(0)
     train = [np.tile(rng.integers(4096, size=300), 2) for _ in range(100)]
     once = rng.integers(4096, size=300)
-    first, second, twice = ngram.bits(train, [once, once, np.tile(once, 2)], 4096)
+    first, second, twice = ngram_bits(train, [once, once, np.tile(once, 2)], 4096)
     assert first == pytest.approx(second) and first > 300 * 11.9
     assert twice - first < 300 * 0.5
 
@@ -63,7 +67,7 @@ def test_the_ngram_judge_gives_out_a_probability_of_one():
     rng = np.random.default_rng(0)
     train = [rng.integers(2, size=rng.geometric(0.6) - 1) for _ in range(3000)]
     every = [np.array(bits, int).reshape(-1) for n in range(13) for bits in np.ndindex(*[2] * n)]
-    assert 0.99 < np.exp2(-ngram.bits(train, every, 2)).sum() < 1  # the rest is longer documents
+    assert 0.99 < np.exp2(-ngram_bits(train, every, 2)).sum() < 1  # the rest is longer documents
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
