@@ -270,7 +270,13 @@ class CompressedDataset(IterableDataset[Sample]):
             at,
         )
         # `Trainer` resumes by skipping batches, and takes a pass to be as long as it has planned.
-        if self._surroundings().callers.is_trainer and type(self._equal_length) is not int:
+        callers = self._surroundings().callers
+        if callers.is_trainer and type(self._equal_length) is not int:
+            require(
+                self._equal_length or not callers.saves_by_epoch,
+                "Trainer sees no epochs in a dataset with no length, so it would never save or "
+                'evaluate; set those strategies to "steps", or pass equal_length=True',
+            )
             return stream.exactly(None) if self._equal_length else stream.epoch_after_epoch()
         if self._equal_length:
             each, rest = divmod(self._lengths(place).of_rank(at.first_step), workers)

@@ -28,6 +28,7 @@ class Callers(NamedTuple):
 
     batch_size: int | None = None  # of one rank, if one of Accelerate's loaders is calling
     is_trainer: bool = False  # whether `Trainer` is training on the dataset, through that loader
+    saves_by_epoch: bool = False  # whether it also waits for an epoch's end to save or evaluate
 
     @classmethod
     def of(cls, dataset: object) -> "Callers":
@@ -38,8 +39,12 @@ class Callers(NamedTuple):
                 own = getattr(frame.f_locals.get("self"), "batch_size", None)
                 batch_size = own or batch_size or 1
             if module == "transformers.trainer" and function in ("train", "evaluation_loop"):
-                is_trained_on = frame.f_locals["self"].train_dataset is dataset
-                return cls(batch_size, bool(batch_size) and function == "train" and is_trained_on)
+                trainer = frame.f_locals["self"]
+                trains = (
+                    bool(batch_size) and function == "train" and trainer.train_dataset is dataset
+                )
+                strategies = trainer.args.save_strategy, trainer.args.eval_strategy
+                return cls(batch_size, trains, "epoch" in strategies)
             frame = frame.f_back
         return cls(batch_size)
 

@@ -8,6 +8,7 @@ from accelerate import Accelerator, DataLoaderConfiguration
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
+from compressor import CompressorError
 from compressor.data import CompressedDataset, Schedule
 from tests.helpers import TEXTS
 
@@ -90,6 +91,12 @@ def test_trainer_resumes_past_the_first_epoch(options, workers, accumulation, tm
     whole, rest = train(), train(str(tmp_path / "checkpoint-45"))
     assert sum(row.count(1) for batch in whole[: -len(rest)] for row in batch) > 2 * len(SOME[0])
     assert rest == whole[45 * accumulation :] and len(rest) == 15 * accumulation
+
+
+def test_trainer_is_told_that_it_would_never_save(tmp_path):
+    arguments = TrainingArguments(tmp_path, max_steps=60, save_strategy="epoch", use_cpu=True)
+    with pytest.raises(CompressorError, match="would never save"):
+        Trainer(Recorder(), arguments, train_dataset=CompressedDataset(SOME, 64)).train()
 
 
 def test_only_repeats_are_marked():
