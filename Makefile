@@ -32,8 +32,9 @@ demo: .venv/.has-core
 	$(BIN)/entropy-window verify --input_file $(DEMO)/out
 	@$(BIN)/python docs/show_windows.py $(DEMO)/out
 
+# Each worker gets a run of tests, so few fixtures are made twice. Idle threads must not spin.
 test: .venv/.has-dev
-	$(BIN)/python -m pytest -n auto -m 'not slow and not cluster' $(TESTS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --dist worksteal -m 'not slow and not cluster' $(TESTS)
 
 test-slow: .venv/.has-servers
 	$(BIN)/python -m pytest -m 'slow or cluster' $(TESTS)

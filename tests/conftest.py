@@ -44,7 +44,10 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["ENTROPY_WINDOW_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """The workers of one parallel run share it, so each codebook is built once."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["ENTROPY_WINDOW_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ kernel makes that without releasing the GIL, since each release wakes the worker
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map  # as torch's docs advise
 
 from compressor.ids import IGNORED_LABEL, PAD
 from compressor.kernels import samples
@@ -70,3 +72,15 @@ def sample_of(runs: list[Array], seq_len: int | None, is_repeat: bool) -> Sample
     positions[:used] = np.concatenate([np.arange(length) for length in lengths])
     tensors = map(torch.from_numpy, (ids, labels, positions, documents, np.array(is_repeat)))
     return Sample(zip((*KEYS, IS_REPEAT), tensors, strict=True))
+
+
+def _collate(batch: list[Sample], **_: object) -> Sample:
+    """As torch's own, which would stack them in shared memory and halve a worker's speed."""
+    stacked = Sample()
+    for key, first in batch[0].items():
+        column = [sample[key] for sample in batch]
+        stacked[key] = torch.stack(column) if isinstance(first, Tensor) else default_collate(column)
+    return stacked
+
+
+default_collate_fn_map[Sample] = _collate

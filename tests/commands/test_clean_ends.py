@@ -32,7 +32,7 @@ def visible(folder):
 
 @pytest.mark.parametrize("has_old", [True, False])
 @pytest.mark.parametrize("can_exchange", [True, False])
-@pytest.mark.parametrize("writer", ["fit", "save"])
+@pytest.mark.parametrize("writer", ["fit", pytest.param("save", marks=pytest.mark.slow)])
 def test_a_killed_writer_never_mixes_two_tokenizers(
     writer, can_exchange, has_old, ew, corpus, tmp_path, monkeypatch
 ):

@@ -85,8 +85,15 @@ def test_cuts_that_give_bytes_away_are_refused(options):
     [
         CAUSAL,
         CAUSAL | {"global_threshold": 4, "monotonic_threshold": 0.5},
-        CAUSAL | {"entropy_model_path": "code-v1", "precision": "exact", "chunk_size": 20},
-        CAUSAL | {"entropy_model_path": "code-v1", "precision": "fp32", "apply_line_split": False},
+        pytest.param(
+            CAUSAL | {"entropy_model_path": "code-v1", "precision": "exact", "chunk_size": 20},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            CAUSAL
+            | {"entropy_model_path": "code-v1", "precision": "fp32", "apply_line_split": False},
+            marks=pytest.mark.slow,
+        ),
         {"entropy_model_path": STORED, "global_threshold": 5.5, "monotonic_threshold": 1},
         {"segmentation": "lines"},
         {"segmentation": "fixed", "segment_size": 3},

@@ -198,5 +198,6 @@ def test_bytes_per_symbol_has_one_meaning_at_every_width(bits, ew, corpus, out):
     said = [ew("run", "--input_file", corpus, "--output_dir", out, *width, *found["flags"])]
     said += [ew("verify", "--input_file", out), ew.call("report", out)[1]]
     assert all(f"{found['bytes_per_symbol']:.2f} bytes per symbol" in text for text in said)
-    assert Study.load(out).ratio_by_width([bits]) == {bits: found["bytes_per_symbol"]}
+    study = Study.load(out)
+    assert study.text_bytes / len(study.symbols) == found["bytes_per_symbol"]
     assert f"{found['bytes_per_symbol']:.2f} (higher" in ew("inspect", "--input_file", out)

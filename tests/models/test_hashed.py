@@ -51,6 +51,7 @@ def assert_twins_agree(arrays, texts, device="cpu", threads=1):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_the_kernel_and_its_twin_give_the_same_integers(arrays, device, monkeypatch):
     monkeypatch.setattr(hashed_twin, "GROUP_BYTES", 5000)
     monkeypatch.setattr(hashed_twin, "BATCH_BYTES", 1000)

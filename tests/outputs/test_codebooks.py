@@ -111,9 +111,9 @@ def test_a_swapped_codebook_is_refused(ew, corpus, out):
 def test_an_output_that_is_replaced_under_a_dataset_is_refused(started, ew, corpus, out):
     command = ["run", "--input_file", corpus, "--output_dir", out]
     ew(*command, *NO_MODEL)
-    samples = iter(CompressedDataset(out, None, shuffle_bytes=1000))
+    samples = CompressedDataset(out, None, shuffle_bytes=1000)
     if started:
-        next(samples)
+        next(samples := iter(samples))
     ew(*command, *GENERAL, "--overwrite")
     with pytest.raises(CompressorError, match="was replaced" if started else "another codebook"):
         list(samples)

@@ -184,7 +184,8 @@ def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_every_writer_aimed_at_every_kind_of_folder(seed, ew, tmp_path):
     """A refusal changes nothing, and what a folder held goes on giving the same ids."""
     rng, data = random.Random(seed), write_jsonl(tmp_path / "in" / "a.jsonl", records(30))

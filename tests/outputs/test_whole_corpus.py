@@ -247,6 +247,7 @@ def test_commands_that_start_at_once_each_add_their_file(corpus):
     assert corpus.exported() == texts("abcd")
 
 
+@pytest.mark.slow
 def test_hundreds_that_have_all_seen_an_empty_log(corpus, monkeypatch):
     names = [f"{number:03}" for number in range(200)]
     for name in names:

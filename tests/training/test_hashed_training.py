@@ -13,6 +13,7 @@ from compressor.training import hashed_trainer
 from tests.helpers import TEXTS, contents, exported_texts, write_jsonl
 
 
+@pytest.mark.slow
 def test_it_learns_its_corpus_and_gives_the_same_model_again(ew, tmp_path):
     rng = np.random.default_rng(0)
     words = ["".join(rng.choice(list("ACGT"), 9)) for _ in range(50)]
