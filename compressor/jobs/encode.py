@@ -49,8 +49,7 @@ class Encode:
         if self.cuts is not None:
             cuts, keep_scores = self.recipe.cuts, self.cuts.keep_scores
         settings = cuts | ({"keep_scores": keep_scores} if keep_scores else {})
-        settings |= (self.codes.settings if self.codes else {}) | source.settings.recorded()
-        return dict(sorted(settings.items()))  # so that a resumed job writes the same manifest
+        return settings | (self.codes.settings if self.codes else {}) | source.settings.recorded()
 
     def turn_to(self, source: Source) -> None:
         self._text_key, self._has_scores = source.settings.text_key, kept_scores.are_in(source)

@@ -40,5 +40,6 @@ def describe(split: SplitSettings) -> Flags:
 
 
 def cuts_in(job_settings: Options) -> Flags:
-    """The description within a job's settings. It is empty if the cuts were not recorded."""
-    return {key: job_settings[key] for key in _KEYS if key in job_settings}
+    """The description within a job's settings. It is empty if the cuts were not recorded. It keeps
+    their order, so that a resumed job writes the same manifest."""
+    return {key: value for key, value in job_settings.items() if key in _KEYS}
