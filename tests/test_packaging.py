@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import os
 import pkgutil
 import re
@@ -149,8 +150,9 @@ def test_the_tutorial(reader):
         code_in("docs/tutorial.md", k) for k in ("sh", "python")
     )
     succeed(start(prepare, program=["sh", "-ec"]))
-    losses = [float(loss) for loss in re.findall(r"'loss': '?([\d.]+)", python(train))]
-    assert losses[-1] < losses[0] - 1
+    log = python(f"import torch; torch.manual_seed(0)\n{train}")
+    losses = [float(loss) for loss in re.findall(r"'loss': '?([\d.]+)", log)]
+    assert losses[-1] < min(losses[0] - 0.5, math.log(65_536) - 2)
     for name in ("data", "out", "checkpoints"):
         shutil.rmtree(reader / name)
     python(f"import sys; sys.modules['compressor'] = None\n{tune}")

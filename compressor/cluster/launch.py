@@ -49,8 +49,9 @@ def launch(
     if settings.dry_run:
         _raise_for(work, [], work.faults)
         return
-    if (recorded := command.record()) is not command:
-        work = (planned := plan.make(recorded, settings, speed)).work
+    command.record()
+    if command.stage is not stage:  # another command has declared the folder meanwhile
+        work = (planned := plan.make(command, settings, speed)).work
     # Verifying wide windows runs the model.
     is_wide = codebooks.runs_model(planned.assignments[0].job.settings)
     if settings.executor == "slurm":

@@ -7,7 +7,6 @@ import logging
 import os
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import NamedTuple
 
 from compressor.corpus import inputs
@@ -53,28 +52,41 @@ class Command:
     ) -> None:
         """`given` are the flags that the user set, and `as_published` is as for `resolve`."""
         self._stage_name, self._given, self.shard = stage, given, shard
-        self._make_again = partial(Command, stage, given, shard, as_published)
-        self.folder = OutputFolder.to_write(shard.output_dir)
-        self._home = DeclaredFolder(self.folder, stage, shard.overwrite)
+        self._as_published, self.folder = as_published, OutputFolder.to_write(shard.output_dir)
+        self._plan()
+
+    def _plan(self) -> None:
+        """Another command may declare the folder meanwhile, and its jobs would look foreign."""
+        self._home = DeclaredFolder(self.folder, self._stage_name, self.shard.overwrite)
+        try:
+            self._assign_inputs()
+        except CompressorError:
+            if not self._home.is_outdated():
+                raise
+            self._plan()
+
+    def _assign_inputs(self) -> None:
+        stage, given, shard = self._stage_name, self._given, self.shard
         self._log = LogUpdate(self.folder, shard, given, self._home.is_declared)
         self.reading = self._log.reading
         self.faults: list[str] = []  # of inputs that cannot be opened, which hold up no others
         opened = self._open_inputs()
-        self.stage = self._home.stage_for(given, opened[0].source, as_published)
+        self.stage = self._home.stage_for(given, opened[0].source, self._as_published)
         self._wanted = Declaration.of(stage, self.stage.job_settings(opened[0].source))
         self._home.refuse_changes(self._wanted)
         self.assignments = map_files(self._assign, opened, opened[0].source.label)
         self._log.check_other_inputs()
 
-    def record(self) -> "Command":
-        """Declare the folder, and log the inputs. Returns the command to go on with, which is made
-        again if another has declared the folder meanwhile."""
+    def record(self) -> None:
+        """Declare the folder, and log the inputs. If another command declares it first, this one is
+        planned again."""
         if self._home.needs_declaring(self._wanted, [one.output for one in self.assignments]):
             self._try_settings()
             if not self._home.declare(self._wanted, self.stage):
-                return self._make_again().record()
+                self._plan()
+                self.record()
+                return
         self._log.write()
-        return self
 
     def _open_inputs(self) -> list[_Opened]:
         found, opened = inputs.expand(self.shard.input_file, self.reading, self.folder.path), []

@@ -33,6 +33,9 @@ class DeclaredFolder:
         if self.declared is not None:
             self.refuse_changes(Declaration(stage, self.declared.settings))
 
+    def is_outdated(self) -> bool:
+        return declaration.latest_number(self.folder) != self._number
+
     def get(self, setting: str) -> Any:
         return self.declared.settings.get(setting) if self.declared else None
 

@@ -52,7 +52,7 @@ def run(command: Command, tell: Callable[[Result], None]) -> list[Output]:
         from compressor.models.devices import choose_device
 
         choose_device(str(device))  # so that a wrong one is refused before the folder is touched
-    command = command.record()
+    command.record()
     outputs, faults = [], list(command.faults)
     for assignment in command.assignments:
         try:

@@ -284,6 +284,22 @@ def test_of_commands_that_start_together_the_first_declares(flags, ew, corpus, o
     assert ew("verify", "--input_file", out).count("Verified") == 2 - bool(flags)
 
 
+def test_a_shard_joins_one_that_ran_while_it_built_its_codebook(ew, corpus, out, monkeypatch):
+    command = ["run", "--input_file", corpus, "--output_dir", out, "--output_window_size", 9]
+    command += ["--num_processes", 2, "--process_id"]
+    built = Codec.load(compression_model_path="fast-v2", output_window_size=9).codebook
+
+    def slow_build(_):
+        succeed(start(*command, 0))
+        return ArrayFile.of(built.about | {"rounding": 1}, built.arrays)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(codebooks.Request, "obtain", slow_build)
+        ew(*command, 1)
+    assert "40 records" in ew("verify", "--input_file", out)
+    assert Codec.load(out).fingerprint == built.fingerprint
+
+
 def test_the_removed_scorer_and_alias_are_refused():
     with pytest.raises(CompressorError, match="scorer must be one of model, blt"):
         Splitter.load(scorer="table")
