@@ -54,6 +54,7 @@ def test_an_upgrade_of_another_file_is_noticed(install):
     assert len(list(install.glob("__pycache__/*.nbc"))) == 1
 
 
+@pytest.mark.slow
 def test_each_cpu_has_its_own_file_and_a_damaged_one_is_replaced(install):
     assert run(install) == run(install, NUMBA_CPU_NAME="generic") == ["1", "compiled"]
     files = list(install.glob("__pycache__/*.nbc"))

@@ -78,7 +78,7 @@ class Shard:
         self._changed = f"{source.label} changed since {output.path} was begun; {claims.REMEDY}"
 
     def run(self) -> Result:
-        now = self._look()
+        before, now = self._published() if self._overwrite else None, self._look()
         done = None if self._overwrite else claims.finished(now, self._job, self._index)
         skipped = done is not None
         if done is not None:
@@ -88,7 +88,7 @@ class Shard:
             others = () if self._overwrite else now.shares(self._job, near=self._index)
             require(same_input.still_holds(self._source, others), self._changed)
             with Recorder() as recorder:
-                done = self._make(recorder)
+                done = self._make(recorder, before)
         self._folder.drop_work(self._work)
         self._folder.tidy(self._output, self._job.num_processes > 1)
         place = f"shard {self._index} of {self._job.num_processes}"
@@ -104,12 +104,12 @@ class Shard:
     def _look(self) -> Contents:
         return self._folder.settled(self._output, (self._work, self._target))
 
-    def _make(self, recorder: Recorder) -> tuple[Share, Path]:
+    def _make(self, recorder: Recorder, before: object) -> tuple[Share, Path]:
+        """`before` is what was published when this process first looked."""
         settings, folder, job = self._settings, self._folder, self._job
         self._stage.turn_to(self._source)
         pace = self._stage.load()
         state = self._starting_state(pace)
-        before = self._published()
         try:
             turn = claims.register(folder, self._output, job, self._overwrite, self._work)
             work = Journal(folder, self._work, state, self._source.readers())

@@ -135,6 +135,7 @@ def test_slurm(job, slurm, tmp_path, gate):
     own = dict(v.split("=", 1) for v in environment if v.startswith("SLURM_ARRAY"))
     number = f"{own['SLURM_ARRAY_JOB_ID']}_{own['SLURM_ARRAY_TASK_ID']}"
     succeed(slurm.start("scontrol", "requeue", number))
+    time.sleep(2)  # Slurm can refuse a job that starts again in the second of its requeue
     gate.open()
 
     def drained():

@@ -32,7 +32,8 @@ def visible(folder):
 
 @pytest.mark.parametrize("has_old", [True, False])
 @pytest.mark.parametrize("can_exchange", [True, False])
-@pytest.mark.parametrize("writer", ["fit", pytest.param("save", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("writer", ["fit", "save"])
+@pytest.mark.slow
 def test_a_killed_writer_never_mixes_two_tokenizers(
     writer, can_exchange, has_old, ew, corpus, tmp_path, monkeypatch
 ):
@@ -78,6 +79,7 @@ def test_replacing_a_recipe_keeps_the_users_files(ew, corpus, out):
 
 
 @pytest.mark.parametrize("name", ODD_NAMES, ids=["latin-1", "escape", "bidi", "markup"])
+@pytest.mark.slow
 def test_an_odd_name_goes_through_every_command(name, ew, tmp_path):
     data, out = tmp_path / f"in{name}", tmp_path / f"out{name}"
     path = write_jsonl(data / f"{name}.jsonl", records())

@@ -81,6 +81,7 @@ def test_a_lossy_tokenizer_is_marked(ew, text, tmp_path):
 
 
 @pytest.mark.parametrize("mix", [[], ["--compression_rate", 0.9]])
+@pytest.mark.slow
 def test_transformers_get_equal_compute_and_report_their_spread(mix, ew, text):
     flags = ["--input_file", text, "--bpe_size", 500, "--judge", "transformer"]
     flags += ["--recipe", "general-v1"]

@@ -72,6 +72,7 @@ def test_the_ngram_judge_gives_out_a_probability_of_one():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("vocabulary", [30, 3000], ids=["full softmax", "sampled softmax"])
+@pytest.mark.slow
 def test_the_transformer_finds_the_entropy_of_a_chain(vocabulary, device):
     spread = vocabulary // 30
     train, test = ([spread * d for d in chain(n, 2000, 30, seed)] for n, seed in ((100, 0), (8, 1)))

@@ -63,6 +63,7 @@ def train(ew, tmp_path, texts, *flags, name="in.jsonl"):
     return tmp_path / "model"
 
 
+@pytest.mark.slow
 def test_no_codebook_lists_a_key_of_few_documents(ew, tmp_path):
     key = "zqxjKvWpTmbLhRdGyfNcs"
     texts = [text[:2000] for text in TEXTS] + [f"{name} = {key}\n" * 200 for name in "abc"]
